@@ -25,66 +25,36 @@
     allow(dead_code, unused_imports, reason = "the inner rings also hold what only the server calls")
 )]
 
-// The core.
-mod algorithm;
-mod clock;
-mod decision;
-mod escape;
+mod engine;
 mod limiter;
-mod overrides;
-mod request;
-mod rules;
-mod stats;
 mod store;
-mod subject;
 
-// What the stores need beside their folders in `store`.
-#[cfg(any(feature = "redis", feature = "memcached"))]
-mod tls;
+#[cfg(feature = "remote-store")]
+mod net;
+#[cfg(feature = "redis")]
+mod storage;
 
-// The server.
-#[cfg(feature = "server")]
-mod answers;
-#[cfg(feature = "server")]
-mod api;
-#[cfg(feature = "server")]
-mod app;
-#[cfg(feature = "server")]
-mod changes;
 #[cfg(feature = "server")]
 mod cli;
-#[cfg(feature = "server")]
-mod fleet;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 #[cfg(feature = "server")]
-mod observers;
-#[cfg(feature = "server")]
-mod overflow;
-#[cfg(feature = "server")]
-mod quota;
-#[cfg(feature = "server")]
-mod replay;
-#[cfg(feature = "server")]
-mod service;
-#[cfg(feature = "server")]
-mod settings;
-#[cfg(feature = "server")]
-mod telemetry;
-#[cfg(feature = "server")]
-mod usage;
-#[cfg(feature = "server")]
-mod wire;
+mod server;
 
+// The generated code looks for its codec here, in this crate as in its tests and benchmarks.
 #[cfg(feature = "server")]
 #[doc(hidden)]
-pub use cli::run;
+pub use self::cli::run;
 #[cfg(feature = "redis")]
-pub use limiter::{RedisConfig, RedisLimiter, RedisSetupError};
-pub use {
-    clock::{Clock, ManualClock},
+pub use self::limiter::{RedisConfig, RedisLimiter, RedisSetupError};
+#[cfg(feature = "server")]
+use self::server::messages::Codec;
+pub use self::{
+    engine::{
+        clock::{Clock, ManualClock},
+        descriptor::Descriptor,
+        overrides::{Override, OverrideError},
+    },
     limiter::{Limiter, LimiterConfig, Rules, RulesError, Verdict},
-    overrides::{Override, OverrideError},
-    request::Descriptor,
 };

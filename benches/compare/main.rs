@@ -26,19 +26,15 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/protos.rs"));
 }
 
-/// The generated code looks for its codec here.
-mod wire {
-    pub use tonic_prost::ProstCodec as Codec;
-}
-
+// The generated code looks for its codec here.
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-
 use report::Report;
 use rules::Rules;
 use scenarios::SCENARIOS;
+use tonic_prost::ProstCodec as Codec;
 
 #[derive(Parser)]
 struct Options {

@@ -29,14 +29,10 @@ use std::{
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum, value_parser};
-
 use harness::os::Cores;
 use table::{Column, Figure, Row};
-
-/// The generated client looks for its codec here.
-mod wire {
-    pub use tonic_prost::ProstCodec as Codec;
-}
+// The generated client looks for its codec here.
+use tonic_prost::ProstCodec as Codec;
 
 /// As in the binary, for the constant service and the decision path.
 #[global_allocator]

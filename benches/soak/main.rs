@@ -25,7 +25,6 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::{Parser, value_parser};
-
 use faults::{Fault, FaultyRedis};
 use fleet::Fleet;
 use harness::client::join;

@@ -15,8 +15,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    settings::{AdminTarget, Credential},
-    tls::ClientTls,
+    net::tls::ClientTls,
+    server::settings::{AdminTarget, Credential},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -9,8 +9,8 @@ use std::{
 use anyhow::ensure;
 
 use crate::{
-    rules::{Files, Loaded, Options, Problems, RuleSet},
-    settings::CalendarSettings,
+    engine::rules::{Files, Loaded, Options, Problems, RuleSet},
+    server::settings::CalendarSettings,
     store::MemoryStore,
 };
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{admin_client::AdminClient, queue::print_pages};
-use crate::{escape::Escaped, settings::AdminTarget};
+use crate::{engine::descriptor::Escaped, server::settings::AdminTarget};
 
 /// List, retry or clear the queued calls that a running service has given up on
 #[derive(clap::Args)]

@@ -8,12 +8,15 @@ use std::{
 
 use super::{admin_client::print_json, check::load_rules, terminal::printable};
 use crate::{
-    clock,
-    decision::{ActiveRules, Matches, Policy},
-    overrides::{OverrideTable, lines},
-    rules::{CounterView, Explanation, Files, OverrideView, RuleSet, notation},
-    settings::{CalendarSettings, RuleSettings},
-    stats::LimitRegistry,
+    engine::{
+        clock,
+        decision::{ActiveRules, Matches, Policy},
+        descriptor::notation,
+        overrides::{OverrideTable, lines},
+        rules::{CounterView, Explanation, Files, OverrideView, RuleSet},
+        stats::LimitRegistry,
+    },
+    server::settings::{CalendarSettings, RuleSettings},
 };
 
 #[derive(clap::Args)]

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Context;
 
-use crate::rules;
+use crate::engine::rules;
 
 const EXAMPLE: &str = include_str!("../../config/example.yaml");
 const EXAMPLE_TESTS: &str = include_str!("../../config/example.test.yaml");

@@ -10,7 +10,7 @@ mod overrides;
 mod queue;
 #[cfg(test)]
 mod reference;
-mod replay;
+pub mod replay;
 mod serve;
 mod status;
 mod status_tables;
@@ -24,7 +24,10 @@ use anyhow::anyhow;
 use clap::{CommandFactory, Parser, Subcommand};
 use futures_util::FutureExt;
 
-use crate::{rules::Problems, settings::Invocation, telemetry::logs};
+use crate::{
+    engine::rules::Problems,
+    server::{go_compat::Invocation, telemetry::logs},
+};
 
 #[derive(Parser)]
 #[command(version, about, long_about = None, args_conflicts_with_subcommands = true, max_term_width = 110)]

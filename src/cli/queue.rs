@@ -7,7 +7,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
 use super::admin_client::AdminClient;
-use crate::settings::AdminTarget;
+use crate::server::settings::AdminTarget;
 
 /// List or cancel the calls that wait in a running service's queue
 #[derive(clap::Args)]

@@ -3,10 +3,12 @@ use std::{env, process::ExitCode};
 use tracing::warn;
 
 use crate::{
-    app,
-    settings::Settings,
+    server::{
+        app,
+        settings::Settings,
+        telemetry::{logs, panics},
+    },
     store::SettingNames,
-    telemetry::{logs, panics},
 };
 
 /// Answer rate-limit calls (the default command)

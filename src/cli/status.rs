@@ -10,11 +10,12 @@ use serde::Serialize;
 
 use super::{
     admin_client::{AdminClient, print_json},
-    explain::{self, CallArguments},
+    explain,
+    explain::CallArguments,
     status_tables::{print_changes, print_refused, print_replicas, print_rules},
     terminal::printable,
 };
-use crate::{
+use crate::server::{
     api::admin::{NamedCall, PeekResult, Reset},
     settings::AdminTarget,
 };

@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 
 use super::terminal::{print_table, printable};
-use crate::{
+use crate::server::{
     api::admin::{ChangeList, LimitRow, RefusedList, ReplicaList, RuleList, RuleRow},
-    changes::{Change, ChangeSource},
-    fleet::Coverage,
+    status::{
+        changes::{Change, ChangeSource},
+        fleet::Coverage,
+    },
 };
 
 const MAX_REPLICAS_NAMED: usize = 3;

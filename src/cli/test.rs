@@ -11,9 +11,9 @@ use anyhow::ensure;
 
 use super::{check::load_rules, explain, terminal::printable};
 use crate::{
-    replay::rule_tests::{self, TestFailure},
-    rules::{Files, RuleSet, TestCase},
-    settings::{DecisionSettings, RuleSettings},
+    cli::replay::{rule_tests, rule_tests::TestFailure},
+    engine::rules::{Files, RuleSet, TestCase},
+    server::settings::{DecisionSettings, RuleSettings},
 };
 
 const DEFAULT_RULES: &str = "config";

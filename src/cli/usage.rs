@@ -11,7 +11,7 @@ use super::{
     admin_client::AdminClient,
     terminal::{print_table, printable},
 };
-use crate::{
+use crate::server::{
     api::admin::{MAX_PAGE_SIZE, UsagePage},
     settings::AdminTarget,
     usage::UsageRow,

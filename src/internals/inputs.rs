@@ -20,15 +20,18 @@ use tower::ServiceExt;
 use super::{DecisionPath, settings};
 use crate::{
     Descriptor, Limiter, LimiterConfig, ManualClock, Override, Rules,
-    api::{AdmissionControl, JsonGuard},
-    observers::activity::Activity,
-    overrides::lines,
-    quota::Quotas,
-    replay::log::{FieldNames, MergedLog, Templates},
-    settings::Settings,
-    store::{LeaseToken, Storage},
-    telemetry::Metrics,
-    wire::quota::{BucketId, UsageReports},
+    cli::replay::log::{FieldNames, MergedLog, Templates},
+    engine::{checks::LeaseToken, overrides::lines},
+    server::{
+        api::JsonGuard,
+        messages::rlqs::{BucketId, UsageReports},
+        rlqs::Quotas,
+        settings::Settings,
+        status::activity::Activity,
+        telemetry::Metrics,
+        transport::AdmissionControl,
+    },
+    store::Storage,
 };
 
 const RULES: &str = include_str!("inputs.yaml");
@@ -133,7 +136,7 @@ fn text_of(id: &BucketId) -> Option<Vec<(String, String)>> {
 /// What follows `/auth/` on the first line, and then a header on each.
 pub fn forward_auth(input: &[u8]) -> bool {
     static ROUTE: LazyLock<axum::Router> = LazyLock::new(|| {
-        crate::api::forward_auth::route(
+        crate::server::api::forward_auth::route(
             &SERVICE.0,
             JsonGuard::Open,
             AdmissionControl::new(64, PATIENCE),

@@ -3,8 +3,11 @@
 use std::fmt;
 
 use crate::{
-    clock::{Clock, TimeSource},
-    store::{MemoryStore, Secret},
+    engine::{
+        checks::Secret,
+        clock::{Clock, TimeSource},
+    },
+    store::MemoryStore,
 };
 
 /// How a limiter keeps its counters in memory.

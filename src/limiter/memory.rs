@@ -6,11 +6,14 @@ use arc_swap::ArcSwap;
 
 use super::{LimiterConfig, Rules, Verdict};
 use crate::{
-    clock::TimeSource,
-    decision::{ActiveRules, Decision, Matches, Policy},
-    overrides::{Override, OverrideError, OverrideTable},
-    request::Descriptor,
-    store::{LeaseToken, MemoryStore, Store},
+    engine::{
+        checks::LeaseToken,
+        clock::TimeSource,
+        decision::{ActiveRules, Decision, Matches, Policy},
+        descriptor::Descriptor,
+        overrides::{Override, OverrideError, OverrideTable},
+    },
+    store::{MemoryStore, Store},
 };
 
 /// There is no thread to free expired counters on, so one call in this many sweeps a shard.

@@ -8,7 +8,11 @@ mod rules;
 mod verdict;
 
 #[cfg(feature = "redis")]
-pub use self::redis::{RedisConfig, RedisLimiter, RedisSetupError};
+pub use self::redis::RedisConfig;
+#[cfg(feature = "redis")]
+pub use self::redis::RedisLimiter;
+#[cfg(feature = "redis")]
+pub use self::redis::RedisSetupError;
 pub use self::{
     config::LimiterConfig,
     memory::Limiter,

@@ -7,13 +7,18 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{LimiterConfig, Rules, Verdict};
 use crate::{
-    clock::TimeSource,
-    decision::{ActiveRules, Decision, Matches, Policy},
-    overrides::{Override, OverrideError, OverrideTable, RedisOverrides},
-    request::Descriptor,
+    engine::{
+        checks::LeaseToken,
+        clock::TimeSource,
+        decision::{ActiveRules, Decision, Matches, Policy},
+        descriptor::Descriptor,
+        overrides::{Override, OverrideError, OverrideTable},
+    },
+    storage::overrides::RedisOverrides,
+    store,
     store::{
-        self, Fallback, FallbackOptions, KeyLayout, LeaseToken, RedisOptions, RedisSetupProblem, RedisStore,
-        Store, Timing, UrlError,
+        Fallback, FallbackOptions, KeyLayout, RedisOptions, RedisSetupProblem, RedisStore, Store, Timing,
+        UrlError,
     },
 };
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use crate::{
+use crate::engine::{
     decision::ActiveRules,
     overrides::{Override, OverrideCause, OverrideChange, OverrideError, RuleNames, check_id},
     rules::{Files, Options, Problems},

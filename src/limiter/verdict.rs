@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{
+use crate::engine::{
+    checks::{CheckResult, Plan},
     decision::Decision,
-    store::{CheckResult, Plan},
 };
 
 /// The answer to a call. Its figures are those of the limit that holds the caller back most.

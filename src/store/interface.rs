@@ -15,9 +15,10 @@ use futures_util::{
     future::{self, BoxFuture, Either, Ready},
 };
 
-use super::{CheckResult, LeaseToken, Plan, Secret};
-use crate::{
-    clock::{self, Moment},
+use crate::engine::{
+    checks::{CheckResult, LeaseToken, Plan, Secret},
+    clock,
+    clock::Moment,
     stats::{Histogram, StripedCounter},
 };
 

@@ -6,11 +6,14 @@ use tracing::warn;
 
 use super::{
     Fallback, FallbackOptions, KeyLayout, MemoryStore, OnStoreError, RedisOptions, RedisScripts,
-    RedisSetupProblem, RedisStore, RedisUrl, Secret, Store, Unavailable, UrlError,
+    RedisSetupProblem, RedisStore, RedisUrl, Store, Unavailable, UrlError,
     memcached::{MemcachedStore, MemcachedUrl, MemcachedUrlError},
     memory::{SavedStore, StateDirError},
 };
-use crate::{clock::TimeSource, tls::TlsError};
+use crate::{
+    engine::{checks::Secret, clock::TimeSource},
+    net::tls::TlsError,
+};
 
 /// A replay can afford to wait, and must not go on without its store.
 const REPLAY_TIMEOUT: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use proptest::{
 };
 
 use super::testing::{Hit, START, store_of};
-use crate::{
+use crate::engine::{
     algorithm::{Algorithm, CountRejected, Level, Limit, MAX_HITS, MAX_LIMIT, Period, Unit},
     clock::{MICROS_PER_SECOND, Moment},
 };

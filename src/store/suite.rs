@@ -11,11 +11,12 @@ use std::{
 use tempfile::TempDir;
 
 use super::{
-    CheckResult, FallbackOptions, Receipt, RedisOptions, Store, StoreConfig, Timing, open,
+    FallbackOptions, Receipt, RedisOptions, Store, StoreConfig, Timing, open,
     testing::{Hit, START, TestCall, hourly},
 };
-use crate::{
+use crate::engine::{
     algorithm::{Algorithm, CountRejected, Limit},
+    checks::CheckResult,
     clock::Moment,
 };
 

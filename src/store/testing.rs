@@ -1,10 +1,11 @@
 //! Short ways for tests to put hits on a memory store.
 
-use super::{CheckResult, LimitRequest, MemoryStore, Outcome, Owner, Plan, Secret, Store};
-use crate::{
+use super::{MemoryStore, Store};
+use crate::engine::{
     algorithm::{Algorithm, CountRejected, Limit, Period, Unit},
+    checks::{CheckResult, LimitRequest, Outcome, Owner, Plan, Secret},
     clock::{Moment, TimeSource},
-    subject::{Part, Pooling},
+    descriptor::{Part, Pooling},
 };
 
 /// 2026-01-01T00:00:00Z.

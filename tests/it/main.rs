@@ -36,7 +36,5 @@ mod status;
 mod warnings;
 mod xds;
 
-/// The generated client looks for its codec here.
-mod wire {
-    pub use tonic_prost::ProstCodec as Codec;
-}
+// The generated client looks for its codec here.
+use tonic_prost::ProstCodec as Codec;

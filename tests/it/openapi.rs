@@ -65,7 +65,7 @@ fn validate(document: &Value, schema: &Value, value: &Value, place: &str) {
 fn it_has_every_route_of_the_admin_api_and_no_other() {
     let route = Regex::new(r#"\.route\(\s*"(/api/[^"]*)""#).unwrap();
     let mut in_code = BTreeSet::from(["/json".to_owned()]);
-    for file in walkdir::WalkDir::new(project_path("src/api")).into_iter().map(Result::unwrap) {
+    for file in walkdir::WalkDir::new(project_path("src/server")).into_iter().map(Result::unwrap) {
         let text = fs::read_to_string(file.path()).unwrap_or_default();
         in_code.extend(route.captures_iter(&text).map(|found| found[1].replace("{*", "{")));
     }

@@ -17,7 +17,7 @@ use super::{
     admin_client::{AdminClient, print_json},
     terminal::{print_table, printable},
 };
-use crate::{
+use crate::server::{
     api::admin::{MAX_PAGE_SIZE, OverridePage, OverrideRow, OverrideWritePage},
     settings::AdminTarget,
 };
@@ -170,7 +170,7 @@ fn list(rows: &[OverrideRow], json: bool) -> anyhow::Result<()> {
 }
 
 fn remove(client: &AdminClient, ids: &[String]) -> anyhow::Result<()> {
-    ids.iter().try_for_each(|id| crate::overrides::check_id(id))?;
+    ids.iter().try_for_each(|id| crate::engine::overrides::check_id(id))?;
     let mut failures = Vec::new();
     for id in ids {
         match client.delete::<Value>(&path_of(id)) {

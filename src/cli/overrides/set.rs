@@ -11,14 +11,15 @@ use serde_json::{Value, json};
 
 use super::{path_of, warn};
 use crate::{
-    api::admin::OverrideRow,
     cli::{
         admin_client::{AdminClient, print_json},
         terminal::printable,
     },
-    clock::{self, Moment},
-    overrides::lines,
-    settings::{AdminTarget, values},
+    engine::{clock, clock::Moment, overrides::lines},
+    server::{
+        api::admin::OverrideRow,
+        settings::{AdminTarget, values},
+    },
 };
 
 pub const MODES: [&str; 3] = ["block", "shadow", "off"];

@@ -12,9 +12,9 @@ use serde_json::json;
 
 use super::warn;
 use crate::{
-    api::admin::{ImportResult, MAX_IMPORTED_AT_ONCE, OverrideRow},
     cli::admin_client::AdminClient,
-    overrides::lines::{self, OverrideLine},
+    engine::overrides::{lines, lines::OverrideLine},
+    server::api::admin::{ImportResult, MAX_IMPORTED_AT_ONCE, OverrideRow},
 };
 
 /// Where there is no terminal to draw a bar on, progress is a line after so many overrides.

@@ -4,9 +4,9 @@ use std::io::Write;
 
 use sha2::{Digest, Sha256};
 
-use crate::{
+use crate::engine::{
+    checks::{LimitRequest, name},
     clock::Moment,
-    store::{LimitRequest, name},
 };
 
 const MAX_KEY_BYTES: usize = 250;

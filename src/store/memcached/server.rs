@@ -22,11 +22,11 @@ use super::{
     url::MemcachedAddress,
 };
 use crate::{
+    net::{tls, tls::ClientTls},
     store::{
         RemoteStats,
         remote::{Failure, Reachability, Trouble},
     },
-    tls::{self, ClientTls},
 };
 
 /// One more is decided without memcached.

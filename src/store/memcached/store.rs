@@ -19,16 +19,19 @@ use super::{
     url::MemcachedUrl,
 };
 use crate::{
-    algorithm::{Algorithm, FixedWindow, Limit, MAX_HITS, State},
-    clock::{Moment, TimeSource},
+    engine::{
+        algorithm::{Algorithm, FixedWindow, Limit, MAX_HITS, State},
+        checks::Plan,
+        clock::{Moment, TimeSource},
+    },
+    net::tls::TlsError,
     store::{
-        Plan, RemoteStats,
+        RemoteStats,
         remote::{
             Delta, ExtraWrite, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore,
             Reported, Reports, Trouble,
         },
     },
-    tls::TlsError,
 };
 
 /// memcached takes a longer expiry for a Unix time, of 32 bits.

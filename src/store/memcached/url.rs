@@ -5,7 +5,7 @@ use std::{path::PathBuf, str::FromStr};
 use percent_encoding::percent_decode_str;
 
 use super::keys;
-use crate::tls::ClientTls;
+use crate::net::tls::ClientTls;
 
 const PORT: u16 = 11_211;
 

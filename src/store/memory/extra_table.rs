@@ -9,12 +9,9 @@ use std::sync::{
 use foldhash::HashMap;
 
 use super::table::{SHARDS, Table};
-use crate::{
+use crate::engine::{
+    checks::{ExtraState, Key, LoadedExtra, NoRoom},
     clock::Moment,
-    store::{
-        Key,
-        extra::{ExtraState, LoadedExtra, NoRoom},
-    },
 };
 
 /// A small `max_counters` must not make this state easy to crowd out.
@@ -119,7 +116,7 @@ fn sizes(state: &ExtraState) -> [usize; PARTS] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::algorithm::LockoutPolicy;
+    use crate::engine::algorithm::LockoutPolicy;
 
     #[test]
     fn at_the_cap_only_offences_whose_lockout_is_over_give_way() {

@@ -17,22 +17,22 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use futures_util::future::{self, BoxFuture, Either};
 
 #[cfg(feature = "server")]
-pub use self::state_dir::{SavedStore, StateDirError};
+pub use self::state_dir::SavedStore;
+#[cfg(feature = "server")]
+pub use self::state_dir::StateDirError;
 use self::{
     extra_table::ExtraTable,
     occupancy::{Footprint, Occupancy},
     slot::Slot,
     table::{Shard, Table},
 };
-use super::{
-    CheckResult, Few, Key, LeaseToken, LimitRequest, Owner, Plan, Secret, Store, StoreStatus, Timing,
-    Unavailable,
-    check::{LoadedCounter, check_and_charge},
-    interface::Checking,
-    plan::Counter,
-};
-use crate::{
+use super::{Store, StoreStatus, Timing, Unavailable, interface::Checking};
+use crate::engine::{
     algorithm::{Limit, State},
+    checks::{
+        CheckResult, Counter, Few, Key, LeaseToken, LimitRequest, LoadedCounter, Owner, Plan, Secret,
+        check_and_charge,
+    },
     clock::{Moment, TimeSource},
 };
 

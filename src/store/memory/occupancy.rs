@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::store::Owner;
+use crate::engine::checks::Owner;
 
 const MAX_METERED: usize = 2_000_000;
 

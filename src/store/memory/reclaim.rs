@@ -10,12 +10,13 @@ use std::{
 use super::{
     MemoryStore,
     slot::{LOG_ENTRIES_PER_COUNTER, Slot},
-    table::{self, SHARDS, Table},
+    table,
+    table::{SHARDS, Table},
 };
-use crate::{
+use crate::engine::{
     algorithm::State,
+    checks::{Counter, Key, Owner},
     clock::{MICROS_PER_SECOND, Moment},
-    store::{Key, Owner, plan::Counter},
 };
 
 /// A rule that holds half of the counters is missing from one sample in four billion.

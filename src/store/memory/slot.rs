@@ -3,10 +3,10 @@
 
 use std::mem;
 
-use crate::{
+use crate::engine::{
     algorithm::{Bucket, FixedWindow, SlidingCounter, SlidingLog, State},
+    checks::{Key, Owner},
     clock::{MICROS_PER_SECOND, Moment},
-    store::{Key, Owner},
 };
 
 const _: () = assert!(size_of::<(Key, Slot)>() == 40);

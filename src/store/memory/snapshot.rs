@@ -30,15 +30,16 @@ use flate2::{CrcReader, CrcWriter};
 use super::{
     MemoryStore,
     slot::Slot,
-    table::{self, SHARDS, Table},
+    table,
+    table::{SHARDS, Table},
 };
-use crate::{
+use crate::engine::{
     algorithm::{
         Allotment, Bucket, CallerUsage, FairShares, FixedWindow, Lease, LeaseId, Lockout, MAX_HITS,
         SlidingCounter, SlidingLog, State,
     },
+    checks::{ExtraState, Key, Owner, Secret},
     clock::{Moment, TimeSource},
-    store::{Key, Owner, Secret, extra::ExtraState},
 };
 
 const MAGIC: &[u8; 20] = b"ratelimitd counters\n";
@@ -331,7 +332,7 @@ fn within<T: PartialOrd>(number: T, max: T) -> Result<T, SnapshotError> {
 mod tests {
     use super::*;
     use crate::{
-        algorithm::Algorithm,
+        engine::algorithm::Algorithm,
         store::testing::{START, hourly, store_of},
     };
 

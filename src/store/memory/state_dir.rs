@@ -16,8 +16,12 @@ use tracing::{error, info, warn};
 
 use super::{MemoryStore, snapshot::SnapshotError};
 use crate::{
-    clock::{self, Moment, TimeSource},
-    store::{LeaseToken, Plan, Secret, Store, StoreStatus, Timing, Unavailable, interface::Checking},
+    engine::{
+        checks::{LeaseToken, Plan, Secret},
+        clock,
+        clock::{Moment, TimeSource},
+    },
+    store::{Store, StoreStatus, Timing, Unavailable, interface::Checking},
 };
 
 const SNAPSHOT: &str = "counters.snapshot";

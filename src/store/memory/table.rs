@@ -5,7 +5,7 @@ use dashmap::{DashMap, RwLock, SharedValue};
 use hashbrown::raw::RawTable;
 
 use super::slot::Slot;
-use crate::store::Key;
+use crate::engine::checks::Key;
 
 /// Enough that growing or sweeping one shard holds its lock for well under a millisecond.
 pub(super) const SHARDS: usize = 1024;

@@ -5,8 +5,10 @@ use std::{
 };
 
 use crate::{
-    algorithm::{Algorithm, Limit, Period, Unit},
-    clock::Moment,
+    engine::{
+        algorithm::{Algorithm, Limit, Period, Unit},
+        clock::Moment,
+    },
     store::{
         MemoryStore,
         testing::{Hit, START, hourly, store_of},

@@ -25,7 +25,7 @@ use super::{
     error::{CredentialsError, NodeError},
     url::{Address, Login, Topology},
 };
-use crate::tls::ClientTls;
+use crate::net::tls::ClientTls;
 
 /// What Redis says to a client that it has no room for, unasked, before it hangs up.
 const NO_ROOM: &[u8] = b"-ERR max number of clients";

@@ -6,17 +6,21 @@ use redis::Value;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    extra::{self, take},
+    extra,
+    extra::take,
     job::{Job, Task},
     keys::RedisKey,
-    lua::{self, COUNTERS, COUNTERS_WITH_EXTRAS, REMOVE},
+    lua,
+    lua::{COUNTERS, COUNTERS_WITH_EXTRAS, REMOVE},
 };
 use crate::{
-    algorithm::{Algorithm, Bucket, FixedWindow, Level, Limit, SlidingCounter, SlidingLog, State},
-    clock::Moment,
+    engine::{
+        algorithm::{Algorithm, Bucket, FixedWindow, Level, Limit, SlidingCounter, SlidingLog, State},
+        checks::{Check, Few, is_charged},
+        clock::Moment,
+    },
     store::{
-        Check, Few, Receipt,
-        check::is_charged,
+        Receipt,
         remote::{Delta, ExtraWrite, Failure, Group, RemoteCounter, Reported, Reports},
     },
 };

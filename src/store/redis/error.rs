@@ -4,8 +4,8 @@ use std::{error::Error, io, iter, path::PathBuf, time::Duration};
 
 use super::url::Address;
 use crate::{
+    net::{tls, tls::TlsError},
     store::remote::Trouble,
-    tls::{self, TlsError},
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -3,10 +3,10 @@
 use bytes::{Buf, BufMut};
 
 use super::keys::RedisKey;
-use crate::{
+use crate::engine::{
     algorithm::{Lease, LeaseId, Leases, Lockout, ShareCheck},
+    checks::{Check, ExtraReport, Plan},
     clock::Moment,
-    store::{Check, Plan, extra::ExtraReport},
 };
 
 const HAS_LOCKOUT: u64 = 1;

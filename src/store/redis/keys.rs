@@ -1,8 +1,8 @@
 //! The keys of counters in Redis. Released keys never change: see docs/redis.md.
 
-use crate::{
+use crate::engine::{
+    checks::{ExtraNeeds, LimitRequest, name},
     clock::Moment,
-    store::{LimitRequest, extra::ExtraNeeds, name},
 };
 
 const MAX_ENVOY_KEY_BYTES: usize = 1_024;

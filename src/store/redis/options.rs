@@ -8,7 +8,7 @@ use super::{
     keys::KeyLayout,
     url::{Address, RedisUrl},
 };
-use crate::tls::ClientTls;
+use crate::net::tls::ClientTls;
 
 /// Connecting takes several round trips.
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(500);

@@ -8,12 +8,12 @@ use super::{
     keys::RedisKey,
 };
 use crate::{
-    algorithm::{FixedWindow, Limit, MAX_HITS, State},
-    clock::{MICROS_PER_SECOND, Moment},
-    store::{
-        check::is_charged,
-        remote::{Failure, Group, Reported},
+    engine::{
+        algorithm::{FixedWindow, Limit, MAX_HITS, State},
+        checks::is_charged,
+        clock::{MICROS_PER_SECOND, Moment},
     },
+    store::remote::{Failure, Group, Reported},
 };
 
 /// Larger charges go through the script, which keeps a count from overflowing.

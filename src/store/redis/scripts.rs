@@ -13,7 +13,7 @@ use super::{
     time::ServerClock,
 };
 use crate::{
-    clock::{self, Moment},
+    engine::{clock, clock::Moment},
     store::Unavailable,
 };
 

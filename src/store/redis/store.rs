@@ -14,7 +14,8 @@ use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    counters::{self, ReplyShape},
+    counters,
+    counters::ReplyShape,
     discovery::Discovery,
     expiry::PendingExpiries,
     health::NodeContext,
@@ -29,10 +30,13 @@ use super::{
     url::{RedisUrl, Topology},
 };
 use crate::{
-    algorithm::Limit,
-    clock::{Moment, TimeSource},
+    engine::{
+        algorithm::Limit,
+        checks::Plan,
+        clock::{Moment, TimeSource},
+    },
     store::{
-        Plan, RemoteStats,
+        RemoteStats,
         remote::{
             Delta, ExtraWrite, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore,
             Reported, Reports, Trouble,

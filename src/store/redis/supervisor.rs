@@ -20,7 +20,7 @@ use super::{
     time::ServerClock,
 };
 use crate::{
-    clock::Moment,
+    engine::clock::Moment,
     store::remote::{Reachability, Trouble},
 };
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
-use crate::clock::{Moment, TimeSource};
+use crate::engine::clock::{Moment, TimeSource};
 
 /// A smaller change is the network's jitter, and not worth a write that all cores would notice.
 const TOLERANCE_MICROS: u64 = 5_000;

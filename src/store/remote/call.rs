@@ -12,9 +12,8 @@ use super::{
     view::LocalView,
 };
 use crate::{
-    algorithm::Limit,
-    clock::Moment,
-    store::{Plan, Receipt},
+    engine::{algorithm::Limit, checks::Plan, clock::Moment},
+    store::Receipt,
 };
 
 /// A store does nothing else while it works on a group.

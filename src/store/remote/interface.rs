@@ -6,9 +6,12 @@ use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
 use crate::{
-    algorithm::{Lease, LeaseId, Limit, Lockout, State},
-    clock::Moment,
-    store::{Key, MemoryStore, Owner, Plan, Receipt, RemoteStats, extra::ExtraReport},
+    engine::{
+        algorithm::{Lease, LeaseId, Limit, Lockout, State},
+        checks::{ExtraReport, Key, Owner, Plan},
+        clock::Moment,
+    },
+    store::{MemoryStore, Receipt, RemoteStats},
 };
 
 /// It borrows nothing, so it can go on after the call that started it has been answered. Nothing is sent

@@ -9,7 +9,7 @@ use super::{
     interface::{ExtraWrite, Failure, OwnedCounter, RemoteReply, RemoteStore, Reports},
     view::{InFlight, LocalView},
 };
-use crate::algorithm::Lease;
+use crate::engine::algorithm::Lease;
 
 pub struct LateCounter<K> {
     pub counter: OwnedCounter<K>,

@@ -6,7 +6,6 @@
 //! `refusals` is answered from the last report.
 
 mod call;
-mod fallback;
 mod interface;
 mod late;
 mod monitor;
@@ -15,16 +14,17 @@ mod pending;
 mod pending_extras;
 mod pending_table;
 mod refusals;
+mod shared_store;
 #[cfg(test)]
 mod simulation;
 mod view;
 mod write_back;
 
 pub use self::{
-    fallback::Fallback,
     interface::{
         Delta, ExtraWrite, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported,
         Reports, Trouble,
     },
     options::{FallbackOptions, OnStoreError},
+    shared_store::Fallback,
 };

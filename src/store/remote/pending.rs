@@ -7,7 +7,7 @@
 use std::mem;
 
 use super::interface::Delta;
-use crate::{
+use crate::engine::{
     algorithm::{Amounts, Bucket, Level, Limit, MAX_HITS, State},
     clock::Moment,
 };

@@ -19,8 +19,11 @@ use tokio::time::{Instant, sleep};
 
 use super::interface::{ExtraWrite, Failure, RemoteCounter, RemoteStore, Reported};
 use crate::{
-    algorithm::LeaseId,
-    store::{Key, Plan, RemoteStats, check::LoadedCounter, extra::ExtraState},
+    engine::{
+        algorithm::LeaseId,
+        checks::{ExtraState, Key, LoadedCounter, Plan},
+    },
+    store::RemoteStats,
 };
 
 /// Lockouts may take as many again, so that leases cannot crowd them out.
@@ -90,7 +93,7 @@ impl<K: Clone> PendingExtras<K> {
     }
 
     /// Adds to a state that the store has reported what the store does not know.
-    pub(in crate::store) fn apply(&self, counter: Key, state: &mut ExtraState) {
+    pub fn apply(&self, counter: Key, state: &mut ExtraState) {
         if !self.has_writes.load(Relaxed) {
             return;
         }
@@ -104,7 +107,7 @@ impl<K: Clone> PendingExtras<K> {
     }
 
     /// Notes what a call did to the view of a counter, unless the store did the same.
-    pub(in crate::store) fn note(
+    pub fn note(
         &self,
         plan: &Plan<'_>,
         counter: &RemoteCounter<K>,

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use tokio::time::Instant;
 
 use super::{interface::OwnedCounter, pending::PendingHits};
-use crate::store::{Key, RemoteStats};
+use crate::{engine::checks::Key, store::RemoteStats};
 
 pub const SHARDS: usize = 64;
 const MIN_PER_SHARD: usize = 64;

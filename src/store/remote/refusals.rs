@@ -18,13 +18,10 @@ use super::{
     interface::{Delta, Failure, OwnedCounter, RemoteCounter, RemoteStore, Reported},
     pending,
 };
-use crate::{
+use crate::engine::{
     algorithm::{Algorithm, Level, State},
+    checks::{CheckResult, Few, Key, LoadedCounter, Plan, check_and_charge, is_charged},
     clock,
-    store::{
-        CheckResult, Few, Key, Plan,
-        check::{LoadedCounter, check_and_charge, is_charged},
-    },
 };
 
 const STRIPES: usize = 4_096;

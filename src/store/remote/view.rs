@@ -14,17 +14,18 @@ use tokio::{task::JoinHandle, time::Instant};
 
 use super::{
     interface::{ExtraWrite, Failure, OwnedCounter, RemoteCounter, RemoteReply, Reported},
-    pending::{self, Bounds, PendingHits},
+    pending,
+    pending::{Bounds, PendingHits},
     pending_extras::PendingExtras,
     pending_table::{PendingCounter, PendingTable},
 };
 use crate::{
-    algorithm::{Lease, Level, Limit, State},
-    clock::{MICROS_PER_SECOND, Moment},
-    store::{
-        CheckResult, Few, Key, MemoryStore, Plan, RemoteStats, Store,
-        check::{Basis, LoadedCounter, check_and_charge},
+    engine::{
+        algorithm::{Lease, Level, Limit, State},
+        checks::{Basis, CheckResult, Few, Key, LoadedCounter, Plan, check_and_charge},
+        clock::{MICROS_PER_SECOND, Moment},
     },
+    store::{MemoryStore, RemoteStats, Store},
 };
 
 /// A counter with pending hits takes about as much memory as six without.

@@ -15,7 +15,7 @@ use super::{
     refusals::RefusalCache,
     view::LocalView,
 };
-use crate::clock::{self, Moment};
+use crate::engine::{clock, clock::Moment};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_millis(250);

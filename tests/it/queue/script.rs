@@ -19,5 +19,5 @@ fn keys_of_version_1_are_delivered_listed_and_retried() {
 
 #[test]
 fn the_script_runs_on_lua_5_4() {
-    Redis::start().run_lua_test("tests/it/queue/script.lua", "src/overflow/redis");
+    Redis::start().run_lua_test("tests/it/queue/script.lua", "src/server/queue/redis");
 }

@@ -136,5 +136,5 @@ fn leases_of_version_1_are_honoured() {
 
 #[test]
 fn the_script_runs_on_lua_5_4() {
-    Redis::start().run_lua_test("tests/it/quota/leases.lua", "src/quota");
+    Redis::start().run_lua_test("tests/it/quota/allotments.lua", "src/server/rlqs");
 }

@@ -14,8 +14,10 @@ use tokio::time::sleep;
 use self::store::{Behaviour, Client, GIVE_UP_AFTER, SHARDS, Server};
 use super::{Fallback, FallbackOptions};
 use crate::{
-    algorithm::{Algorithm, Limit, Period, Unit},
-    clock::Moment,
+    engine::{
+        algorithm::{Algorithm, Limit, Period, Unit},
+        clock::Moment,
+    },
     store::{
         Store, Timing,
         properties::is_within_bound,

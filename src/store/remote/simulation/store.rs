@@ -10,11 +10,14 @@ use smallvec::smallvec;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    algorithm::{Bucket, Limit, SlidingLog, State},
-    clock::{self, Moment},
+    engine::{
+        algorithm::{Bucket, Limit, SlidingLog, State},
+        checks::{Plan, is_charged},
+        clock,
+        clock::Moment,
+    },
     store::{
-        Plan, RemoteStats,
-        check::is_charged,
+        RemoteStats,
         remote::{
             Delta, ExtraWrite, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore,
             Reported, Reports, Trouble,

@@ -1,0 +1,65 @@
+//! `replay --decisions`: a recorded call on each line in, its answer on each line out.
+
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use serde_json::Value;
+
+use super::Player;
+use crate::{
+    engine::clock::Moment,
+    server::{
+        decider::Call,
+        messages::{MAX_CALL_BYTES, json},
+    },
+};
+
+pub async fn replay(player: &mut Player, input: impl Read, mut output: impl Write) -> anyhow::Result<()> {
+    let (mut input, mut line) = (BufReader::new(input), Vec::new());
+    for number in 1_u64.. {
+        // Whoever feeds us line by line gets each answer before we wait for more.
+        if input.buffer().is_empty() {
+            output.flush()?;
+        }
+        line.clear();
+        if input.by_ref().take(MAX_CALL_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            break;
+        }
+        if !line.trim_ascii().is_empty() {
+            let answer = decide(player, &line).await.with_context(|| format!("line {number}"))?;
+            writeln!(output, "{answer}")?;
+        }
+    }
+    Ok(output.flush()?)
+}
+
+async fn decide(player: &mut Player, line: &[u8]) -> anyhow::Result<Value> {
+    ensure!(line.len() <= MAX_CALL_BYTES, "longer than the limit of {MAX_CALL_BYTES} bytes");
+    let mut object = json::object(line).context("not a JSON object")?;
+    let time = time(object.remove("time"))?;
+    let deadline = object.remove("timeout").filter(|value| !value.is_null()).map(timeout).transpose()?;
+
+    let decision = player.decide(Call::recorded(json::request(object)?, deadline), time).await?;
+    let mut answer = json::response(&decision.response)?;
+    if !decision.delay.is_zero() {
+        answer["delay"] = format!("{}s", decision.delay.as_secs_f64()).into();
+    }
+    Ok(answer)
+}
+
+fn time(value: Option<Value>) -> anyhow::Result<Moment> {
+    const REMEDY: &str =
+        r#"`time` must be an RFC 3339 time from 1970 to 2199, such as "2026-01-01T12:00:00Z""#;
+    let Some(Value::String(text)) = value else { bail!(REMEDY) };
+    Moment::from_timestamp(text.parse().context(REMEDY)?).context(REMEDY)
+}
+
+fn timeout(value: Value) -> anyhow::Result<Duration> {
+    let duration = value.as_str().and_then(|text| text.parse::<jiff::SignedDuration>().ok());
+    duration
+        .and_then(|signed| signed.try_into().ok())
+        .context(r#"`timeout` must be a duration, such as "0.020s""#)
+}

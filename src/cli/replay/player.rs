@@ -1,0 +1,83 @@
+//! A decider whose clock is the recording's.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use crate::{
+    engine::{
+        checks::LeaseToken,
+        clock::Moment,
+        decision::{Matches, Policy},
+        descriptor::Descriptor,
+        overrides::OverrideTable,
+        rules::RuleSet,
+    },
+    server::{
+        decider::{Answer, Call, DecideError, Decider, Hooks, Observer},
+        settings::DecisionSettings,
+        telemetry::Metrics,
+    },
+    store,
+    store::{StoreConfig, Timing},
+};
+
+const MIN_CALLS_BETWEEN_SWEEPS: usize = 50_000;
+
+pub struct Player {
+    decider: Decider,
+    calls_until_sweep: usize,
+}
+
+impl Player {
+    pub async fn new(
+        rules: impl Into<Arc<RuleSet>>,
+        overrides: Arc<OverrideTable>,
+        decision: &DecisionSettings,
+        store: &StoreConfig,
+        observers: Vec<Arc<dyn Observer>>,
+    ) -> anyhow::Result<Self> {
+        let go_keys = store.has_go_keys();
+        let (store, _) = store::open(store).await?;
+        let decider =
+            Decider::new(store, decision, &Metrics::default(), Hooks { observers, ..Hooks::default() })
+                .with_overrides(overrides)
+                .with_go_keys(go_keys);
+        decider.install(rules);
+        Ok(Self { decider, calls_until_sweep: MIN_CALLS_BETWEEN_SWEEPS })
+    }
+
+    /// Whether a descriptor reaches a rule whose hits are reported after the response.
+    pub fn is_postpaid(&self, domain: &[u8], descriptor: &Descriptor, time: Moment) -> bool {
+        let rules = self.decider.rules();
+        let mut matches = Matches::find(&rules, Policy::default(), domain, std::slice::from_ref(descriptor));
+        matches.apply(self.decider.overrides(), || time);
+        matches.stated(0).iter().any(|stated| stated.postpaid)
+    }
+
+    /// Of counters that decide, which those beside a remote store do not.
+    pub fn evictions(&self) -> u64 {
+        let store = self.decider.store().status();
+        if store.remote.is_some() { 0 } else { store.evictions }
+    }
+
+    /// Removes the replay's keys from Redis.
+    pub async fn finish(self) -> anyhow::Result<()> {
+        self.decider.store().close().await.context("the replay's keys are left to expire in a day")
+    }
+
+    pub async fn release(&self, token: &LeaseToken, time: Moment) {
+        self.decider.store().release(token, Timing::new(Some(time), None)).await;
+    }
+
+    pub async fn decide(&mut self, call: Call, time: Moment) -> Result<Answer, DecideError> {
+        self.calls_until_sweep -= 1;
+        if self.calls_until_sweep == 0 {
+            // As many calls as there are counters pay for each sweep.
+            let store = self.decider.store();
+            store.sweep(Some(time));
+            self.calls_until_sweep = store.status().counters.max(MIN_CALLS_BETWEEN_SWEEPS);
+        }
+        self.decider.decide(&call, Some(time)).await
+    }
+}

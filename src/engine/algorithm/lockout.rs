@@ -1,0 +1,56 @@
+//! Locking a counter for longer and longer, each time that its caller goes over the limit.
+
+use crate::engine::clock::Moment;
+
+/// In microseconds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LockoutPolicy {
+    /// One for each offence, and at least one. The last repeats.
+    pub durations: Vec<u64>,
+    pub forgive_after: u64,
+}
+
+/// A counter's offences.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lockout {
+    pub offences: u64,
+    /// When the last lockout ends.
+    pub until: Moment,
+    pub forgiven_at: Moment,
+    /// Whether the caller has used the limit since then. Until it has, a refusal is only a retry.
+    pub resumed: bool,
+}
+
+impl Lockout {
+    pub fn advance(&mut self, now: Moment) {
+        if now >= self.forgiven_at {
+            *self = Self::default();
+        }
+    }
+
+    pub fn is_locked(&self, now: Moment) -> bool {
+        now < self.until
+    }
+
+    /// Whether that starts a lockout.
+    pub fn offend(&mut self, policy: &LockoutPolicy, now: Moment) -> bool {
+        if self.offences > 0 && !self.resumed {
+            return false;
+        }
+        let until = now.plus(policy.durations[(self.offences as usize).min(policy.durations.len() - 1)]);
+        let forgiven_at = until.plus(policy.forgive_after);
+        *self = Self { offences: self.offences + 1, until, forgiven_at, resumed: false };
+        true
+    }
+
+    pub fn resume(&mut self, now: Moment) {
+        self.resumed |= self.offences > 0 && !self.is_locked(now);
+    }
+
+    /// Takes in what another replica knows. Doing so twice changes nothing.
+    pub fn merge(&mut self, other: Self) {
+        if (other.until, other.resumed) > (self.until, self.resumed) {
+            *self = Self { offences: self.offences.max(other.offences), ..other };
+        }
+    }
+}

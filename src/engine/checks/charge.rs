@@ -1,0 +1,246 @@
+//! Checking and charging a call, given its counters' states.
+
+use super::{
+    extra::LoadedExtra,
+    list::{Check, Few, Plan},
+    outcome::Outcome,
+};
+use crate::engine::{
+    algorithm::{CountRejected, Lease, Level, Limit, MAX_HITS, State},
+    clock::Moment,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CheckResult {
+    pub admitted: bool,
+    /// Whether a remote store gave no answer for some counter.
+    pub degraded: bool,
+    /// One for each of the plan's checks.
+    pub outcomes: Few<Outcome>,
+    /// One for each of the plan's counters.
+    pub charged: Few<bool>,
+}
+
+impl CheckResult {
+    /// Keeps each verdict, but shows the counters as a later charge of the same call left them.
+    pub fn with_figures_of(mut self, later: &[Outcome]) -> Self {
+        for (outcome, &Outcome { used, remaining, reset_seconds, more_in_seconds, .. }) in
+            self.outcomes.iter_mut().zip(later)
+        {
+            *outcome = Outcome { used, remaining, reset_seconds, more_in_seconds, ..*outcome };
+        }
+        self
+    }
+}
+
+/// How a counter's state is to be taken.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Basis {
+    /// Each hit counts `weight` times, for the replicas that we cannot hear from.
+    Counted { weight: u16 },
+    /// Nothing is known of it, and the verdict is given.
+    Assumed { fits: bool },
+}
+
+/// A counter while a call works on it.
+pub struct LoadedCounter {
+    pub state: State,
+    pub extra: Option<Box<LoadedExtra>>,
+    pub now: Moment,
+    pub basis: Basis,
+    pub charged: bool,
+    /// Whether its state differs from the stored one for another reason than a charge.
+    pub changed: bool,
+    /// Some limit had no room for the call, or has none left after it.
+    pub exhausted: bool,
+}
+
+impl LoadedCounter {
+    pub fn new(state: State, now: Moment) -> Self {
+        Self {
+            state,
+            extra: None,
+            now,
+            basis: Basis::Counted { weight: 1 },
+            charged: false,
+            changed: false,
+            exhausted: false,
+        }
+    }
+
+    pub fn assumed(state: State, now: Moment, fits: bool) -> Self {
+        Self { basis: Basis::Assumed { fits }, ..Self::new(state, now) }
+    }
+
+    fn charge(&mut self, limit: &Limit, hits: i64) {
+        if !limit.is_concurrency() {
+            let hits = self.weighted(hits);
+            self.state.charge(limit, hits, self.now);
+        }
+        self.charged = true;
+    }
+
+    fn weighted(&self, hits: i64) -> i64 {
+        let weight = if let Basis::Counted { weight } = self.basis { weight.into() } else { 1 };
+        hits.saturating_mul(weight).clamp(-(MAX_HITS as i64), MAX_HITS as i64)
+    }
+}
+
+/// `loaded` has one item for each of the plan's counters.
+pub fn check_and_charge(plan: &Plan<'_>, loaded: &mut [LoadedCounter]) -> CheckResult {
+    for (counter, current) in plan.counters.iter().zip(&mut *loaded) {
+        current.state.advance(plan.request_on(counter).limit, current.now);
+    }
+    let mut outcomes: Few<_> =
+        plan.checks.iter().map(|check| check_one(check, &loaded[check.counter])).collect();
+    if plan.has_extra {
+        check_extras(plan, loaded, &mut outcomes);
+    }
+    let admitted = plan.is_admitted(|check| outcomes[check].fits);
+
+    for (check, outcome) in plan.checks.iter().zip(&outcomes) {
+        let (counter, current) = (&plan.counters[check.counter], &mut loaded[check.counter]);
+        let is_locked_out = outcome.locked && !check.request.postpaid && check.hits >= 0;
+        if counter.hits != 0
+            && !current.charged
+            && !is_locked_out
+            && is_charged(check, outcome.fits, admitted)
+        {
+            current.charge(plan.request_on(counter).limit, counter.hits);
+        }
+    }
+    for (check, outcome) in plan.checks.iter().zip(&mut outcomes) {
+        let (limit, current) = (check.request.limit, &mut loaded[check.counter]);
+        outcome.used = limit.hits(current.state.used(limit, current.now));
+        outcome.remaining = limit.capacity.saturating_sub(outcome.used);
+        outcome.reset_seconds = current.state.reset(limit, outcome.fits, check.room, current.now);
+        if let State::FixedWindow(window) = &current.state {
+            outcome.window_end = window.end;
+        }
+        if current.basis == (Basis::Assumed { fits: false }) {
+            (outcome.remaining, outcome.reset_seconds) = (0, 1);
+        }
+        if plan.wants_more_in {
+            let more_in = current.state.seconds_until_more(limit, current.now);
+            outcome.more_in_seconds = more_in.unwrap_or(u64::MAX).min(outcome.reset_seconds);
+        }
+        current.exhausted |= !outcome.fits || outcome.remaining == 0;
+    }
+    if plan.has_extra {
+        update_extras(plan, loaded, &mut outcomes);
+    }
+    CheckResult {
+        admitted,
+        degraded: false,
+        outcomes,
+        charged: loaded.iter().map(|current| current.charged).collect(),
+    }
+}
+
+fn check_extras(plan: &Plan<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
+    for (index, current) in loaded.iter_mut().enumerate() {
+        let LoadedCounter { extra: Some(extra), state, now, .. } = current else { continue };
+        extra.state.advance(*now);
+        if let State::FixedWindow(window) = state {
+            extra.check_share(plan, index, *window, *now);
+        }
+    }
+    for (check, outcome) in plan.checks.iter().zip(outcomes) {
+        if let LoadedCounter { extra: Some(extra), now, .. } = &loaded[check.counter] {
+            extra.check(check, *now, outcome);
+        }
+    }
+}
+
+/// Follows the charge, and the working out of the algorithms' figures.
+fn update_extras(plan: &Plan<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
+    for (index, current) in loaded.iter_mut().enumerate() {
+        let hits = current.weighted(plan.counters[index].hits);
+        let LoadedCounter { extra: Some(extra), now, charged, .. } = current else { continue };
+        extra.note_demand(plan, index, hits, *charged);
+        if let Some(lease) = plan.lease_on(index, *now).filter(|_| *charged) {
+            extra.state.leases.take(Lease { slots: hits.unsigned_abs(), ..lease });
+        }
+    }
+    for (check, outcome) in plan.checks.iter().zip(&mut *outcomes) {
+        if let LoadedCounter { extra: Some(extra), now, charged, .. } = &mut loaded[check.counter] {
+            extra.update_lockout(plan, check, *charged, *now, outcome);
+        }
+    }
+    for (check, outcome) in plan.checks.iter().zip(outcomes) {
+        if let LoadedCounter { extra: Some(extra), now, .. } = &loaded[check.counter] {
+            extra.show(check, *now, outcome);
+        }
+    }
+}
+
+fn check_one(check: &Check<'_>, current: &LoadedCounter) -> Outcome {
+    if let Basis::Assumed { fits } = current.basis {
+        return Outcome { fits: fits && !check.held_back, ..Outcome::default() };
+    }
+    let limit = check.request.limit;
+    let used = current.state.used(limit, current.now);
+    let within = |room: Option<Level>| room.is_some_and(|room| used <= room);
+    let fits = within(check.open_room());
+    let lacking = check.room.filter(|&room| check.provisional && used > room);
+    Outcome {
+        fits,
+        is_over_count: !fits,
+        too_late: !fits && !check.held_back && within(limit.room_for(check.hits, None)),
+        used_before: limit.hits(used),
+        delay: if fits { limit.delay(used, check.hits) } else { 0 },
+        room_in: lacking.map_or(0, |room| current.state.falls_to(limit, room).since(current.now)),
+        ..Outcome::default()
+    }
+}
+
+impl Plan<'_> {
+    /// The verdict, given which checks fit. Any ordinary descriptor that is over refuses the call;
+    /// quotas do so only all together.
+    pub fn is_admitted(&self, fits: impl Fn(usize) -> bool) -> bool {
+        let mut indices = 0..;
+        let (mut quotas, mut spent_quotas) = (0, 0);
+        for descriptor in self.checks.chunk_by(|a, b| a.request.descriptor == b.request.descriptor) {
+            let (mut over, mut quota) = (false, false);
+            for (check, index) in descriptor.iter().zip(&mut indices) {
+                over |= check.request.enforced() && !fits(index);
+                quota |= check.request.quota;
+            }
+            if over && !quota {
+                return false;
+            }
+            quotas += usize::from(quota);
+            spent_quotas += usize::from(over);
+        }
+        quotas == 0 || spent_quotas < quotas
+    }
+
+    /// The checks because of which the call was refused, in order.
+    pub fn refusers(&self, outcomes: &[Outcome]) -> Few<usize> {
+        let is_quota = |check: usize| self.checks[check].request.quota;
+        let quota_left = self.is_admitted(|check| !is_quota(check) || outcomes[check].fits);
+        let is_over = |&check: &usize| self.checks[check].request.enforced() && !outcomes[check].fits;
+        (0..self.checks.len()).filter(is_over).filter(|&check| !(quota_left && is_quota(check))).collect()
+    }
+
+    /// Whether some limit charges for this refusal, or takes it for an offence, once it is final.
+    pub fn charges_refusal(&self, outcomes: &[Outcome]) -> bool {
+        let mut checks = self.checks.iter().zip(outcomes);
+        checks.any(|(check, outcome)| {
+            is_finally_charged(check, outcome.fits, false) || check.request.lockout.is_some() && !outcome.fits
+        })
+    }
+}
+
+pub fn is_charged(check: &Check<'_>, fits: bool, admitted: bool) -> bool {
+    (admitted || !check.provisional) && is_finally_charged(check, fits, admitted)
+}
+
+fn is_finally_charged(check: &Check<'_>, fits: bool, admitted: bool) -> bool {
+    let by_policy = match check.request.count_rejected {
+        CountRejected::Never => fits && admitted,
+        CountRejected::Own => !fits || admitted,
+        CountRejected::Always => true,
+    };
+    by_policy || check.request.postpaid || check.hits < 0
+}

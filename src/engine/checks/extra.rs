@@ -1,0 +1,219 @@
+//! State that some counters have beside their algorithm's, and its part in checking and charging a call. Calls
+//! without such a limit never come here.
+
+use std::mem;
+
+use super::{
+    key::caller_id,
+    list::{Check, Plan},
+    outcome::Outcome,
+};
+use crate::engine::{
+    algorithm::{FairShares, FixedWindow, Lease, LeaseId, Leases, Lockout, ShareCheck, ShareRequest},
+    clock::{MICROS_PER_SECOND, Moment},
+};
+
+#[derive(Clone, Default)]
+pub struct ExtraState {
+    pub lockout: Lockout,
+    pub leases: Leases,
+    pub shares: Option<Box<FairShares>>,
+}
+
+/// Which parts of one counter's extra state a call works on.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct ExtraNeeds {
+    pub lockout: bool,
+    /// The id under which it takes slots.
+    pub lease: Option<LeaseId>,
+    /// The caller whose fair share it uses.
+    pub caller: Option<u64>,
+}
+
+/// The parts that a call needs, as a remote store found them.
+#[derive(Clone, Default)]
+pub struct ExtraReport {
+    pub lockout: Option<Lockout>,
+    /// Only the newest have their true id.
+    pub leases: Option<Leases>,
+    /// The shares themselves are too many to report.
+    pub share: Option<ShareCheck>,
+}
+
+/// The extra state while a call works on it.
+#[derive(Default)]
+pub struct LoadedExtra {
+    pub state: ExtraState,
+    /// The parts that memory has no room for.
+    pub no_room: NoRoom,
+    /// Whether a remote store has it, so that memory needs no room for it.
+    pub is_reported: bool,
+    /// Whether the call started a lockout, or was the first use after one.
+    pub lockout_changed: bool,
+    /// What the caller's share makes of the call, once that is known.
+    pub share: Option<ShareCheck>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct NoRoom {
+    pub for_lockout: bool,
+    pub for_leases: bool,
+    pub for_callers: bool,
+    pub for_shares: bool,
+}
+
+impl Plan<'_> {
+    /// `None` for a counter that has no extra state.
+    pub fn extra_needs(&self, counter: usize) -> Option<ExtraNeeds> {
+        if !self.has_extra {
+            return None;
+        }
+        let needs = ExtraNeeds {
+            lockout: self.checks_on(counter).any(|check| check.request.lockout.is_some()),
+            caller: self.fair_check(counter).map(|(_, caller)| caller),
+            lease: self.lease_id.filter(|_| self.limit_on(counter).is_concurrency()),
+        };
+        (needs != ExtraNeeds::default()).then_some(needs)
+    }
+
+    /// The first check on a counter that has `fair_by`, and its caller. All of the call's hits are that caller's.
+    pub fn fair_check(&self, counter: usize) -> Option<(&Check<'_>, u64)> {
+        self.checks_on(counter).find_map(|check| {
+            let part = check.request.subject.get(usize::from(check.request.fair_by?))?;
+            Some((check, caller_id(part)))
+        })
+    }
+
+    /// What the call takes on a counter of requests in flight, if it is charged.
+    pub fn lease_on(&self, counter: usize, now: Moment) -> Option<Lease> {
+        let (limit, slots) = (self.limit_on(counter), self.counters[counter].hits.unsigned_abs());
+        let id = self.lease_id.filter(|_| limit.is_concurrency() && slots > 0)?;
+        Some(Lease { id, slots, expiry: now.plus(limit.lease) })
+    }
+
+    /// Whether not fitting this check is an offence. On a postpaid limit only a peek can be one.
+    pub fn may_offend(&self, check: &Check<'_>) -> bool {
+        let hits = self.counters[check.counter].hits;
+        !check.provisional && if check.request.postpaid { hits == 0 } else { hits > 0 }
+    }
+}
+
+impl ExtraState {
+    pub fn is_empty(&self) -> bool {
+        self.lockout.offences == 0
+            && self.leases.slots() == 0
+            && self.shares.as_ref().is_none_or(|shares| shares.size() == 0)
+    }
+
+    pub fn advance(&mut self, now: Moment) {
+        self.lockout.advance(now);
+        self.leases.advance(now);
+        self.shares.take_if(|shares| now >= shares.expiry);
+    }
+}
+
+impl LoadedExtra {
+    pub fn reported(report: &ExtraReport) -> Self {
+        let mut extra = Self::default();
+        extra.take_report(report);
+        extra
+    }
+
+    pub fn take_report(&mut self, report: &ExtraReport) {
+        self.state.lockout = report.lockout.unwrap_or(self.state.lockout);
+        report.leases.iter().for_each(|leases| self.state.leases.clone_from(leases));
+        (self.share, self.is_reported) = (report.share, true);
+    }
+
+    /// Comes before [`Self::check`]. Even beside a remote store, memory divides the window among the callers whom
+    /// this replica sees, and so is ready to decide alone.
+    pub fn check_share(&mut self, plan: &Plan<'_>, counter: usize, window: FixedWindow, now: Moment) {
+        let Some((check, request)) = self.share_request(plan, counter) else { return };
+        let shares = self.state.shares.get_or_insert_default();
+        shares.advance(request.limit, window.end, window.hits);
+        self.share.get_or_insert_with(|| shares.check(request, check.hits, window.hits, now));
+    }
+
+    /// A call that only another limit refused is no demand, since its caller could not use a share for it.
+    pub fn note_demand(&mut self, plan: &Plan<'_>, counter: usize, hits: i64, charged: bool) {
+        let is_refused_here = self.share.is_some_and(|share| !share.fits);
+        if hits != 0
+            && (charged || is_refused_here)
+            && let Some(((_, request), shares)) =
+                self.share_request(plan, counter).zip(self.state.shares.as_mut())
+        {
+            shares.note(request, hits, charged);
+            let taken = if charged { hits } else { 0 };
+            self.share.iter_mut().for_each(|share| share.left = share.left.saturating_add_signed(-taken));
+        }
+    }
+
+    fn share_request<'a>(
+        &self,
+        plan: &'a Plan<'_>,
+        counter: usize,
+    ) -> Option<(&'a Check<'a>, ShareRequest<'a>)> {
+        let (check, caller) = plan.fair_check(counter)?;
+        Some((
+            check,
+            ShareRequest { limit: check.request.limit, caller, may_add_caller: !self.no_room.for_callers },
+        ))
+    }
+
+    /// Adds to what the algorithm made of a check.
+    pub fn check(&self, check: &Check<'_>, now: Moment, outcome: &mut Outcome) {
+        if check.request.limit.is_concurrency() {
+            let has_room = self.is_reported || !self.no_room.for_leases || check.hits <= 0;
+            outcome.used_before = self.state.leases.slots();
+            outcome.fits =
+                has_room && check.open_room().is_some_and(|room| room >= outcome.used_before.into());
+        }
+        if check.request.fair_by.is_some() && self.share.is_some_and(|share| !share.fits) {
+            outcome.is_over_share = mem::take(&mut outcome.fits);
+        }
+        outcome.locked = check.request.lockout.is_some() && self.state.lockout.is_locked(now);
+        outcome.fits &= !outcome.locked || check.hits < 0;
+    }
+
+    pub fn update_lockout(
+        &mut self,
+        plan: &Plan<'_>,
+        check: &Check<'_>,
+        charged: bool,
+        now: Moment,
+        outcome: &mut Outcome,
+    ) {
+        let Some(policy) = check.request.lockout.filter(|_| !outcome.locked) else { return };
+        let (before, lockout) = (self.state.lockout, &mut self.state.lockout);
+        if !outcome.fits && plan.may_offend(check) {
+            outcome.starts_lockout =
+                (self.is_reported || !self.no_room.for_lockout) && lockout.offend(policy, now);
+        } else if charged && check.hits > 0 && (outcome.fits || check.request.postpaid) {
+            lockout.resume(now);
+        }
+        self.lockout_changed |= *lockout != before;
+    }
+
+    /// Corrects the figures that the algorithm gave.
+    pub fn show(&self, check: &Check<'_>, now: Moment, outcome: &mut Outcome) {
+        if check.request.limit.is_concurrency() {
+            outcome.used = self.state.leases.slots();
+            outcome.remaining = check.request.limit.capacity.saturating_sub(outcome.used);
+            // There is no telling when a request will end.
+            (outcome.reset_seconds, outcome.more_in_seconds) = ((!outcome.fits).into(), 1);
+        }
+        if let Some(share) = self.share.filter(|_| check.request.fair_by.is_some()) {
+            outcome.remaining = outcome.remaining.min(share.left);
+        }
+        let lockout = &self.state.lockout;
+        if check.request.lockout.is_some() {
+            outcome.offences = lockout.offences.try_into().unwrap_or(u16::MAX);
+            outcome.locked = lockout.is_locked(now);
+        }
+        if outcome.locked {
+            let usual = if outcome.is_over_count { outcome.reset_seconds } else { 0 };
+            outcome.reset_seconds = lockout.until.since(now).div_ceil(MICROS_PER_SECOND).max(usual);
+            (outcome.remaining, outcome.more_in_seconds) = (0, outcome.reset_seconds);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! A counter's identity within this process.
+
+use std::{
+    hash::{BuildHasher, Hasher, RandomState},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use siphasher::sip128::{Hasher128, SipHasher13, SipHasher24};
+
+use crate::engine::{
+    algorithm::{LeaseId, Limit},
+    descriptor::{CountBy, Part},
+};
+
+/// 96 bits of a keyed hash. Among ten million live counters, a new one meets another's key once
+/// in 10^22 times; and without the secret, nobody can do better on purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(pub [u32; 3]);
+
+impl Key {
+    /// A number below `stripes`, evenly spread.
+    pub fn stripe(self, stripes: usize) -> usize {
+        self.0[2] as usize % stripes
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Secret(pub [u8; 16]);
+
+impl Secret {
+    /// The standard library draws its hash keys from the operating system.
+    pub fn random() -> Self {
+        let keyed = RandomState::new();
+        Self((u128::from(keyed.hash_one(0)) << 64 | u128::from(keyed.hash_one(1))).to_le_bytes())
+    }
+
+    /// A keyed hash of a running number, which nobody can tell from the earlier ones.
+    pub fn new_lease_id() -> LeaseId {
+        static SECRET: LazyLock<Secret> = LazyLock::new(Secret::random);
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        let number = ISSUED.fetch_add(1, Relaxed).to_le_bytes();
+        LeaseId(SipHasher24::new_with_key(&SECRET.0).hash(&number).as_bytes())
+    }
+
+    /// Hashes what the counters of one descriptor have in common.
+    pub fn stem(&self, domain: &[u8], subject: &[Part<'_>]) -> Stem {
+        let mut hasher = SipHasher13::new_with_key(&self.0);
+        hasher.write_u64(((domain.len() as u64) << 32 | subject.len() as u64).to_le());
+        hasher.write(domain);
+        subject.iter().for_each(|part| write_part(&mut hasher, part));
+        Stem(hasher)
+    }
+
+    /// The key of a counter that must be found again from its name alone.
+    pub fn key_of_name(&self, name: &[u8]) -> Key {
+        let mut hasher = SipHasher13::new_with_key(&self.0);
+        hasher.write_u64(u64::MAX - 1);
+        hasher.write(name);
+        Stem(hasher).finish()
+    }
+
+    /// The stem of a limit with `count_by`.
+    pub fn named_stem(&self, domain: &[u8], count_by: &CountBy, subject: &[Part<'_>]) -> Stem {
+        let mut hasher = SipHasher13::new_with_key(&self.0);
+        // No other stem starts like this, since no domain is that long.
+        hasher.write_u64(u64::MAX);
+        for length in [domain.len(), count_by.name.len(), count_by.keys.len()] {
+            hasher.write_u64((length as u64).to_le());
+        }
+        hasher.write(domain);
+        hasher.write(count_by.name.as_bytes());
+        count_by.parts(subject).for_each(|part| write_part(&mut hasher, part));
+        Stem(hasher)
+    }
+}
+
+/// Tells apart the callers who share a counter. All replicas agree on it.
+pub fn caller_id(part: &Part<'_>) -> u64 {
+    let mut hasher = SipHasher13::new();
+    write_part(&mut hasher, part);
+    hasher.finish()
+}
+
+#[inline]
+fn write_part(hasher: &mut SipHasher13, part: &Part<'_>) {
+    hasher.write_u64(((part.key.len() as u64) << 32 | part.value.len() as u64).to_le());
+    hasher.write_u8(part.pooling as u8);
+    hasher.write(part.key);
+    hasher.write(&part.value);
+}
+
+#[derive(Clone, Copy)]
+pub struct Stem(SipHasher13);
+
+impl Stem {
+    pub fn key(mut self, limit: &Limit, dry_run: bool) -> Key {
+        let kind = limit.period.micros() << 8 | (limit.algorithm as u64) << 1 | u64::from(dry_run);
+        self.0.write_u64(kind.to_le());
+        if let Some(timezone) = limit.period.timezone_name() {
+            self.0.write(timezone.as_bytes());
+        }
+        self.finish()
+    }
+
+    fn finish(self) -> Key {
+        let hash = self.0.finish128();
+        Key([hash.h1 as u32, (hash.h1 >> 32) as u32, hash.h2 as u32])
+    }
+}

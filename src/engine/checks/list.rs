@@ -1,0 +1,283 @@
+//! What one call asks of a store: the counters that it touches, and the limits that apply to them.
+
+use std::{hash::Hasher, iter};
+
+use siphasher::sip::SipHasher13;
+use smallvec::SmallVec;
+
+use super::key::{Key, Secret};
+use crate::engine::{
+    algorithm::{CountRejected, LeaseId, Level, Limit, LockoutPolicy, MAX_HITS},
+    descriptor::{CountBy, Part},
+};
+
+/// As many limits as a call usually has.
+pub type Few<T> = SmallVec<[T; 4]>;
+
+/// Tells one rule's counters from another's when room has to be made. It is a hash of the rule's
+/// name, so that it outlives a reload and a restart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Owner(pub u16);
+
+impl Owner {
+    /// Its counters are never evicted.
+    pub const METERED: Self = Self(u16::MAX);
+    /// Takes the metered counters that there is no more room for, which are evicted like any other.
+    pub const UNMETERED: Self = Self(u16::MAX - 1);
+
+    pub fn named(names: [&str; 3]) -> Self {
+        let mut hasher = SipHasher13::new();
+        for name in names {
+            hasher.write(name.as_bytes());
+            hasher.write_u8(0xff);
+        }
+        Self((hasher.finish() as u16).min(Self::UNMETERED.0))
+    }
+}
+
+/// One limit of one descriptor.
+#[derive(Clone, Copy)]
+pub struct LimitRequest<'a> {
+    /// The descriptor's place in the call.
+    pub descriptor: usize,
+    /// The limit's place in its rule.
+    pub position: u8,
+    pub subject: &'a [Part<'a>],
+    pub count_by: Option<&'a CountBy>,
+    pub limit: &'a Limit,
+    pub lockout: Option<&'a LockoutPolicy>,
+    /// The place in the subject of the part whose values share the limit.
+    pub fair_by: Option<u8>,
+    /// The descriptor's own hits; negative for a refund.
+    pub hits: i64,
+    pub owner: Owner,
+    pub count_rejected: CountRejected,
+    pub postpaid: bool,
+    pub dry_run: bool,
+    pub shadow: bool,
+    pub quota: bool,
+    /// Whether its rule has no other limit, dry runs aside.
+    pub sole_limit: bool,
+    /// Whether its limit says `on_reject: enqueue`.
+    pub enqueue: bool,
+}
+
+impl<'a> LimitRequest<'a> {
+    /// The only limit of its descriptor, with none of the options that a rule can give it.
+    pub fn plain(
+        descriptor: usize,
+        subject: &'a [Part<'a>],
+        limit: &'a Limit,
+        hits: i64,
+        owner: Owner,
+    ) -> Self {
+        Self {
+            descriptor,
+            position: 0,
+            subject,
+            count_by: None,
+            lockout: None,
+            fair_by: None,
+            limit,
+            hits,
+            owner,
+            count_rejected: CountRejected::Never,
+            postpaid: false,
+            dry_run: false,
+            shadow: false,
+            quota: false,
+            sole_limit: true,
+            enqueue: false,
+        }
+    }
+
+    /// Whether its counter needs more than its algorithm's state.
+    pub fn has_extra(&self) -> bool {
+        self.lockout.is_some() || self.fair_by.is_some() || self.limit.is_concurrency()
+    }
+
+    /// Whether not fitting makes its descriptor OVER_LIMIT.
+    pub fn enforced(&self) -> bool {
+        !self.shadow && !self.dry_run
+    }
+}
+
+pub struct Check<'a> {
+    pub request: LimitRequest<'a>,
+    /// Its place in [`Plan::counters`].
+    pub counter: usize,
+    /// The hits that are checked: all that reach the counter.
+    pub hits: i64,
+    /// The highest level at which they fit.
+    pub room: Option<Level>,
+    /// Earlier calls wait for its counter, so it does not fit, whatever the level.
+    pub held_back: bool,
+    /// A refusal is not final, and so charges nothing, whatever the limit says, and is no offence.
+    pub provisional: bool,
+    /// The next check on the same counter.
+    next: Option<usize>,
+}
+
+impl Check<'_> {
+    /// Those of all descriptors that reach its counter.
+    pub fn hits(&self) -> i64 {
+        self.hits
+    }
+
+    /// Whether a call that does not fit here may wait for room. A peek or a refund does not.
+    pub fn queues(&self) -> bool {
+        self.request.enqueue && self.request.enforced() && self.hits > 0
+    }
+
+    /// The highest level at which it passes now.
+    pub fn open_room(&self) -> Option<Level> {
+        self.room.filter(|_| !self.held_back)
+    }
+
+    /// Whether it would fit an empty counter.
+    pub fn can_ever_fit(&self) -> bool {
+        self.request.limit.room_for(self.hits, None).is_some()
+    }
+
+    pub fn hold_back(&mut self) {
+        self.held_back = true;
+    }
+
+    /// It then fits only if so many more calls of its size would fit too.
+    pub fn leave_room_for(&mut self, calls: u64) {
+        let hits = self.hits.unsigned_abs().saturating_mul(calls.saturating_add(1)).min(MAX_HITS);
+        self.room = self.room.min(self.request.limit.room_for(hits as i64, None));
+        self.held_back |= self.room.is_none();
+    }
+}
+
+pub struct Counter {
+    pub key: Key,
+    /// The check whose limit says how this counter drains.
+    pub check: usize,
+    /// The hits of all descriptors that reach it.
+    pub hits: i64,
+}
+
+pub struct Plan<'a> {
+    pub domain: &'a [u8],
+    /// In the order of the call's descriptors.
+    pub checks: Few<Check<'a>>,
+    /// Sorted by key, which is the order to lock them in.
+    pub counters: Few<Counter>,
+    /// Whether to work out `Outcome::more_in_seconds`, which only the `RateLimit` header needs.
+    pub wants_more_in: bool,
+    /// Whether any of its limits has extra state.
+    pub has_extra: bool,
+    /// For the slots that it may take.
+    pub lease_id: Option<LeaseId>,
+}
+
+impl<'a> Plan<'a> {
+    /// `requests` come in the order of their descriptors; `deadline` is in microseconds.
+    pub fn new(
+        secret: &Secret,
+        domain: &'a [u8],
+        requests: &[LimitRequest<'a>],
+        deadline: Option<u64>,
+    ) -> Self {
+        let mut plan = Self {
+            domain,
+            checks: Few::with_capacity(requests.len()),
+            counters: Few::with_capacity(requests.len()),
+            wants_more_in: false,
+            has_extra: false,
+            lease_id: None,
+        };
+        let mut keys = Few::with_capacity(requests.len());
+        let mut last_stem = None;
+        for &request in requests {
+            let stem = match (request.count_by, last_stem) {
+                (Some(count_by), _) => secret.named_stem(domain, count_by, request.subject),
+                (None, Some((descriptor, stem))) if descriptor == request.descriptor => stem,
+                _ => last_stem.insert((request.descriptor, secret.stem(domain, request.subject))).1,
+            };
+            let key = if request.limit.is_concurrency() {
+                plan.lease_id.get_or_insert_with(Secret::new_lease_id);
+                secret.concurrency_key(domain, &request)
+            } else {
+                stem.key(request.limit, request.dry_run)
+            };
+            keys.push((key, plan.checks.len()));
+            plan.has_extra |= request.has_extra();
+            plan.checks.push(Check {
+                request,
+                counter: 0,
+                hits: 0,
+                room: None,
+                held_back: false,
+                provisional: false,
+                next: None,
+            });
+        }
+        keys.sort_unstable();
+        for sharing in keys.chunk_by(|a, b| a.0 == b.0) {
+            plan.add_counter(sharing);
+        }
+        plan.set_deadline(deadline);
+        plan
+    }
+
+    fn add_counter(&mut self, sharing: &[(Key, usize)]) {
+        // Only a lease's token frees slots, and a refund does not.
+        let is_concurrency = self.checks[sharing[0].1].request.limit.is_concurrency();
+        let least = if is_concurrency { 0 } else { i64::MIN };
+        let sum: i128 =
+            sharing.iter().map(|&(_, check)| i128::from(self.checks[check].request.hits.max(least))).sum();
+        let hits = sum.clamp(-i128::from(MAX_HITS), MAX_HITS.into()) as i64;
+        for (index, &(_, check)) in sharing.iter().enumerate() {
+            let check = &mut self.checks[check];
+            check.next = sharing.get(index + 1).map(|&(_, next)| next);
+            check.counter = self.counters.len();
+            check.hits = match hits {
+                0 if check.request.postpaid => 1,
+                0 if is_concurrency => check.request.hits,
+                _ => hits,
+            };
+        }
+        let (key, check) = sharing[0];
+        self.counters.push(Counter { key, check, hits });
+    }
+
+    /// A call fits only with a delay that ends this many microseconds from now, less a margin.
+    pub fn set_deadline(&mut self, deadline: Option<u64>) {
+        for check in &mut self.checks {
+            check.room = check.request.limit.room_for(check.hits, deadline);
+        }
+    }
+
+    /// The hits are still checked.
+    pub fn charge_nothing(&mut self) {
+        self.counters.iter_mut().for_each(|counter| counter.hits = 0);
+        // Nor is it an offence.
+        self.checks.iter_mut().for_each(|check| check.provisional |= check.request.lockout.is_some());
+    }
+
+    /// While it is set, a refusal charges nothing.
+    pub fn set_provisional(&mut self, provisional: bool) {
+        self.checks.iter_mut().for_each(|check| check.provisional = provisional);
+    }
+
+    /// Whether any limit could make the caller wait.
+    pub fn may_delay(&self) -> bool {
+        self.checks.iter().any(|check| check.request.enforced() && check.request.limit.max_delay > 0)
+    }
+
+    pub fn checks_on(&self, counter: usize) -> impl Iterator<Item = &Check<'a>> {
+        let first = &self.checks[self.counters[counter].check];
+        iter::successors(Some(first), |check| check.next.map(|next| &self.checks[next]))
+    }
+
+    pub fn limit_on(&self, counter: usize) -> &'a Limit {
+        self.request_on(&self.counters[counter]).limit
+    }
+
+    pub fn request_on(&self, counter: &Counter) -> &LimitRequest<'a> {
+        &self.checks[counter.check].request
+    }
+}

@@ -1,0 +1,274 @@
+//! From a call's descriptors to the limits that apply to it.
+
+use smallvec::SmallVec;
+
+use super::{Overridden, active_rules::ActiveRules};
+use crate::engine::{
+    algorithm::{Algorithm, Calendar, CountRejected, Limit, Period},
+    checks::{Few, LimitRequest, Plan, Secret},
+    clock::Moment,
+    descriptor::{Descriptor, OwnLimit, Subject},
+    overrides::{OverrideMode, OverrideTable},
+    rules::{Match, Rule, RuleLimit},
+};
+
+/// What holds for all rules.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// For a fixed window whose rule does not say.
+    pub count_rejected: CountRejected,
+    pub shadow_mode: bool,
+    pub quota_mode: bool,
+    pub calendar: Calendar,
+    /// Whether the store keeps plain windows under the Go service's keys, which cannot follow an anchor.
+    pub go_keys: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            count_rejected: CountRejected::Own,
+            shadow_mode: false,
+            quota_mode: false,
+            calendar: Calendar::default(),
+            go_keys: false,
+        }
+    }
+}
+
+/// Where one descriptor ended up.
+pub enum Matched<'a> {
+    Nothing,
+    Rule(Match<'a>),
+    OwnLimit(Box<Limit>, Subject<'a>),
+    /// It holds a lease's token, and reaches no limit.
+    Release,
+}
+
+impl<'a> Matched<'a> {
+    pub fn rule(&self) -> Option<&'a Rule> {
+        match self {
+            Self::Rule(found) => Some(found.rule),
+            _ => None,
+        }
+    }
+}
+
+/// A call, and where each of its descriptors ended up.
+pub struct Matches<'a> {
+    pub(super) rules: &'a ActiveRules,
+    pub(super) policy: Policy,
+    pub(super) domain: &'a [u8],
+    descriptors: &'a [Descriptor],
+    pub(super) matched: SmallVec<[Matched<'a>; 2]>,
+    /// By descriptor, as far as the last that an override reaches.
+    pub(super) overridden: Vec<Option<Overridden<'a>>>,
+}
+
+impl<'a> Matches<'a> {
+    #[inline]
+    pub fn find(
+        rules: &'a ActiveRules,
+        policy: Policy,
+        domain: &'a [u8],
+        descriptors: &'a [Descriptor],
+    ) -> Self {
+        let tree = rules.domain(domain);
+        let match_one = |descriptor: &'a Descriptor| match (
+            tree,
+            descriptor.limit.and_then(|sent| own_limit(sent, policy)),
+        ) {
+            _ if descriptor.lease_token().is_some() => Matched::Release,
+            (None, _) => Matched::Nothing,
+            (Some(tree), Some(limit)) => {
+                Matched::OwnLimit(limit.into(), tree.plain_subject(&descriptor.entries))
+            }
+            (Some(tree), None) => tree.find(&descriptor.entries).map_or(Matched::Nothing, Matched::Rule),
+        };
+        let matched = descriptors.iter().map(match_one).collect();
+        Self { rules, policy, domain, descriptors, matched, overridden: Vec::new() }
+    }
+
+    /// The time is asked for only if an override has an end.
+    #[inline]
+    pub fn apply(&mut self, overrides: &OverrideTable, now: impl Fn() -> Moment) {
+        if overrides.is_empty() || self.rules.domain(self.domain).is_none() {
+            return;
+        }
+        for (index, (descriptor, matched)) in self.descriptors.iter().zip(&self.matched).enumerate() {
+            let rule = matched.rule();
+            let candidates = overrides.find(self.domain, &descriptor.entries, rule.map(|rule| &*rule.path));
+            if !candidates.is_empty() && !matches!(matched, Matched::Release) {
+                let own_limit = if let Matched::OwnLimit(limit, _) = matched { Some(&**limit) } else { None };
+                let plain_keys = self.policy.go_keys && rule.is_none_or(Rule::has_sole_limit);
+                self.overridden.resize_with(index, || None);
+                self.overridden.push(Some(Overridden::new(candidates, rule, own_limit, plain_keys, &now)));
+            }
+        }
+    }
+
+    /// So that the plan has the counters of a caller who is blocked, or whose limit is off.
+    pub fn drop_modes(&mut self) {
+        self.overridden.iter_mut().flatten().for_each(Overridden::drop_modes);
+    }
+
+    pub(super) fn overridden(&self, descriptor: usize) -> Option<&Overridden<'a>> {
+        self.overridden.get(descriptor)?.as_ref()
+    }
+
+    /// Whether an override refuses the whole call.
+    pub fn is_blocked(&self) -> bool {
+        self.overridden.iter().flatten().any(|overridden| overridden.blocked)
+    }
+
+    /// The limits of a descriptor's plan, or else of its rule.
+    pub fn stated(&self, descriptor: usize) -> &'a [RuleLimit] {
+        stated_of(&self.matched, &self.overridden, descriptor)
+    }
+
+    /// A limit as overrides leave it, and whether they shadow it. `None` if they turn it off.
+    fn in_force<'s>(
+        &'s self,
+        descriptor: usize,
+        position: usize,
+        limit: &'s Limit,
+    ) -> Option<(&'s Limit, bool)> {
+        let Some(overridden) = self.overridden(descriptor) else { return Some((limit, false)) };
+        let change = &overridden.limits[position];
+        let limit = change.resized.as_ref().unwrap_or(limit);
+        (change.mode != Some(OverrideMode::Off)).then_some((limit, change.mode.is_some()))
+    }
+
+    /// Whether a rule frees the whole call of its limits.
+    pub(super) fn is_exempt(&self) -> bool {
+        self.matched.iter().filter_map(Matched::rule).any(|rule| rule.exempt) && !self.is_blocked()
+    }
+
+    /// In quota mode, a descriptor with no limit is a quota that is never used up. One that says
+    /// `unlimited` is no quota at all.
+    #[inline]
+    pub fn has_endless_quota(&self, plan: &Plan<'_>) -> bool {
+        let has_limit = |descriptor: usize| {
+            let from =
+                &plan.checks[plan.checks.partition_point(|check| check.request.descriptor < descriptor)..];
+            from.iter()
+                .take_while(|check| check.request.descriptor == descriptor)
+                .any(|check| check.request.quota)
+        };
+        self.policy.quota_mode
+            && self.matched.iter().enumerate().any(|(index, matched)| {
+                !has_limit(index)
+                    && !is_unlimited(&self.matched, &self.overridden, index)
+                    && !matches!(matched, Matched::Release)
+            })
+    }
+
+    /// `hits_addend` is the call's, and `deadline` is in microseconds.
+    #[inline]
+    pub fn plan(&self, hits_addend: u32, secret: &Secret, deadline: Option<u64>) -> Plan<'_> {
+        let mut requests = Few::with_capacity(self.matched.len());
+        self.add_limit_requests(hits_addend, &mut requests);
+        Plan::new(secret, self.domain, &requests, deadline)
+    }
+
+    fn add_limit_requests<'s>(&'s self, hits_addend: u32, requests: &mut Few<LimitRequest<'s>>) {
+        if self.is_exempt() || self.is_blocked() {
+            return;
+        }
+        let replaced = self.replaced_names();
+        for (index, (descriptor, matched)) in self.descriptors.iter().zip(&self.matched).enumerate() {
+            let plain = |subject, limit: &'s Limit, owner| LimitRequest {
+                count_rejected: self.policy.count_rejected_for(limit.algorithm),
+                quota: self.policy.quota_mode,
+                ..LimitRequest::plain(index, subject, limit, descriptor.hits(hits_addend), owner)
+            };
+            match matched {
+                Matched::Nothing | Matched::Release => {}
+                Matched::OwnLimit(limit, subject) => {
+                    if let Some(active) = self.rules.own_limits_of(self.domain)
+                        && let Some((limit, shadow)) = self.in_force(index, 0, limit)
+                    {
+                        requests.push(LimitRequest { shadow, ..plain(subject, limit, active.owner) });
+                    }
+                }
+                Matched::Rule(Match { rule, subject }) => {
+                    let sole_limit = rule.has_sole_limit();
+                    for (position, stated) in self.stated(index).iter().enumerate() {
+                        let Some((limit, active)) = stated.limit.as_ref().zip(self.rules.active(stated))
+                        else {
+                            continue;
+                        };
+                        if replaced.binary_search(&&*stated.name).is_ok() {
+                            continue;
+                        }
+                        let Some((limit, shadow)) = self.in_force(index, position, limit) else { continue };
+                        let plain = plain(subject, limit, active.owner);
+                        requests.push(LimitRequest {
+                            position: position as u8,
+                            count_by: stated.count_by.as_deref(),
+                            lockout: stated.lockout.as_deref(),
+                            fair_by: stated.fair_by.as_deref().map(|(_, place)| *place),
+                            count_rejected: stated.count_rejected.unwrap_or(plain.count_rejected),
+                            postpaid: stated.postpaid,
+                            dry_run: stated.dry_run,
+                            shadow: shadow || rule.shadow_mode,
+                            quota: (plain.quota || rule.quota_mode) && !stated.dry_run,
+                            sole_limit,
+                            enqueue: stated.enqueue,
+                            ..plain
+                        });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Sorted.
+    pub(super) fn replaced_names(&self) -> Vec<&'a str> {
+        let limits = (0..self.matched.len()).flat_map(|descriptor| self.stated(descriptor));
+        let mut names: Vec<_> = limits.flat_map(|limit| &limit.replaces).map(String::as_str).collect();
+        names.sort_unstable();
+        names
+    }
+}
+
+#[inline]
+pub(super) fn stated_of<'a>(
+    matched: &[Matched<'a>],
+    overridden: &[Option<Overridden<'a>>],
+    descriptor: usize,
+) -> &'a [RuleLimit] {
+    match overridden.get(descriptor) {
+        Some(Some(overridden)) => overridden.stated,
+        _ => matched[descriptor].rule().map_or(&[], |rule| &rule.limits),
+    }
+}
+
+/// Whether a descriptor is meant to have no limit, rather than having reached none.
+pub(super) fn is_unlimited<'a>(
+    matched: &[Matched<'a>],
+    overridden: &[Option<Overridden<'a>>],
+    descriptor: usize,
+) -> bool {
+    stated_of(matched, overridden, descriptor).iter().any(|stated| stated.limit.is_none() && !stated.dry_run)
+        || matches!(overridden.get(descriptor), Some(Some(overridden)) if overridden.has_limit_off())
+}
+
+impl Policy {
+    fn count_rejected_for(self, algorithm: Algorithm) -> CountRejected {
+        match algorithm {
+            Algorithm::FixedWindow => self.count_rejected,
+            Algorithm::SlidingWindowLog => CountRejected::Own,
+            _ => CountRejected::Never,
+        }
+    }
+}
+
+fn own_limit(sent: OwnLimit, policy: Policy) -> Option<Limit> {
+    let unit = sent.unit?;
+    // Out of range, it is brought into range: an error would let the call through.
+    let longest = (Period::MAX_SECONDS / unit.seconds()) as u32;
+    let period = Period::new(unit, sent.unit_multiplier.unwrap_or(1).clamp(1, longest))?;
+    let period = policy.calendar.window(&period).unwrap_or(period);
+    Some(Limit::new(Algorithm::FixedWindow, sent.requests_per_unit.into(), period))
+}

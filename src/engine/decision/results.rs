@@ -1,0 +1,183 @@
+//! Everything that is known about a decided call.
+
+use std::{cmp::Reverse, time::Duration};
+
+use super::{
+    ActiveRules, Matched, Matches, Overridden,
+    matching::{is_unlimited, stated_of},
+};
+use crate::engine::{
+    checks::{Check, CheckResult, LimitRequest, Outcome, Plan},
+    rules::RuleLimit,
+    stats::LimitStats,
+};
+
+#[derive(Clone, Copy)]
+pub struct Decision<'a> {
+    pub rules: &'a ActiveRules,
+    /// One for each descriptor.
+    pub matched: &'a [Matched<'a>],
+    /// What the caller is told.
+    pub admitted: bool,
+    /// What it would be told without the service's shadow mode.
+    pub passed: bool,
+    /// Whether the whole service is in shadow mode.
+    pub shadow_mode: bool,
+    /// Whether a rule frees the whole call of its limits.
+    pub exempt: bool,
+    /// Whether an override refuses the whole call.
+    pub blocked: bool,
+    overridden: &'a [Option<Overridden<'a>>],
+    domain: &'a [u8],
+    checks: &'a [Check<'a>],
+    outcomes: &'a [Outcome],
+}
+
+/// What one limit of one descriptor made of the call.
+#[derive(Clone, Copy)]
+pub struct LimitResult<'a> {
+    pub request: &'a LimitRequest<'a>,
+    /// `None` if the descriptor brought the limit itself.
+    pub stated: Option<&'a RuleLimit>,
+    pub stats: &'a LimitStats,
+    pub outcome: &'a Outcome,
+    /// The hits of all descriptors that reach its counter.
+    pub counter_hits: i64,
+}
+
+impl<'a> Decision<'a> {
+    #[inline]
+    pub fn new(matches: &'a Matches<'_>, plan: &'a Plan<'_>, checked: &'a CheckResult) -> Self {
+        let blocked = matches.is_blocked();
+        let passed = !blocked && (checked.admitted || matches.has_endless_quota(plan));
+        Self {
+            rules: matches.rules,
+            matched: &matches.matched,
+            admitted: passed || matches.policy.shadow_mode,
+            passed,
+            shadow_mode: matches.policy.shadow_mode,
+            exempt: matches.is_exempt(),
+            blocked,
+            overridden: &matches.overridden,
+            domain: matches.domain,
+            checks: &plan.checks,
+            outcomes: &checked.outcomes,
+        }
+    }
+
+    /// In the order of the descriptors.
+    pub fn results(&self) -> impl Iterator<Item = LimitResult<'a>> + use<'a> {
+        self.results_from(0)
+    }
+
+    /// Whether it fits every limit, dry runs included.
+    #[inline]
+    pub fn fits_all(&self) -> bool {
+        self.outcomes.iter().all(|outcome| outcome.fits)
+    }
+
+    fn results_from(&self, first: usize) -> impl Iterator<Item = LimitResult<'a>> + use<'a> {
+        let Self { rules, matched, overridden, domain, .. } = *self;
+        self.checks[first..].iter().zip(&self.outcomes[first..]).filter_map(move |(check, outcome)| {
+            let request = &check.request;
+            let stated =
+                stated_of(matched, overridden, request.descriptor).get(usize::from(request.position));
+            let active = stated.map_or_else(|| rules.own_limits_of(domain), |stated| rules.active(stated))?;
+            Some(LimitResult { request, stated, stats: &active.stats, outcome, counter_hits: check.hits() })
+        })
+    }
+
+    fn overridden(&self, descriptor: usize) -> Option<&'a Overridden<'a>> {
+        self.overridden.get(descriptor)?.as_ref()
+    }
+
+    pub fn blocks(&self, descriptor: usize) -> bool {
+        self.overridden(descriptor).is_some_and(|overridden| overridden.blocked)
+    }
+
+    pub fn is_unlimited(&self, descriptor: usize) -> bool {
+        self.exempt || is_unlimited(self.matched, self.overridden, descriptor)
+    }
+
+    /// The limit that a descriptor's status shows.
+    pub fn shown_for(&self, descriptor: usize) -> Option<LimitResult<'a>> {
+        let first = self.checks.partition_point(|check| check.request.descriptor < descriptor);
+        let its_own = self.results_from(first).take_while(|result| result.request.descriptor == descriptor);
+        LimitResult::tightest(its_own.filter(|result| !result.request.dry_run))
+    }
+
+    /// The limit that holds the caller back most, of those that can refuse the call.
+    pub fn binding(&self) -> Option<LimitResult<'a>> {
+        // One quota with room is enough, so of the quotas only the most generous counts.
+        let shown = (0..self.matched.len()).filter_map(|descriptor| self.shown_for(descriptor));
+        let quota = shown.filter(|result| result.request.quota).min_by_key(|result| {
+            let LimitResult { request, outcome, .. } = result;
+            let wait = if outcome.fits { 0 } else { outcome.reset_seconds };
+            (
+                request.enforced(),
+                result.never_fits(request.hits),
+                wait,
+                Reverse(outcome.remaining),
+                outcome.more_in_seconds,
+            )
+        });
+        let binds = |LimitResult { request, .. }: &LimitResult<'_>| {
+            request.enforced()
+                && (!request.quota || quota.is_some_and(|it| it.request.descriptor == request.descriptor))
+        };
+        let hopeless = self.results().filter(binds).find(|result| result.never_fits(result.request.hits));
+        // Of two with as little left, a client must wait for the slower.
+        let rank = |result: &LimitResult<'_>| (result.looseness(), Reverse(result.outcome.more_in_seconds));
+        hopeless.or_else(|| self.results().filter(binds).min_by_key(rank))
+    }
+
+    /// Whether it is not admitted only because it reports more usage than was left. Nobody was refused:
+    /// the request that it reports on is over.
+    pub fn is_overdrawn(&self) -> bool {
+        !self.admitted
+            && !self.blocked
+            && self.results().filter(LimitResult::is_over).all(|result| result.is_overdrawn())
+    }
+
+    /// How long the caller must wait before it goes ahead.
+    pub fn delay(&self) -> Duration {
+        if !self.admitted || self.shadow_mode {
+            return Duration::ZERO;
+        }
+        let enforced = self.checks.iter().zip(self.outcomes).filter(|(check, _)| check.request.enforced());
+        Duration::from_micros(enforced.map(|(_, outcome)| outcome.delay).max().unwrap_or(0))
+    }
+}
+
+impl<'a> LimitResult<'a> {
+    /// The unfitting one with the longest reset, else the one with the least remaining.
+    pub fn tightest(results: impl Iterator<Item = Self>) -> Option<Self> {
+        results.min_by_key(Self::looseness)
+    }
+
+    fn looseness(&self) -> (bool, Reverse<u64>, u64) {
+        match *self.outcome {
+            Outcome { fits: false, reset_seconds, .. } => (false, Reverse(reset_seconds), 0),
+            Outcome { remaining, .. } => (true, Reverse(0), remaining),
+        }
+    }
+
+    /// Whether this limit puts its descriptor over.
+    pub fn is_over(&self) -> bool {
+        !self.outcome.fits && self.request.enforced()
+    }
+
+    /// Whether it is a report of usage that did not fit, and was charged all the same.
+    pub fn is_overdrawn(&self) -> bool {
+        !self.outcome.fits && self.request.postpaid && self.request.hits > 0
+    }
+
+    /// Whether it is over, and this many hits would not fit even an empty counter.
+    pub fn never_fits(&self, hits: i64) -> bool {
+        self.is_over() && self.request.limit.room_for(hits.max(1), None).is_none()
+    }
+
+    pub fn name(&self) -> &'a str {
+        self.stated.map_or("", |stated| &stated.name)
+    }
+}

@@ -1,0 +1,16 @@
+//! Where a plan's limits come from, for a caller that does not go on to a [`Decision`](super::Decision).
+
+use super::{Matched, Matches};
+use crate::engine::{checks::LimitRequest, rules::RuleLimit, stats::LimitStats};
+
+impl<'a> Matches<'a> {
+    pub fn of_descriptor(&self, descriptor: usize) -> &Matched<'a> {
+        &self.matched[descriptor]
+    }
+
+    /// `None` for a limit that a descriptor brought itself.
+    pub fn source_of(&self, request: &LimitRequest<'_>) -> Option<(&'a RuleLimit, &'a LimitStats)> {
+        let stated = self.stated(request.descriptor).get(usize::from(request.position))?;
+        Some((stated, self.rules.stats(stated)?))
+    }
+}

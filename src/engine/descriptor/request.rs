@@ -1,0 +1,115 @@
+//! What a caller asks: may these descriptors of this domain pass? The fields are those of Envoy's message.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use super::escape::Escaped;
+use crate::engine::algorithm::{MAX_HITS, Unit};
+
+/// A descriptor with only this key frees the slots of the lease whose token is its value.
+pub const LEASE_KEY: &str = "ratelimitd.lease";
+
+const MAX_SHOWN_ITEMS: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub domain: Bytes,
+    pub descriptors: Vec<Descriptor>,
+    /// The cost of each descriptor that states none. 0 means 1.
+    pub hits_addend: u32,
+}
+
+/// A path through the rule tree, such as `tier=free,user=ada`, and what the request costs there.
+///
+/// ```
+/// use ratelimitd::Descriptor;
+///
+/// let one_request = Descriptor::new([("tier", "free"), ("user", "ada")]);
+/// let many_tokens = Descriptor::new([("llm_tokens", "ada")]).with_hits(1_200);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Descriptor {
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) limit: Option<OwnLimit>,
+    pub(crate) hits_addend: Option<u64>,
+    pub(crate) is_negative_hits: bool,
+}
+
+/// Keys and values are a client's raw bytes, and need not be text.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub key: Bytes,
+    pub value: Bytes,
+}
+
+/// A plain fixed window that a descriptor brings, and that applies in place of the rules.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct OwnLimit {
+    pub requests_per_unit: u32,
+    /// With a unit that we do not know, the rules apply after all.
+    pub unit: Option<Unit>,
+    pub unit_multiplier: Option<u32>,
+}
+
+impl Descriptor {
+    /// A descriptor that costs one hit. It has a key and a value for each level of the rules, from the top.
+    pub fn new(entries: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>) -> Self {
+        let entries = entries.into_iter().map(|(key, value)| Entry {
+            key: Bytes::copy_from_slice(key.as_ref()),
+            value: Bytes::copy_from_slice(value.as_ref()),
+        });
+        Self { entries: entries.collect(), ..Self::default() }
+    }
+
+    /// Makes it cost this many hits. With 0 it is a peek, which reports the counter and charges nothing.
+    #[must_use]
+    pub fn with_hits(self, hits: u64) -> Self {
+        Self { hits_addend: Some(hits), is_negative_hits: false, ..self }
+    }
+
+    /// Makes it give this many hits back.
+    #[must_use]
+    pub fn with_refund(self, hits: u64) -> Self {
+        Self { hits_addend: Some(hits), is_negative_hits: true, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn lease_token(&self) -> Option<&[u8]> {
+        match &self.entries[..] {
+            [Entry { key, value }] if key == LEASE_KEY => Some(value),
+            _ => None,
+        }
+    }
+
+    /// Its cost in a request with this `hits_addend`; negative for a refund.
+    pub(crate) fn hits(&self, of_request: u32) -> i64 {
+        let hits = self.hits_addend.unwrap_or(of_request.max(1).into()).min(MAX_HITS) as i64;
+        if self.is_negative_hits { -hits } else { hits }
+    }
+}
+
+impl OwnLimit {
+    /// The units that Envoy's message can name.
+    pub const UNITS: [Unit; 6] = [Unit::Second, Unit::Minute, Unit::Hour, Unit::Day, Unit::Month, Unit::Year];
+
+    /// As Envoy's message spells it.
+    pub fn unit_name(&self) -> String {
+        self.unit.map_or("unknown", Unit::name).to_uppercase()
+    }
+}
+
+/// One line that is safe in a log or on a terminal.
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Escaped(&self.domain).fmt(f)?;
+        for descriptor in self.descriptors.iter().take(MAX_SHOWN_ITEMS) {
+            for (index, entry) in descriptor.entries.iter().take(MAX_SHOWN_ITEMS).enumerate() {
+                let separator = if index == 0 { ' ' } else { ',' };
+                write!(f, "{separator}{}={}", Escaped(&entry.key), Escaped(&entry.value))?;
+            }
+        }
+        Ok(())
+    }
+}

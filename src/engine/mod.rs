@@ -1,0 +1,13 @@
+//! From rules and a call to a verdict. Nothing here waits, or knows where counters are kept.
+//!
+//! A call's `descriptor`s are matched against the `rules` and the `overrides` by `decision`, which lists the
+//! `checks` for a store. Those are compared and charged with the arithmetic in `algorithm`.
+
+pub mod algorithm;
+pub mod checks;
+pub mod clock;
+pub mod decision;
+pub mod descriptor;
+pub mod overrides;
+pub mod rules;
+pub mod stats;

@@ -1,0 +1,294 @@
+//! Which rule each descriptor of a call reaches, or where it leaves the tree.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Match, Rule, RuleLimit, RuleSet, tree::Domain};
+use crate::engine::{
+    algorithm::{Algorithm, Limit},
+    clock::in_words,
+    descriptor::{CountBy, Descriptor, Entry, Request, notation},
+};
+
+const MAX_EXPECTED: usize = 12;
+
+#[derive(Serialize, Deserialize)]
+pub struct Explanation {
+    pub domain: String,
+    /// Whether an exempt rule frees the whole call of its limits.
+    pub exempt: bool,
+    /// Whether an override refuses the call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub blocked: bool,
+    pub descriptors: Vec<Walk>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Walk {
+    pub descriptor: String,
+    pub outcome: Ending,
+    /// All of the rest but the limits, in words.
+    pub summary: String,
+    /// The rule that it reached, or the last one before it fell off.
+    pub rule: Option<String>,
+    pub location: Option<String>,
+    pub counted_as: Option<String>,
+    /// The entry that matched nothing, counted from 1.
+    pub fell_off_at: Option<usize>,
+    /// The first few domains or entries that would have led on.
+    pub expected: Vec<String>,
+    pub limits: Vec<LimitView>,
+    /// The names of the rule's plans.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plans: Vec<String>,
+    /// Those that decide something here, the strongest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<OverrideView>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OverrideView {
+    pub id: String,
+    pub summary: String,
+    pub until: Option<jiff::Timestamp>,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Rule,
+    OwnLimit,
+    Release,
+    #[default]
+    NoRule,
+    UnknownDomain,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct LimitView {
+    pub name: String,
+    pub description: String,
+    /// Absent, with the next two, from an unlimited one.
+    pub algorithm: Option<String>,
+    pub requests_per_unit: Option<u64>,
+    pub period_seconds: Option<u64>,
+    /// For concurrency, in place of those two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_in_flight: Option<u64>,
+    /// A bucket's capacity, if it is not its rate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub burst: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soft_percent: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count_by: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub metered: bool,
+    /// Known only to a running service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counter: Option<CounterView>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CounterView {
+    pub used: u64,
+    pub remaining: u64,
+    pub reset_seconds: u64,
+    pub fits: bool,
+    /// For a limit with `lockout`: those that are not forgotten yet, and whether the last one still locks it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offences: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub locked: Option<bool>,
+    /// For a limit with `fair_by`, whose `used` is that of all callers, and whose `remaining` is this one's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub over_share: Option<bool>,
+}
+
+impl LimitView {
+    pub fn new(rule: &Rule, stated: &RuleLimit) -> Self {
+        Self::resized(rule, stated, None)
+    }
+
+    /// `resized` is what an override has made of it.
+    pub fn resized(rule: &Rule, stated: &RuleLimit, resized: Option<&Limit>) -> Self {
+        let mut view = Self::of(resized.or(stated.limit.as_ref()));
+        view.metered = stated.metering.is_some();
+        view.soft_percent = Some(stated.size.soft_percent).filter(|percent| *percent > 0);
+        view.description.extend(view.soft_percent.map(|percent| format!(", soft_percent {percent}")));
+        match stated.count_by.as_ref().map(|count_by| count_by.key_names()) {
+            Some(keys) if keys.is_empty() => view.description += ", one counter for everyone",
+            Some(keys) => view.description += &format!(", counted by {}", keys.join(" and ")),
+            None => {}
+        }
+        if let Some((key, _)) = stated.fair_by.as_deref() {
+            view.description += &format!(", shared fairly by {key}");
+        }
+        if let Some(policy) = &stated.lockout {
+            let durations: Vec<_> = policy.durations.iter().map(|&micros| in_words(micros)).collect();
+            view.description += &format!(", lockout {}", durations.join(" then "));
+        }
+        let modes = [
+            (stated.dry_run, ", dry run"),
+            (rule.shadow_mode, ", shadow mode"),
+            (rule.quota_mode, ", quota mode"),
+            (stated.postpaid, ", postpaid"),
+            (view.metered, ", metered"),
+        ];
+        view.description.extend(modes.iter().filter(|(on, _)| *on).map(|(_, words)| *words));
+        if !stated.name.is_empty() {
+            view.description.insert_str(0, &format!("{}: ", stated.name));
+        }
+        let plan = rule.plans.iter().find(|plan| plan.limits.iter().any(|it| it.index == stated.index));
+        view.description.extend(plan.map(|plan| format!(", plan {}", plan.name)));
+        let keys = |count_by: &CountBy| count_by.key_names().into_iter().map(str::to_owned).collect();
+        Self { name: stated.name.clone(), count_by: stated.count_by.as_deref().map(keys), ..view }
+    }
+
+    pub fn of(limit: Option<&Limit>) -> Self {
+        let Some(Limit { algorithm, period, rate, capacity, lease, .. }) = limit else {
+            return Self { description: "unlimited".to_owned(), ..Self::default() };
+        };
+        if *algorithm == Algorithm::Concurrency {
+            return Self {
+                description: format!("{rate} in flight, lease {}", in_words(*lease)),
+                algorithm: Some(algorithm.name().to_owned()),
+                max_in_flight: Some(*rate),
+                ..Self::default()
+            };
+        }
+        let per = match (period.multiplier(), period.unit().name()) {
+            (1, unit) => unit.to_owned(),
+            (times, unit) => format!("{times} {unit}s"),
+        };
+        let zone = period.timezone_name().map(|zone| format!(" ({zone})")).unwrap_or_default();
+        let burst = if capacity == rate { String::new() } else { format!(", burst {capacity}") };
+        Self {
+            description: format!("{rate} per {per}{zone}, {}{burst}", algorithm.name()),
+            algorithm: Some(algorithm.name().to_owned()),
+            requests_per_unit: Some(*rate),
+            period_seconds: Some(period.seconds()),
+            burst: (capacity != rate).then_some(*capacity),
+            ..Self::default()
+        }
+    }
+}
+
+impl RuleSet {
+    pub fn explain(&self, call: &Request) -> Explanation {
+        let reached = call.descriptors.iter().filter(|descriptor| !brings_limit(descriptor));
+        let reached: Vec<_> =
+            reached.filter_map(|it| Some(self.domain(&call.domain)?.find(&it.entries)?.rule)).collect();
+        let replaced: HashSet<_> =
+            reached.iter().flat_map(|rule| &rule.limits).flat_map(|it| &it.replaces).collect();
+        let mut descriptors: Vec<_> = call.descriptors.iter().map(|it| self.walk(&call.domain, it)).collect();
+        for limit in descriptors.iter_mut().flat_map(|walk| &mut walk.limits) {
+            if replaced.contains(&limit.name) {
+                limit.description += ", replaced in this call";
+            }
+        }
+        let exempt = reached.iter().any(|rule| rule.exempt);
+        Explanation { domain: notation::write_text(&call.domain), exempt, blocked: false, descriptors }
+    }
+
+    pub fn walk(&self, domain: &[u8], descriptor: &Descriptor) -> Walk {
+        let walk = match self.domain(domain) {
+            _ if descriptor.lease_token().is_some() => {
+                let summary = "frees the slots of this lease".to_owned();
+                Walk { outcome: Ending::Release, summary, ..Walk::default() }
+            }
+            None => {
+                let (expected, list) = shortlist(self.domains().map(|domain| domain.name()));
+                let summary = format!("unknown domain {}; known: {list}", notation::write_short_text(domain));
+                Walk { outcome: Ending::UnknownDomain, summary, expected, ..Walk::default() }
+            }
+            Some(_) if brings_limit(descriptor) => {
+                let summary = "brings its own limit, in place of the rules".to_owned();
+                Walk { outcome: Ending::OwnLimit, summary, ..Walk::default() }
+            }
+            Some(domain) => self.walk_tree(domain, &descriptor.entries),
+        };
+        Walk { descriptor: notation::write(descriptor), ..walk }
+    }
+
+    fn walk_tree(&self, domain: Domain<'_>, entries: &[Entry]) -> Walk {
+        let steps = (1..=entries.len()).map_while(|depth| Some((depth, domain.find(&entries[..depth])?)));
+        let (depth, found) = steps.last().unzip();
+        let (depth, last) = (depth.unwrap_or(0), found.as_ref().map(|found| found.rule));
+        let mut walk = Walk {
+            rule: last.map(|rule| rule.path.clone()),
+            location: last.map(|rule| rule.location.to_string()),
+            ..Walk::default()
+        };
+        let place = last.map(|rule| format!("{} ({})", rule.path, rule.location));
+        let mut list_next = |key: Option<&[u8]>| {
+            let list;
+            (walk.expected, list) = self.next_steps(domain, last, key);
+            (!walk.expected.is_empty()).then_some(list)
+        };
+        walk.summary = match (entries.get(depth), found) {
+            (Some(entry), _) => {
+                let advice = list_next(Some(&entry.key))
+                    .map_or("no rule goes that deep".to_owned(), |list| format!("expected {list}"));
+                let after = place.map(|place| format!(", after {place}")).unwrap_or_default();
+                walk.fell_off_at = Some(depth + 1);
+                let entry = notation::write_short_entry(&entry.key, &entry.value);
+                format!("no rule: fell off at entry {}, {entry}{after}; {advice}", depth + 1)
+            }
+            (None, Some(Match { rule, subject })) => {
+                let note = match rule.limits[..] {
+                    _ if rule.exempt => ", which exempts the whole call".to_owned(),
+                    [] => list_next(None).map_or(", which has no limit".to_owned(), |list| {
+                        format!(", which has no limit; rules go on with {list}")
+                    }),
+                    _ => String::new(),
+                };
+                walk.outcome = Ending::Rule;
+                walk.limits = rule.limits.iter().map(|stated| LimitView::new(rule, stated)).collect();
+                walk.plans = rule.plans.iter().map(|plan| plan.name.clone()).collect();
+                walk.counted_as = notation::write_pool(&subject);
+                let pool =
+                    walk.counted_as.as_ref().map(|pool| format!("; counted as {pool}")).unwrap_or_default();
+                format!("rule {}{note}{pool}", place.unwrap_or_default())
+            }
+            (None, None) => "no rule: it has no entries".to_owned(),
+        };
+        walk
+    }
+
+    /// The rules under `parent` that have this key or, if none has, the keys that they do have.
+    fn next_steps(
+        &self,
+        domain: Domain<'_>,
+        parent: Option<&Rule>,
+        key: Option<&[u8]>,
+    ) -> (Vec<String>, String) {
+        let level = self.rules().iter().filter(|rule| {
+            rule.parent() == parent.map(|parent| parent.index) && *rule.domain == *domain.name()
+        });
+        let start = parent.map_or(0, |parent| parent.path.len() + 1);
+        let mut same_key = level.clone().filter(|rule| Some(rule.key.as_bytes()) == key).peekable();
+        if same_key.peek().is_some() {
+            return shortlist(same_key.map(|rule| &rule.path[start..]));
+        }
+        let mut seen = HashSet::new();
+        shortlist(level.map(|rule| &*rule.key).filter(|key| seen.insert(*key)))
+    }
+}
+
+fn brings_limit(descriptor: &Descriptor) -> bool {
+    descriptor.limit.is_some_and(|limit| limit.unit.is_some())
+}
+
+/// The first few, and those in words.
+fn shortlist<'a>(mut names: impl Iterator<Item = &'a str>) -> (Vec<String>, String) {
+    let first: Vec<_> = names.by_ref().take(MAX_EXPECTED).map(str::to_owned).collect();
+    let words = match names.count() {
+        _ if first.is_empty() => "none".to_owned(),
+        0 => first.join(" | "),
+        more => format!("{} or {more} more", first.join(" | ")),
+    };
+    (first, words)
+}

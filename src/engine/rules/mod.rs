@@ -1,0 +1,54 @@
+//! The validated, immutable rule tree, and the ways to get one.
+//!
+//! A source (`yaml` or `xds`) yields a `spec`, which `builder` validates into a `tree`.
+
+mod address;
+mod builder;
+mod by_name;
+mod concurrency;
+mod count_by;
+#[cfg(feature = "server")]
+mod explain;
+mod files;
+mod forward_auth;
+mod level;
+mod limits;
+mod literal_values;
+mod lockout;
+mod matcher;
+mod metadata;
+mod metering;
+mod open_prefixes;
+mod patterns;
+mod plans;
+mod problem;
+mod regexes;
+mod rule;
+mod sharing;
+mod sizing;
+pub mod spec;
+#[cfg(feature = "server")]
+mod test_case;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod variant;
+mod yaml;
+
+pub use address::parse_network;
+pub use builder::{Builder, Loaded, Options};
+#[cfg(feature = "server")]
+pub use explain::{CounterView, Ending, Explanation, LimitView, OverrideView};
+pub use files::{Files, Selection};
+#[cfg(feature = "server")]
+pub use forward_auth::{ForwardAuth, HEADER_PREFIX, RequestField, without_port};
+pub use matcher::Matcher;
+pub use metadata::{Metadata, MetadataValue};
+pub use problem::{Fault, Problems, Source, Span, choose_from, closest, quoted};
+pub use rule::{LimitSettings, Location, Rule, RuleLimit, RulePlan};
+pub use sizing::LimitSize;
+#[cfg(feature = "server")]
+pub use test_case::{ExpectedCall, TestCase, TestVerdict};
+pub use tree::{Match, RuleSet};
+#[cfg(feature = "server")]
+pub use yaml::schema;

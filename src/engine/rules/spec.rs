@@ -1,0 +1,143 @@
+//! Rules as a source states them, before validation. Absent, empty and `false` are all `None`.
+
+use std::ops::Deref;
+
+use jiff::SpanRelativeTo;
+
+use super::{
+    Metadata,
+    problem::{Fault, Span, quoted},
+};
+use crate::engine::{algorithm::Period, clock::MICROS_PER_SECOND};
+
+/// A value, and where it was stated.
+#[derive(Clone, Copy, Debug)]
+pub struct At<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+/// For a source that has no lines.
+impl<T> From<T> for At<T> {
+    fn from(value: T) -> Self {
+        Self { value, span: Span::default() }
+    }
+}
+
+impl<T> Deref for At<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+pub type Text = Option<At<String>>;
+/// Unlike other lists, it may be stated and empty.
+pub type Keys = Option<At<Vec<At<String>>>>;
+pub type Number = Option<At<u64>>;
+/// Where it was switched on.
+pub type Flag = Option<Span>;
+
+pub fn span_of<T>(field: &Option<At<T>>) -> Option<Span> {
+    field.as_ref().map(|stated| stated.span)
+}
+
+pub fn refuse_beside(flag: &str, is_on: Option<Span>, others: &[(&str, Option<Span>)]) -> Result<(), Fault> {
+    match others.iter().find_map(|(other, span)| Some((other, is_on.and(*span)?))) {
+        Some((other, span)) => {
+            Err(span.fault(format!("`{other}` does not go with `{flag}`"), "remove one of them"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// In microseconds. A day is 24 hours.
+pub fn positive_duration(field: &str, text: &At<String>) -> Result<u64, Fault> {
+    let span = text.trim().parse::<jiff::Span>().ok();
+    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
+    let micros = duration.and_then(|duration| u64::try_from(duration.as_micros()).ok());
+    micros.filter(|micros| (1..=Period::MAX_SECONDS * MICROS_PER_SECOND).contains(micros)).ok_or_else(|| {
+        let remedy =
+            "give a duration with its unit, above 0 and 10 years at most, such as 30s, 10m, 1h or 7d";
+        text.span.fault(format!("`{field}` cannot be {}", quoted(text)), remedy)
+    })
+}
+
+#[derive(Default)]
+pub struct DomainSpec {
+    pub span: Span,
+    pub domain: Text,
+    pub rules: Vec<RuleSpec>,
+    pub forward_auth: Option<ForwardAuthSpec>,
+}
+
+#[derive(Default)]
+pub struct ForwardAuthSpec {
+    pub span: Span,
+    pub descriptors: Vec<At<String>>,
+    pub deny_status: Number,
+    pub trusted_hops: Number,
+}
+
+#[derive(Default)]
+pub struct RuleSpec {
+    pub span: Span,
+    pub key: Text,
+    pub value: Text,
+    pub regex: Text,
+    pub cidr: Vec<At<String>>,
+    pub share_threshold: Flag,
+    pub ipv4_prefix: Number,
+    pub ipv6_prefix: Number,
+    pub limits: Vec<LimitSpec>,
+    pub plans: Vec<PlanSpec>,
+    pub exempt: Flag,
+    pub shadow_mode: Flag,
+    pub quota_mode: Flag,
+    pub detailed_metric: Flag,
+    pub value_to_metric: Flag,
+    pub metadata: Option<Metadata>,
+    pub rules: Vec<RuleSpec>,
+}
+
+pub struct PlanSpec {
+    pub name: At<String>,
+    pub limits: Vec<LimitSpec>,
+}
+
+#[derive(Default)]
+pub struct LimitSpec {
+    pub span: Span,
+    pub requests_per_unit: Number,
+    pub unit: Text,
+    pub unit_multiplier: Number,
+    pub unlimited: Flag,
+    pub name: Text,
+    pub replaces: Vec<ReplacesSpec>,
+    pub algorithm: Text,
+    pub burst: Number,
+    pub max_delay: Text,
+    pub soft_percent: Number,
+    pub timezone: Text,
+    /// Whether the source has no such field, so that advice to set it would be useless.
+    pub lacks_timezone_field: bool,
+    pub count_rejected: Text,
+    pub postpaid: Flag,
+    pub dry_run: Flag,
+    pub on_reject: Text,
+    pub metered: Flag,
+    pub notify_at: Vec<At<u64>>,
+    pub count_by: Keys,
+    pub lockout: Vec<At<String>>,
+    pub forgive_after: Text,
+    pub max_in_flight: Number,
+    pub lease: Text,
+    pub fair_by: Text,
+}
+
+#[derive(Default)]
+pub struct ReplacesSpec {
+    pub span: Span,
+    pub name: Text,
+}

@@ -1,0 +1,115 @@
+//! A port's certificates, kept in step with their files.
+
+use std::{fs, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use rustls::{ServerConfig, server::WebPkiClientVerifier};
+use tokio::{task::spawn_blocking, time::sleep};
+use tokio_rustls::TlsAcceptor;
+use tracing::{error, info};
+
+use super::{client_name::NamedClients, own_chain, private_key, provider, trusted::Trusted};
+use crate::server::settings::{AdminPortSettings, GuardSettings};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Contents are compared, since file events miss the symlink swap by which a Secret is updated.
+type Contents = [Option<Vec<u8>>; 3];
+
+struct Sources {
+    cert: PathBuf,
+    key: PathBuf,
+    client_ca: Option<PathBuf>,
+    client_name: Option<String>,
+    protocols: &'static [&'static str],
+}
+
+pub struct ServerTls {
+    sources: Sources,
+    at_start: Contents,
+    config: ArcSwap<ServerConfig>,
+}
+
+impl ServerTls {
+    /// `None` if the settings ask for no TLS.
+    pub fn load(settings: &GuardSettings) -> anyhow::Result<Option<Arc<Self>>> {
+        let Some((cert, key)) = settings.tls_cert.clone().zip(settings.tls_key.clone()) else {
+            return Ok(None);
+        };
+        let (client_ca, client_name) = (settings.tls_client_ca.clone(), settings.tls_client_san.clone());
+        Self::of(Sources { cert, key, client_ca, client_name, protocols: &["h2"] }).map(Some)
+    }
+
+    pub fn for_admin(settings: &AdminPortSettings) -> anyhow::Result<Option<Arc<Self>>> {
+        let files = settings.admin_tls_cert.clone().zip(settings.admin_tls_key.clone());
+        let sources = |(cert, key)| Sources {
+            cert,
+            key,
+            client_ca: None,
+            client_name: None,
+            protocols: &["h2", "http/1.1"],
+        };
+        files.map(sources).map(Self::of).transpose()
+    }
+
+    fn of(sources: Sources) -> anyhow::Result<Arc<Self>> {
+        let (at_start, config) = (sources.contents(), ArcSwap::from_pointee(sources.config()?));
+        Ok(Arc::new(Self { sources, at_start, config }))
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.config.load_full().into()
+    }
+
+    /// Gives new connections the new files. Those that are open are left alone.
+    pub async fn follow(self: Arc<Self>) {
+        let mut handled = self.at_start.clone();
+        loop {
+            sleep(POLL_INTERVAL).await;
+            let this = self.clone();
+            let Ok(seen) = spawn_blocking(move || this.reload_unless(&handled)).await else { return };
+            handled = seen;
+        }
+    }
+
+    fn reload_unless(&self, handled: &Contents) -> Contents {
+        let seen = self.sources.contents();
+        if seen != *handled {
+            match self.sources.config() {
+                Ok(config) => {
+                    self.config.store(config.into());
+                    info!("certificates reloaded");
+                }
+                Err(cause) => error!(error = format!("{cause:#}"), "certificates not reloaded"),
+            }
+        }
+        seen
+    }
+}
+
+impl Sources {
+    fn contents(&self) -> Contents {
+        [Some(&self.cert), Some(&self.key), self.client_ca.as_ref()].map(|path| fs::read(path?).ok())
+    }
+
+    fn config(&self) -> anyhow::Result<ServerConfig> {
+        let clients = match &self.client_ca {
+            Some(ca) => {
+                let trusted = Trusted::in_file(ca)?;
+                let chain =
+                    WebPkiClientVerifier::builder_with_provider(trusted.roots.clone().into(), provider());
+                Arc::new(NamedClients { trusted, chain: chain.build()?, name: self.client_name.clone() })
+            }
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let Self { cert, key, .. } = self;
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(clients)
+            .with_single_cert(own_chain(cert)?, private_key(key)?)
+            .with_context(|| format!("cannot serve {} with the key {}", cert.display(), key.display()))?;
+        config.alpn_protocols = self.protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
+        Ok(config)
+    }
+}

@@ -1,0 +1,297 @@
+//! `/api/overrides` and `/api/override-writes`.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension, Json, Router,
+    body::Bytes,
+    extract::{
+        Path, Query, State,
+        rejection::{PathRejection, QueryRejection},
+    },
+    routing::get,
+};
+use http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tracing::info;
+
+use super::{guard::TokenName, paging::page_size};
+use crate::{
+    engine::{
+        clock,
+        clock::Moment,
+        overrides::{
+            ActiveOverride, Conditions, Override, OverrideCause, OverrideChange, OverrideFields,
+            OverrideMode, OverrideWrite, RuleNames, check_id, lines,
+        },
+        rules::quoted,
+    },
+    server::{decider::Decider, transport::error::HttpError},
+    storage::overrides::OverrideStorage,
+};
+
+pub const MAX_IMPORTED_AT_ONCE: usize = 500;
+
+const NOT_DURABLE: &str = "overrides will not outlive this process; set --state-dir, or a Redis --store";
+const NOT_CURRENT: &str = "this replica cannot read the overrides in Redis now, and may lack the newest";
+
+type OverrideResult<T> = Result<Json<T>, HttpError>;
+
+pub struct OverrideApi {
+    pub decider: &'static Decider,
+    pub storage: OverrideStorage,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OverrideRow {
+    pub id: String,
+    #[serde(flatten)]
+    pub fields: OverrideFields,
+    pub written: Timestamp,
+    /// Why it changes nothing at present.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_effect: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OverridePage {
+    pub overrides: Vec<OverrideRow>,
+    pub next: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OverrideWritePage {
+    pub writes: Vec<OverrideWrite>,
+    pub next: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OverrideBatch {
+    overrides: Vec<Map<String, Value>>,
+    #[serde(default)]
+    check_only: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct ImportResult {
+    pub written: usize,
+    /// How many of the ids have no override yet, and how many more there is room for.
+    pub new: usize,
+    pub room: usize,
+    pub mistakes: Vec<ImportMistake>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ImportMistake {
+    pub index: usize,
+    pub error: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OverrideFilter {
+    domain: Option<String>,
+    #[serde(rename = "match")]
+    entries: Option<String>,
+    rule: Option<String>,
+    limit: Option<String>,
+    plan: Option<String>,
+    mode: Option<OverrideMode>,
+    after: Option<String>,
+    page_size: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WriteRange {
+    after: Option<u64>,
+    page_size: Option<usize>,
+}
+
+impl OverrideApi {
+    pub(super) fn router(self) -> Router {
+        Router::new()
+            .route("/api/overrides", get(list).post(import))
+            .route("/api/overrides/{*id}", get(show).put(put).delete(remove))
+            .route("/api/override-writes", get(writes))
+            .with_state(Arc::new(self))
+    }
+
+    fn warning(&self) -> Option<String> {
+        (!self.storage.is_durable()).then(|| NOT_DURABLE.to_owned())
+    }
+
+    fn staleness(&self) -> Option<String> {
+        (!self.storage.is_current()).then(|| NOT_CURRENT.to_owned())
+    }
+
+    /// In a task of its own, so that a change is finished and logged even if its client hangs up.
+    async fn write(&self, changes: Vec<OverrideChange>, token: TokenName) -> Result<Vec<bool>, HttpError> {
+        let (storage, token) = (self.storage.clone(), token.name.unwrap_or_default());
+        let task = tokio::spawn(async move {
+            let only =
+                if let [(id, stated)] = &changes[..] { Some((id.clone(), stated.is_some())) } else { None };
+            let made = storage.write(changes, token.clone()).await?;
+            match only {
+                Some((id, true)) => info!(id, token, "override written"),
+                Some((id, false)) if made[0] => info!(id, token, "override removed"),
+                Some(_) => {}
+                None => info!(count = made.len(), token, "overrides written"),
+            }
+            Ok(made)
+        });
+        let made = task.await?;
+        made.map_err(|cause| match cause {
+            OverrideCause::Invalid(_) | OverrideCause::TooMany(_) => HttpError::bad_request(cause),
+            _ => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, cause),
+        })
+    }
+}
+
+fn row(active: &ActiveOverride, names: &RuleNames<'_>) -> OverrideRow {
+    let ended = active.stated.has_ended(clock::now()).then(|| "its `until` has passed".to_owned());
+    OverrideRow {
+        id: active.id.clone(),
+        fields: active.stated.fields.clone(),
+        written: active.written.to_timestamp(),
+        no_effect: ended.or_else(|| names.check(&active.stated).err().map(|cause| cause.to_string())),
+        warning: None,
+    }
+}
+
+fn joined(first: Option<String>, second: Option<String>) -> Option<String> {
+    first.into_iter().chain(second).reduce(|first, second| format!("{first}. Also, {second}"))
+}
+
+fn id_in(path: Result<Path<String>, PathRejection>) -> Result<String, HttpError> {
+    let Path(id) = path.map_err(|error| HttpError::bad_request(error.body_text()))?;
+    check_id(&id).map(|()| id).map_err(HttpError::bad_request)
+}
+
+fn not_found(id: &str) -> HttpError {
+    HttpError::new(StatusCode::NOT_FOUND, format!("no override has the id {}", quoted(id)))
+}
+
+async fn list(
+    State(api): State<Arc<OverrideApi>>,
+    filter: Result<Query<OverrideFilter>, QueryRejection>,
+) -> OverrideResult<OverridePage> {
+    let Query(filter) = filter.map_err(|error| HttpError::bad_request(error.body_text()))?;
+    let entries =
+        filter.entries.as_deref().map(Conditions::read).transpose().map_err(HttpError::bad_request)?;
+    let (most, now) = (page_size(filter.page_size)?, clock::now());
+    let is_wanted = |ActiveOverride { stated, .. }: &ActiveOverride| {
+        let fields = &stated.fields;
+        let texts =
+            [(&filter.rule, &fields.rule), (&filter.limit, &fields.limit), (&filter.plan, &fields.plan)];
+        filter.domain.as_ref().is_none_or(|domain| *domain == fields.domain)
+            && texts.iter().all(|(wanted, has)| wanted.is_none() || wanted == has)
+            && (filter.mode.is_none() || filter.mode == fields.mode)
+            && entries.as_ref().is_none_or(|entries| stated.conditions.include(entries))
+            && !stated.has_ended(now)
+    };
+    let mut found = api.decider.overrides().list(filter.after.as_deref().unwrap_or(""), most + 1, is_wanted);
+    let next = (found.len() > most).then(|| found[most - 1].id.clone());
+    found.truncate(most);
+    let rules = api.decider.rules();
+    let names = RuleNames::of(&rules);
+    let overrides = found.iter().map(|active| row(active, &names)).collect();
+    Ok(Json(OverridePage { overrides, next, warning: api.staleness() }))
+}
+
+async fn show(
+    State(api): State<Arc<OverrideApi>>,
+    path: Result<Path<String>, PathRejection>,
+) -> OverrideResult<OverrideRow> {
+    let id = id_in(path)?;
+    let active = api.decider.overrides().get(&id).filter(|active| !active.stated.has_ended(clock::now()));
+    let row = row(&*active.ok_or_else(|| not_found(&id))?, &RuleNames::of(&api.decider.rules()));
+    Ok(Json(OverrideRow { warning: api.staleness(), ..row }))
+}
+
+async fn put(
+    State(api): State<Arc<OverrideApi>>,
+    Extension(token): Extension<TokenName>,
+    path: Result<Path<String>, PathRejection>,
+    body: Bytes,
+) -> OverrideResult<OverrideRow> {
+    let (id, object) = (id_in(path)?, Override::object_in(&body).map_err(HttpError::bad_request)?);
+    if object.get("id").is_some_and(|sent| *sent != id) {
+        return Err(HttpError::bad_request("the `id` in the body is not the one in the path"));
+    }
+    let (stated, rules) =
+        (Override::from_object(object).map_err(HttpError::bad_request)?, api.decider.rules());
+    let names = RuleNames::of(&rules);
+    names.check(&stated).map_err(HttpError::bad_request)?;
+    api.write(vec![(id.clone(), Some(stated.clone()))], token).await?;
+    let written = api.decider.overrides().get(&id).map_or_else(clock::now, |active| active.written);
+    let warning = joined(names.warning(&stated), api.warning());
+    Ok(Json(OverrideRow {
+        warning,
+        ..row(&ActiveOverride { id, written, anchored: written, stated }, &names)
+    }))
+}
+
+async fn remove(
+    State(api): State<Arc<OverrideApi>>,
+    Extension(token): Extension<TokenName>,
+    path: Result<Path<String>, PathRejection>,
+) -> OverrideResult<Value> {
+    let id = id_in(path)?;
+    let made = api.write(vec![(id.clone(), None)], token).await?;
+    if made[0] { Ok(Json(json!({"removed": id}))) } else { Err(not_found(&id)) }
+}
+
+async fn import(
+    State(api): State<Arc<OverrideApi>>,
+    Extension(token): Extension<TokenName>,
+    body: Bytes,
+) -> OverrideResult<ImportResult> {
+    let batch: OverrideBatch = serde_json::from_slice(&body).map_err(HttpError::bad_request)?;
+    if batch.overrides.len() > MAX_IMPORTED_AT_ONCE {
+        return Err(HttpError::bad_request(format!("send at most {MAX_IMPORTED_AT_ONCE} overrides at once")));
+    }
+    let (rules, table) = (api.decider.rules(), api.decider.overrides());
+    let (names, mut changes) = (RuleNames::of(&rules), Vec::new());
+    let mut result = ImportResult { room: table.room(), ..ImportResult::default() };
+    for (index, object) in batch.overrides.into_iter().enumerate() {
+        match lines::read_one(object).and_then(|(id, stated)| names.check(&stated).map(|()| (id, stated))) {
+            Ok((id, stated)) => changes.push((id, Some(stated))),
+            Err(error) => result.mistakes.push(ImportMistake { index, error: format!("{error:#}") }),
+        }
+    }
+    let first_warning = changes
+        .iter()
+        .find_map(|(id, stated)| Some(format!("in {id}, {}", names.warning(stated.as_ref()?)?)));
+    result.warning = joined(first_warning, api.warning());
+    result.new = changes.iter().filter(|(id, _)| table.get(id).is_none()).count();
+    if !batch.check_only {
+        if let Some(ImportMistake { index, error }) = result.mistakes.first() {
+            return Err(HttpError::bad_request(format!("in overrides[{index}], {error}")));
+        }
+        result.written = api.write(changes, token).await?.len();
+    }
+    Ok(Json(result))
+}
+
+async fn writes(
+    State(api): State<Arc<OverrideApi>>,
+    range: Result<Query<WriteRange>, QueryRejection>,
+) -> OverrideResult<OverrideWritePage> {
+    let Query(range) = range.map_err(|error| HttpError::bad_request(error.body_text()))?;
+    let most = page_size(range.page_size)?;
+    let writes = api.storage.writes(Moment(range.after.unwrap_or(u64::MAX)), most + 1).await;
+    let mut writes = writes.map_err(|error| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    let next = (writes.len() > most).then(|| writes[most - 1].time.as_microsecond().to_string());
+    writes.truncate(most);
+    Ok(Json(OverrideWritePage { writes, next }))
+}

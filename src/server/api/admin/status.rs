@@ -1,0 +1,72 @@
+//! `/api/status`: how a replica is doing, and how many calls it or the fleet gets.
+
+use serde_json::{Value, json};
+
+use super::{
+    replica::{ListQuery, Replica},
+    traffic::TrafficRates,
+};
+use crate::{
+    engine::clock,
+    server::status::{
+        activity::{POINTS, STEP},
+        fleet::{Heartbeat, Plot, Section, Sections, StatusSection},
+    },
+};
+
+impl Replica {
+    pub(super) fn status(&self, listing: &ListQuery, sections: Sections<StatusSection>) -> Value {
+        let (this, has_this, now) = (&self.fleet.this, sections.this.is_some(), clock::wall().to_timestamp());
+        let (mut calls, ends_at) = {
+            let history = this.activity.history();
+            let (series, ends_at) = (&history.calls, history.ends_at);
+            (
+                if has_this { Plot::of(series, ends_at) } else { Plot::zeros(series.points.len(), ends_at) },
+                ends_at,
+            )
+        };
+        let mut named = None;
+        let fleet = sections.read_others(|member, section| {
+            calls.add(&section.calls, member.state);
+            if !has_this {
+                let uptime = now.duration_since(member.heartbeat.started_at).as_secs().max(0).unsigned_abs();
+                named = Some((
+                    Heartbeat { name: member.name.clone(), ..member.heartbeat.clone() },
+                    section,
+                    uptime,
+                ));
+            }
+        });
+        let (heartbeat, section, uptime) = named.unwrap_or_else(|| {
+            let mut heartbeat = this.heartbeat();
+            heartbeat.store.trouble = self.store_trouble();
+            (heartbeat, StatusSection::of(this, usize::MAX), this.activity.uptime().as_secs())
+        });
+        let mut status = json!({
+            "version": heartbeat.version,
+            "host": section.host,
+            "name": heartbeat.name,
+            "now": now,
+            "uptime_seconds": uptime,
+            "shadow_mode": section.shadow_mode,
+            "history": {"step_seconds": STEP.as_secs(), "points": POINTS, "ends_at": ends_at.to_timestamp()},
+            "calls": TrafficRates::new(&calls, true),
+            "store": {
+                "kind": heartbeat.store.kind,
+                "trouble": heartbeat.store.trouble,
+                "counters": section.counters,
+                "max_counters": section.max_counters,
+            },
+            "domains": section.domains,
+            "rules": heartbeat.rules,
+            "rules_hash": heartbeat.rules_hash,
+            "reload": section.reload,
+            "token": {"name": listing.token.name, "read_only": listing.token.read_only},
+            "queue": self.has_queue,
+        });
+        if let Some(fleet) = fleet {
+            status["fleet"] = json!(fleet);
+        }
+        status
+    }
+}

@@ -1,0 +1,115 @@
+//! `/auth/DOMAIN`: a proxy asks whether a request may pass. Nearly all of that request is the client's, so
+//! only what the rules name is read from it.
+
+mod request;
+
+use std::sync::Arc;
+
+use axum::{
+    Extension, Router,
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderMap, HeaderName, StatusCode},
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
+    routing::any,
+};
+use percent_encoding::percent_decode_str;
+
+use self::request::ForwardedRequest;
+use super::JsonGuard;
+use crate::server::{
+    decider::{Answer, Call, Decider, Origin},
+    messages::Code,
+    transport::{
+        AdmissionControl,
+        body::{refuse_on_panic, whole_body},
+        error::HttpError,
+    },
+};
+
+const PREFIX: &str = "/auth/";
+
+struct AuthRoute {
+    decider: &'static Decider,
+    guard: JsonGuard,
+    shadow_mode: bool,
+}
+
+/// What [`translate`] hands to [`decide`].
+#[derive(Clone)]
+struct Translated(crate::engine::descriptor::Request, HeaderMap);
+
+pub fn route(
+    decider: &'static Decider,
+    guard: JsonGuard,
+    admission: AdmissionControl,
+    shadow_mode: bool,
+) -> Router {
+    Router::new()
+        .route(&format!("{PREFIX}{{*rest}}"), any(decide).with_state(decider))
+        .route_layer(from_fn_with_state(shadow_mode, refuse_on_panic))
+        .route_layer(from_fn_with_state(admission.leak(), whole_body))
+        .route_layer(from_fn_with_state(Arc::new(AuthRoute { decider, guard, shadow_mode }), translate))
+}
+
+/// Admission control gets a request with no body or headers, since a proxy may pass on the length of a
+/// body that it does not send.
+async fn translate(
+    State(route): State<Arc<AuthRoute>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, HttpError> {
+    let (head, _) = request.into_parts();
+    route.guard.check_proxy(&head.headers)?;
+    let target =
+        head.uri.path_and_query().and_then(|it| it.as_str().strip_prefix(PREFIX)).unwrap_or_default();
+    let (domain, own_path) = target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
+    let domain: Vec<u8> = percent_decode_str(domain).collect();
+    let (descriptors, deny_status) = {
+        let rules = route.decider.rules();
+        let config = rules.domain(&domain).and_then(|domain| domain.forward_auth());
+        let config = config.ok_or_else(|| {
+            HttpError::new(StatusCode::NOT_FOUND, "no domain of this name has `forward_auth`")
+        })?;
+        (ForwardedRequest { head: &head, own_path, config }.descriptors(), config.deny_status)
+    };
+    if descriptors.is_empty() {
+        return Ok(StatusCode::OK.into_response());
+    }
+
+    let mut inner = Request::new(Body::empty());
+    *inner.version_mut() = head.version;
+    let call = crate::engine::descriptor::Request { domain: domain.into(), descriptors, hits_addend: 0 };
+    inner.extensions_mut().insert(Translated(call, head.headers));
+    let mut response = next.run(inner).await;
+    // This covers a call that is shed, too.
+    if response.status() == StatusCode::TOO_MANY_REQUESTS {
+        let denied = StatusCode::from_u16(deny_status).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
+        *response.status_mut() = if route.shadow_mode { StatusCode::OK } else { denied };
+    }
+    Ok(response)
+}
+
+async fn decide(
+    State(decider): State<&'static Decider>,
+    Extension(Translated(request, headers)): Extension<Translated>,
+) -> Result<Response, HttpError> {
+    // A client that could set the deadline could have its call decided without the store.
+    let call = Call { deadline: None, ..Call::live(request, Origin::ForwardAuth, headers) };
+    let Answer { response, http_headers, .. } =
+        decider.answer(call).await.map_err(|error| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    let mut answer = match response.overall_code() {
+        Code::Ok => StatusCode::OK.into_response(),
+        _ if response.raw_body.is_empty() => {
+            (StatusCode::TOO_MANY_REQUESTS, "Too Many Requests\n").into_response()
+        }
+        _ => (StatusCode::TOO_MANY_REQUESTS, response.raw_body).into_response(),
+    };
+    for header in http_headers.into_iter().chain(response.response_headers_to_add) {
+        if let (Ok(name), Ok(value)) = (header.key.parse::<HeaderName>(), header.value.parse()) {
+            answer.headers_mut().insert(name, value);
+        }
+    }
+    Ok(answer)
+}

@@ -1,0 +1,108 @@
+//! The HTTP ports: `/json`, the probes and metrics, over HTTP/1 or cleartext HTTP/2.
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{StatusCode, header::CONTENT_TYPE},
+    middleware::from_fn_with_state,
+    response::{IntoResponse, Response},
+    routing::{any, get},
+};
+use futures_util::TryFutureExt;
+use hyper::{
+    body::Incoming,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::{conn::auto, graceful::GracefulConnection},
+    service::TowerToHyperService,
+};
+use tokio::{sync::Mutex, task::spawn_blocking};
+
+use super::{Health, JsonGuard, json};
+use crate::server::{
+    decider::Decider,
+    telemetry::Metrics,
+    transport::{
+        AdmissionControl, body::whole_body, connections::ConnectionActivity, listener::Io,
+        outgoing::TrackedBody,
+    },
+};
+
+const LIVENESS_PATH: &str = "/livez";
+const MAX_HEAD_BYTES: u32 = 128 << 10;
+/// nginx passes on a thousand of a client's headers, and adds its own.
+const MAX_HEADERS: usize = 1_100;
+/// It runs from the previous answer, and so also ends a quiet HTTP/1 connection.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Readiness, and liveness, which depends on nothing that a restart cannot mend.
+pub fn health_routes(health: &Health, metrics_path: &str) -> Router {
+    let readiness = Router::new().route("/healthcheck", any(healthcheck).with_state(health.clone()));
+    // A route may be added only once, and metrics may have been given this path.
+    if metrics_path == LIVENESS_PATH { readiness } else { readiness.route(LIVENESS_PATH, get("OK")) }
+}
+
+pub fn json_route(
+    decider: &'static Decider,
+    guard: JsonGuard,
+    admission: AdmissionControl,
+    shadow_mode: bool,
+) -> Router {
+    Router::new().route("/json", json::route(decider, guard, admission, shadow_mode))
+}
+
+pub fn metrics_route(path: &str, metrics: Arc<Metrics>, admission: AdmissionControl) -> Router {
+    let scrapes = get(scrape).route_layer(from_fn_with_state(admission.leak(), whole_body));
+    Router::new().route(path, scrapes.with_state(Arc::new(Mutex::new(metrics))))
+}
+
+/// Limits the size, time and number of the requests that `router` takes.
+pub fn bounded(router: Router, admission: AdmissionControl) -> Router {
+    router.layer(from_fn_with_state(admission.leak(), whole_body))
+}
+
+pub fn connection(
+    router: &Router,
+    io: Io,
+    activity: Arc<ConnectionActivity>,
+) -> impl GracefulConnection<Error = Box<dyn Error + Send + Sync>> + Send + use<> {
+    let router = TowerToHyperService::new(router.clone());
+    let service = service_fn(move |request: Request<Incoming>| {
+        let (active, activity) = (activity.begin_call(), activity.clone());
+        router.call(request).map_ok(|response| {
+            drop(active);
+            response.map(|body| TrackedBody::new(body, activity))
+        })
+    });
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_headers(MAX_HEADERS)
+        .max_buf_size(MAX_HEAD_BYTES as usize);
+    builder.http2().max_header_list_size(MAX_HEAD_BYTES);
+    builder.serve_connection(TokioIo::new(io), service).into_owned()
+}
+
+async fn healthcheck(State(health): State<Health>) -> (StatusCode, &'static str) {
+    if health.is_ready().await {
+        (StatusCode::OK, "OK")
+    } else {
+        (StatusCode::INTERNAL_SERVER_ERROR, "not ready")
+    }
+}
+
+async fn scrape(State(metrics): State<Arc<Mutex<Arc<Metrics>>>>) -> Response {
+    // With many rules the page takes longer to write than a call may wait. One at a time, or a flood
+    // of scrapes would take every core.
+    let metrics = metrics.lock_owned().await;
+    match spawn_blocking(move || metrics.render()).await {
+        Ok(Ok(page)) => ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], page).into_response(),
+        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}

@@ -1,0 +1,136 @@
+//! Opening the ports, and what each of them serves.
+
+use std::{num::NonZeroUsize, sync::Arc, thread, time::Duration};
+
+use axum::Router;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::task::JoinSet;
+
+use crate::{
+    net::tls::ServerTls,
+    server::{
+        api::{Health, JsonGuard, LoadShedder, forward_auth, grpc::Grpc, http, quota_route},
+        decider::Decider,
+        rlqs::Quotas,
+        settings::{Credential, Endpoint, ListenSettings},
+        telemetry::Metrics,
+        transport::{AdmissionControl, Drain, Lifetime, Listener, ListenerConfig, Workers},
+    },
+};
+
+pub struct Ports<'a> {
+    pub settings: &'a ListenSettings,
+    pub decider: &'static Decider,
+    pub health: &'a Health,
+    pub metrics: &'a Arc<Metrics>,
+    pub admin: Router,
+    pub admin_tls: Option<Arc<ServerTls>>,
+    pub quotas: Quotas,
+    pub shadow_mode: bool,
+}
+
+impl Ports<'_> {
+    /// Serves until `drain` starts. Returns the number of threads that serve calls.
+    pub fn open(self, drain: &Drain, tasks: &mut JoinSet<()>) -> anyhow::Result<usize> {
+        let Self { settings, decider, health, metrics, admin, admin_tls, quotas, shadow_mode } = self;
+        let cores = || thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let threads = settings.threads.map_or_else(cores, usize::from);
+        let (tls, guard) = (ServerTls::load(&settings.guard)?, JsonGuard::new(&settings.guard)?);
+        tasks.spawn(Credential::follow(guard.token()));
+
+        let lifetime =
+            Lifetime { idle: settings.idle_timeout, max_age: Duration::ZERO, age_grace: Duration::ZERO };
+        let max_connections = connections_per_port(settings, threads);
+        let reuse_port = settings.reuse_port;
+        if reuse_port {
+            ensure_distinct(settings)?;
+        }
+        let plain = ListenerConfig { max_connections, lifetime, reuse_port, tls: None };
+        let (max_age, age_grace) = (settings.max_connection_age, settings.max_connection_age_grace);
+        let grpc_config = ListenerConfig {
+            max_connections,
+            lifetime: Lifetime { max_age, age_grace, ..lifetime },
+            reuse_port,
+            tls: tls.clone(),
+        };
+        let grpc_port = Listener::bind("grpc", &settings.grpc, grpc_config)?;
+
+        let workers = Workers::start(threads)?;
+        workers.run_on_each(move || decider.store().connect_this_thread());
+        // One for each port, so that a flood on one takes nothing from another.
+        let admission = || AdmissionControl::new(settings.max_calls as usize, lifetime.read_timeout());
+        let probes = http::health_routes(health, &settings.metrics_path);
+        let auth = forward_auth::route(decider, guard.clone(), admission(), shadow_mode);
+        let public =
+            probes.clone().merge(auth).merge(http::json_route(decider, guard, admission(), shadow_mode));
+        let scrapes = http::metrics_route(&settings.metrics_path, metrics.clone(), admission());
+        let mut http_ports =
+            vec![("admin", settings.admin, http::bounded(admin, admission()), Workers::current())];
+        let http_workers = workers.for_another_port();
+        match settings.metrics {
+            Some(address) => http_ports.extend([
+                ("http", settings.http, public, http_workers),
+                ("metrics", address, scrapes.merge(probes), Workers::current()),
+            ]),
+            None => http_ports.push(("http", settings.http, public.merge(scrapes), http_workers)),
+        }
+        for (name, address, router, workers) in http_ports {
+            let config =
+                ListenerConfig { tls: admin_tls.clone().filter(|_| name == "admin"), ..plain.clone() };
+            let port = Listener::bind(name, &Endpoint::Tcp(address), config)?;
+            tasks.spawn(
+                port.serve(workers, drain, move |io, activity| http::connection(&router, io, activity))?,
+            );
+        }
+
+        let shedder = LoadShedder::new(admission().spread_over(threads), shadow_mode, metrics);
+        let other_services = vec![health.grpc_route(), quota_route(quotas)];
+        let grpc = Grpc::new(decider, shedder, other_services)?;
+        tasks.spawn(grpc_port.serve(workers, drain, move |io, activity| grpc.connection(io, activity))?);
+        for tls in tls.into_iter().chain(admin_tls) {
+            tasks.spawn(tls.follow());
+        }
+        Ok(threads)
+    }
+}
+
+/// With `--reuse-port`, the kernel would let two of our own listeners take turns at one port.
+fn ensure_distinct(settings: &ListenSettings) -> anyhow::Result<()> {
+    let grpc = if let Endpoint::Tcp(address) = settings.grpc { Some(address) } else { None };
+    let all = [
+        ("grpc", grpc),
+        ("admin", Some(settings.admin)),
+        ("http", Some(settings.http)),
+        ("metrics", settings.metrics),
+    ];
+    let fixed: Vec<_> = all
+        .into_iter()
+        .filter_map(|(name, address)| Some((name, address.filter(|it| it.port() != 0)?)))
+        .collect();
+    for (index, (name, address)) in fixed.iter().enumerate() {
+        for (other, taken) in fixed[..index].iter().filter(|(_, taken)| taken.port() == address.port()) {
+            let overlaps =
+                taken.ip() == address.ip() || taken.ip().is_unspecified() || address.ip().is_unspecified();
+            anyhow::ensure!(
+                !overlaps,
+                "cannot listen on {address}, which --{other} has (choose another address with --{name})"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Raises our limit on open files as far as we may, and keeps each port to a share of it, so that a flood
+/// on one leaves descriptors for the others, for Redis and for rule files.
+fn connections_per_port(settings: &ListenSettings, threads: usize) -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // Where it fails, the old limit stands and is read below.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+
+    let for_ourselves = (128 + 8 * threads as u64).min(open_files / 2);
+    let ports = 3 + u64::from(settings.metrics.is_some());
+    // Each port may hold as many again that were evicted and are closing.
+    let affordable = ((open_files - for_ourselves) / (2 * ports)).max(1);
+    affordable.min(settings.max_connections.into()) as usize
+}

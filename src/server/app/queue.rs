@@ -1,0 +1,52 @@
+//! Starting and stopping the queue's deliveries.
+
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    server::{
+        decider::Decider,
+        queue::{Dispatcher, Overflow, QueueMetrics},
+        settings::Settings,
+        telemetry::Metrics,
+    },
+    store::Storage,
+};
+
+pub struct Deliveries {
+    pub overflow: Option<Overflow>,
+    stop: CancellationToken,
+    running: TaskTracker,
+}
+
+impl Deliveries {
+    pub fn start(
+        settings: &Settings,
+        storage: &Storage,
+        decider: &'static Decider,
+        metrics: &Metrics,
+        tasks: &mut JoinSet<()>,
+    ) -> anyhow::Result<Self> {
+        let overflow = Overflow::open(
+            &settings.overflow,
+            settings.usage.events_webhook(),
+            storage,
+            QueueMetrics::register(metrics),
+        )?;
+        let (stop, running) = (CancellationToken::new(), TaskTracker::new());
+        if let Some(overflow) = overflow.clone() {
+            decider.use_queue(Arc::new(overflow.clone()));
+            tasks.spawn(running.track_future(Dispatcher { overflow, decider }.run(stop.clone())));
+        }
+        running.close();
+        Ok(Self { overflow, stop, running })
+    }
+
+    /// Gives those that are under way a moment, so that they need not be made again.
+    pub async fn finish(self) {
+        self.stop.cancel();
+        self.running.wait().await;
+    }
+}

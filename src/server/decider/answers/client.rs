@@ -1,0 +1,126 @@
+//! Tells clients which limit applied and when to come back: `Retry-After`, the fields of
+//! draft-ietf-httpapi-ratelimit-headers-11, and its `quota-exceeded` problem.
+
+use std::fmt::Display;
+
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+use serde_json::json;
+
+use crate::{
+    engine::decision::{Decision, LimitResult},
+    server::{
+        decider::{Answer, AnswerWriter, Call, Origin, QUEUED_HEADER},
+        messages::HeaderValue,
+        settings::AnswerSettings,
+    },
+};
+
+/// The largest integer of a structured field.
+const MAX_INTEGER: u64 = 999_999_999_999_999;
+
+const MAX_NAME_CHARS: usize = 128;
+
+pub struct ClientAdvice {
+    headers: bool,
+    problem_body: bool,
+}
+
+impl ClientAdvice {
+    pub fn new(settings: &AnswerSettings) -> Self {
+        Self { headers: settings.client_headers, problem_body: settings.problem_body }
+    }
+}
+
+impl AnswerWriter for ClientAdvice {
+    fn wants_more_in(&self) -> bool {
+        self.headers
+    }
+
+    fn write(&self, call: &Call, decision: &Decision<'_>, answer: &mut Answer) {
+        let over_http = call.origin.is_http();
+        let problem = self.problem_body && call.origin != Origin::Json && !decision.admitted;
+        if !(self.headers || over_http || problem) || decision.shadow_mode {
+            return;
+        }
+        let queued = answer.queued.as_ref().map(|id| HeaderValue::new(QUEUED_HEADER, id));
+        let advice = Advice::on(decision, queued.is_some());
+        let headers = advice.as_ref().map(Advice::headers).unwrap_or_default();
+        if over_http {
+            answer.http_headers.extend(headers.iter().chain(&queued).cloned());
+        }
+        if self.headers {
+            answer.response.response_headers_to_add.extend(headers);
+        }
+        if problem {
+            answer.response.raw_body = problem_body(advice.as_ref(), queued.as_ref()).into();
+            answer
+                .response
+                .response_headers_to_add
+                .push(HeaderValue::new("content-type", "application/problem+json"));
+        }
+    }
+}
+
+struct Advice<'a> {
+    result: LimitResult<'a>,
+    /// Printable ASCII.
+    policy: String,
+    retry_after: Option<u64>,
+}
+
+impl<'a> Advice<'a> {
+    fn on(decision: &Decision<'a>, queued: bool) -> Option<Self> {
+        let result = decision.binding()?;
+        let may_retry = result.is_over() && !queued && !result.never_fits(result.counter_hits);
+        let retry_after = may_retry.then(|| result.outcome.reset_seconds.max(1));
+        Some(Self { policy: policy_name(&result), retry_after, result })
+    }
+
+    fn headers(&self) -> Vec<HeaderValue> {
+        let (limit, outcome) = (self.result.request.limit, self.result.outcome);
+        let name = self.policy.replace('\\', r"\\").replace('"', "\\\"");
+        let [quota, window, remaining, more_in] =
+            [limit.rate, limit.period.seconds(), outcome.remaining, outcome.more_in_seconds]
+                .map(|n| n.min(MAX_INTEGER));
+        let (unit, window) = if limit.is_concurrency() {
+            ("qu", &"\"concurrent-requests\"" as &dyn Display)
+        } else {
+            ("w", &window as _)
+        };
+        let mut headers = vec![
+            HeaderValue::new("ratelimit-policy", format_args!("\"{name}\";q={quota};{unit}={window}")),
+            HeaderValue::new("ratelimit", format_args!("\"{name}\";r={remaining};t={more_in}")),
+        ];
+        headers.extend(self.retry_after.map(|seconds| HeaderValue::new("retry-after", seconds)));
+        headers
+    }
+}
+
+/// A rule's path is not used for a limit with no name: it may hold an API key.
+fn policy_name(result: &LimitResult<'_>) -> String {
+    let limit = result.request.limit;
+    match result.name() {
+        "" if limit.is_concurrency() => format!("{}-in-flight", limit.rate),
+        "" => format!("{}-per-{}s", limit.rate, limit.period.seconds()),
+        name => {
+            let short: String = name.chars().take(MAX_NAME_CHARS).collect();
+            utf8_percent_encode(&short, CONTROLS).to_string()
+        }
+    }
+}
+
+fn problem_body(advice: Option<&Advice<'_>>, queued: Option<&HeaderValue>) -> String {
+    let violated = advice.filter(|advice| advice.result.is_over()).map(|advice| &advice.policy);
+    let mut problem = json!({
+        "type": "https://iana.org/assignments/http-problem-types#quota-exceeded",
+        "title": "Too Many Requests",
+        "status": 429,
+        "violated-policies": violated.as_slice(),
+    });
+    if let Some(HeaderValue { value: id, .. }) = queued {
+        problem["detail"] = format!("Queued as {id}; do not send it again.").into();
+    } else if let Some(seconds) = advice.and_then(|advice| advice.retry_after) {
+        problem["detail"] = format!("Try again in {seconds} s.").into();
+    }
+    problem.to_string()
+}

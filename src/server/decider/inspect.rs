@@ -1,0 +1,39 @@
+//! What an operator may do to a call's counters, outside of any metrics.
+
+use super::{Decider, queue};
+use crate::{
+    engine::{
+        decision::{Decision, Matches},
+        descriptor::Request,
+    },
+    store::{Timing, Unavailable},
+};
+
+impl Decider {
+    /// Decides a call as it would be decided now, but charges nothing. The figures in the outcomes are
+    /// therefore those before the call.
+    pub async fn peek<T>(
+        &self,
+        request: &Request,
+        read: impl FnOnce(&Matches<'_>, &Decision<'_>) -> T,
+    ) -> Result<T, Unavailable> {
+        let rules = self.rules();
+        let matches = self.matches(&rules, request, None);
+        let mut plan = matches.plan(request.hits_addend, self.store().secret(), None);
+        plan.charge_nothing();
+        if let Some(queue) = self.queue_for(&plan) {
+            queue::hold_back_backlogs(queue, &mut plan, None).await;
+        }
+        let checked =
+            self.store().check_and_charge(&plan, Timing { must_ask: true, ..Timing::within(None) }).await?;
+        Ok(read(&matches, &Decision::new(&matches, &plan, &checked)))
+    }
+
+    /// Empties the counters that this call would be charged to, and returns how many held hits.
+    pub async fn reset(&self, request: &Request) -> Result<usize, Unavailable> {
+        let rules = self.rules();
+        let mut matches = self.matches(&rules, request, None);
+        matches.drop_modes();
+        self.store().reset(&matches.plan(request.hits_addend, self.store().secret(), None)).await
+    }
+}

@@ -1,0 +1,136 @@
+//! `on_reject: enqueue`: which refused calls are kept for later.
+
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::time;
+
+use super::Call;
+use crate::{
+    engine::{
+        checks::{CheckResult, LimitRequest, Outcome, Plan},
+        clock,
+    },
+    store::{Store, Timing, Unavailable},
+};
+
+/// Carries the id of a call that has been stored.
+pub const QUEUED_HEADER: &str = "x-ratelimit-queued";
+
+/// The longest that any caller waits for the queue's store.
+const MAX_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The calls that wait behind one counter.
+#[derive(Clone, Copy)]
+pub struct Backlog {
+    /// Those that are still to be charged.
+    pub uncharged: u64,
+    /// Whether the first is kept by its limits, rather than by the webhook.
+    pub waits_for_room: bool,
+    /// How long one delivery takes.
+    pub pace: Duration,
+}
+
+impl Backlog {
+    /// For how many of these calls a new one must leave room; `None` if it must join them.
+    fn room_needed(&self, request: &LimitRequest<'_>) -> Option<u64> {
+        // Room that is kept for a queue that is slower than its limit goes unused, and the queue then grows
+        // although its caller is under the limit. The pace leaves out some of the store's time, hence the 2.
+        let limit = request.limit;
+        let time_per_call = u128::from(limit.period.micros()) * u128::from(request.hits.unsigned_abs());
+        let keeps_up = 2 * u128::from(clock::micros(self.pace)) * u128::from(limit.rate) <= time_per_call;
+        (!self.waits_for_room).then_some(if keeps_up { self.uncharged } else { 0 })
+    }
+}
+
+/// Where refused calls wait, each behind a counter that [`Plan::counter_name`] names.
+pub trait Queue: Send + Sync {
+    /// What waits behind each of these counters; `None` if there is no telling.
+    fn backlogs<'a>(&'a self, counters: &'a [String]) -> BoxFuture<'a, Option<Vec<Option<Backlog>>>>;
+
+    /// Stores the call within `timeout` and returns its id, or else does not keep it.
+    fn keep<'a>(
+        &'a self,
+        counter: String,
+        call: &'a Call,
+        timeout: Duration,
+    ) -> BoxFuture<'a, Option<String>>;
+}
+
+/// Checks and charges a call that may be queued. Also returns the call's id, if it was.
+pub(super) async fn charge_or_enqueue(
+    store: &dyn Store,
+    queue: &dyn Queue,
+    call: &Call,
+    plan: &mut Plan<'_>,
+) -> Result<(CheckResult, Option<String>), Unavailable> {
+    // The steps share one timeout, so that together they still leave time to answer.
+    let timeout = Timing::new(None, call.deadline).timeout;
+    let left = || timeout.map(|timeout| timeout.saturating_sub(call.received.elapsed()));
+    let withheld = hold_back_backlogs(queue, plan, left().map(|left| left / 2)).await;
+    plan.set_provisional(true);
+    let mut checked = store.check_and_charge(plan, Timing::within(left())).await?;
+    let withhold_room = |checked: &mut CheckResult| {
+        for &(check, hits) in &withheld {
+            let outcome = &mut checked.outcomes[check];
+            outcome.remaining = outcome.remaining.saturating_sub(hits);
+            // The store takes room that was kept back for room that the deadline has cost.
+            outcome.too_late &= hits == 0;
+        }
+    };
+    withhold_room(&mut checked);
+    if checked.admitted {
+        return Ok((checked, None));
+    }
+    if let Some(check) = waits_behind(plan, &checked.outcomes)
+        && let Some(id) = queue.keep(plan.counter_name(check), call, capped(left())).await
+    {
+        return Ok((checked, Some(id)));
+    }
+    if !plan.charges_refusal(&checked.outcomes) {
+        return Ok((checked, None));
+    }
+    // The refusal is final, and stands even if room has come since.
+    plan.set_provisional(false);
+    let checks = plan.checks.iter_mut().zip(&checked.outcomes);
+    checks.filter(|(_, outcome)| !outcome.fits).for_each(|(check, _)| check.hold_back());
+    let charged = store.check_and_charge(plan, Timing::within(left())).await.map(|charged| charged.outcomes);
+    checked = checked.with_figures_of(charged.as_deref().unwrap_or_default());
+    withhold_room(&mut checked);
+    Ok((checked, None))
+}
+
+fn capped(timeout: Option<Duration>) -> Duration {
+    timeout.map_or(MAX_TIMEOUT, |timeout| timeout.min(MAX_TIMEOUT))
+}
+
+/// Makes a new call join those that wait for a counter, rather than take their room. Returns the checks on
+/// such counters, each with the hits that are kept for the calls that wait.
+pub(super) async fn hold_back_backlogs(
+    queue: &dyn Queue,
+    plan: &mut Plan<'_>,
+    timeout: Option<Duration>,
+) -> Vec<(usize, u64)> {
+    let checks: Vec<_> = (0..plan.checks.len()).filter(|&check| plan.checks[check].queues()).collect();
+    let counters: Vec<_> = checks.iter().map(|&check| plan.counter_name(check)).collect();
+    let backlogs = time::timeout(capped(timeout), queue.backlogs(&counters)).await.ok().flatten();
+    let asked = checks.into_iter().zip(backlogs.unwrap_or_default());
+    let withheld = asked.filter_map(|(index, backlog)| {
+        let check = &mut plan.checks[index];
+        let Some(calls) = backlog?.room_needed(&check.request) else {
+            check.hold_back();
+            return Some((index, u64::MAX));
+        };
+        check.leave_room_for(calls);
+        Some((index, calls.saturating_mul(check.request.hits.unsigned_abs())))
+    });
+    withheld.collect()
+}
+
+/// The first check that refused the call, if all that did ask for a queue and it can fit some day.
+fn waits_behind(plan: &Plan<'_>, outcomes: &[Outcome]) -> Option<usize> {
+    let refusers = plan.refusers(outcomes);
+    let all_queue = refusers.iter().all(|&check| plan.checks[check].queues());
+    let can_fit = plan.is_admitted(|check| plan.checks[check].can_ever_fit());
+    refusers.first().copied().filter(|_| all_queue && can_fit)
+}

@@ -1,0 +1,241 @@
+//! One attempt at a claimed call: charge it if it fits, post it, and note what came of that.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
+use tokio::time::{Instant, sleep};
+use tracing::{debug, warn};
+
+use super::{
+    Overflow, QueuedEvent,
+    metrics::DropReason,
+    queue_store::{AfterSave, Claim, LEASE},
+    record::{QueuedCall, RecordError},
+    webhook::Webhook,
+};
+use crate::{
+    engine::descriptor::Escaped,
+    server::{
+        decider::{Call, Decider, Payment},
+        telemetry::logs::Throttle,
+    },
+    store::Receipt,
+};
+
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+const PAUSE_AFTER_STORE_ERROR: Duration = Duration::from_millis(500);
+
+/// A waiting call is checked again this often, for a reload or a refund may have made room. With
+/// many queues it is less often, so that they take 200 checks a second together.
+const RECHECK: Duration = Duration::from_secs(1);
+const RECHECK_PER_QUEUE: Duration = Duration::from_millis(5);
+
+pub struct Delivery {
+    overflow: Overflow,
+    decider: &'static Decider,
+    claim: Claim,
+    started: Instant,
+}
+
+enum DeliveryResult {
+    Delivered,
+    Dead(DropReason, String),
+    Later(Duration),
+    /// Another replica has the queue now.
+    Lapsed,
+}
+
+impl Delivery {
+    pub fn new(overflow: Overflow, decider: &'static Decider, claim: Claim) -> Self {
+        Self { overflow, decider, claim, started: Instant::now() }
+    }
+
+    pub async fn run(mut self) {
+        static DEAD_LETTERS: Throttle = Throttle::new();
+        let result = self.advance().await.unwrap_or_else(|result| result);
+        let (Overflow { queue_store, metrics, .. }, claim) = (&self.overflow, &self.claim);
+        match result {
+            DeliveryResult::Delivered => {
+                metrics.delivered.fetch_add(1, Relaxed);
+                debug!(id = claim.id, "delivered");
+                retry_until_done(|| queue_store.finish(claim, None)).await;
+            }
+            DeliveryResult::Dead(reason, cause) => {
+                let pushed_out = retry_until_done(|| queue_store.finish(claim, Some(&cause))).await;
+                metrics.count_dropped(reason, 1);
+                metrics.count_dropped(DropReason::DeadLettersFull, pushed_out);
+                if DEAD_LETTERS.allows() {
+                    warn!(id = claim.id, cause, "a queued call has become a dead letter");
+                }
+            }
+            DeliveryResult::Later(wait) => drop(self.save(AfterSave::DueIn(wait)).await),
+            DeliveryResult::Lapsed => {}
+        }
+    }
+
+    /// An error is a result from before the call was posted.
+    async fn advance(&mut self) -> Result<DeliveryResult, DeliveryResult> {
+        let event = QueuedEvent::decode(&self.claim.record);
+        let record = event.is_none().then(|| self.read()).transpose()?;
+        let dead = || DeliveryResult::Dead(DropReason::Expired, "it reached --overflow-max-age".to_owned());
+        let ttl = self.overflow.settings.overflow_max_age.checked_sub(self.claim.age).ok_or_else(dead)?;
+        let before_expiry = |result| match result {
+            DeliveryResult::Later(wait) => DeliveryResult::Later(wait.min(ttl).max(Duration::from_millis(1))),
+            result => result,
+        };
+        // Another replica may have the webhook that this one lacks.
+        let webhook = if event.is_some() { &self.overflow.events_webhook } else { &self.overflow.webhook };
+        let webhook = webhook.clone().ok_or_else(|| before_expiry(DeliveryResult::Later(self.recheck())))?;
+        let Some(record) = record else {
+            let id = event.as_ref().map(|event| event.id.clone()).unwrap_or_default();
+            return Ok(before_expiry(self.post(&webhook, &id, serde_json::to_vec(&event)).await));
+        };
+        self.check_domain(&record.call).map_err(before_expiry)?;
+        if !self.claim.paid {
+            self.pay(&record.call).await.map_err(before_expiry)?;
+        }
+        let id = self.claim.id.clone();
+        Ok(before_expiry(self.post(&webhook, &id, serde_json::to_vec(&record.into_webhook_body(&id))).await))
+    }
+
+    fn read(&self) -> Result<QueuedCall, DeliveryResult> {
+        static NEWER: Throttle = Throttle::new();
+        QueuedCall::decode(&self.claim.record).map_err(|error| match error {
+            RecordError::Damaged => {
+                DeliveryResult::Dead(DropReason::Damaged, "its record cannot be read".to_owned())
+            }
+            RecordError::Newer => {
+                if NEWER.allows() {
+                    warn!(
+                        id = self.claim.id,
+                        "a later release queued this call; it is left for one to deliver"
+                    );
+                }
+                DeliveryResult::Later(self.recheck())
+            }
+        })
+    }
+
+    /// Another installation may share the store, and its calls are not for this webhook.
+    fn check_domain(&self, call: &Call) -> Result<(), DeliveryResult> {
+        static UNKNOWN_DOMAINS: Throttle = Throttle::new();
+        let domain = &call.request.domain;
+        if self.decider.rules().domain(domain).is_some() {
+            return Ok(());
+        }
+        if UNKNOWN_DOMAINS.allows() {
+            warn!(
+                id = self.claim.id,
+                domain = %Escaped(domain),
+                "a queued call is left waiting, since its domain has no rules here; installations that \
+                 share a Redis each need their own --redis-prefix"
+            );
+        }
+        Err(DeliveryResult::Later(self.recheck()))
+    }
+
+    async fn pay(&mut self, call: &Call) -> Result<(), DeliveryResult> {
+        let receipt = Receipt { counter: &self.claim.counter, id: &self.claim.id };
+        let payment = self.decider.pay(call, receipt).await;
+        let payment = payment.map_err(|_| DeliveryResult::Later(PAUSE_AFTER_STORE_ERROR))?;
+        self.claim.flow.waits_for_room = !matches!(payment, Payment::Made(_));
+        let delay = match payment {
+            Payment::Made(delay) => delay,
+            Payment::NotBefore(wait) => return Err(DeliveryResult::Later(wait.min(self.recheck()))),
+            Payment::Paused => return Err(DeliveryResult::Later(self.recheck())),
+            Payment::NeverFits => {
+                return Err(DeliveryResult::Dead(
+                    DropReason::NeverFits,
+                    "it is larger than one of its limits".to_owned(),
+                ));
+            }
+        };
+        self.claim.paid = true;
+        if !delay.is_zero() {
+            return Err(DeliveryResult::Later(delay));
+        }
+        if self.save(AfterSave::Keep).await { Ok(()) } else { Err(DeliveryResult::Lapsed) }
+    }
+
+    async fn post(
+        &mut self,
+        webhook: &Webhook,
+        id: &str,
+        body: serde_json::Result<Vec<u8>>,
+    ) -> DeliveryResult {
+        static FAILURES: Throttle = Throttle::new();
+        let Overflow { metrics, settings, .. } = self.overflow.clone();
+        self.claim.flow.waits_for_room = false;
+        let post = async { webhook.post(id, body?).await };
+        let posted = tokio::select! {
+            posted = post => posted,
+            () = self.keep_claim() => return DeliveryResult::Lapsed,
+        };
+        self.claim.flow.pace = self.time_taken();
+        let Err(error) = posted.map_err(|error| error.to_string()) else { return DeliveryResult::Delivered };
+        metrics.failed.fetch_add(1, Relaxed);
+        let attempts = self.claim.attempts.saturating_add(1);
+        self.claim.attempts = attempts;
+        if FAILURES.allows() {
+            warn!(id = self.claim.id, attempts, error, "a delivery failed");
+        }
+        if attempts >= settings.overflow_max_attempts {
+            return DeliveryResult::Dead(DropReason::OutOfAttempts, error);
+        }
+        let wait = backoff(settings.overflow_backoff, attempts);
+        self.claim.flow.pace += wait;
+        DeliveryResult::Later(wait)
+    }
+
+    fn time_taken(&self) -> Duration {
+        self.claim.overdue + self.started.elapsed()
+    }
+
+    /// Ends if the claim lapses.
+    async fn keep_claim(&mut self) {
+        loop {
+            sleep(LEASE / 4).await;
+            self.claim.flow.pace = self.claim.flow.pace.max(self.time_taken());
+            if !self.save(AfterSave::Keep).await {
+                return;
+            }
+        }
+    }
+
+    async fn save(&self, after: AfterSave) -> bool {
+        retry_until_done(|| self.overflow.queue_store.save(&self.claim, after)).await
+    }
+
+    fn recheck(&self) -> Duration {
+        let queues = self.overflow.metrics.stats().queues.try_into().unwrap_or(u32::MAX);
+        RECHECK.max(RECHECK_PER_QUEUE * queues)
+    }
+}
+
+/// A call would be charged or posted again if we gave up saving that it had been.
+async fn retry_until_done<T, F: Future<Output = anyhow::Result<T>>>(attempt: impl Fn() -> F) -> T {
+    loop {
+        if let Ok(done) = attempt().await {
+            return done;
+        }
+        sleep(PAUSE_AFTER_STORE_ERROR).await;
+    }
+}
+
+/// Queues that failed together must not come back together.
+fn backoff(first: Duration, failures: u32) -> Duration {
+    let full = first.saturating_mul(2_u32.saturating_pow(failures - 1)).min(MAX_BACKOFF.max(first));
+    full.mul_f64(1.0 - fastrand::f64() / 4.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_doubles_up_to_five_minutes() {
+        for (failures, full) in [(1, 1.0), (2, 2.0), (5, 16.0), (10, 300.0), (u32::MAX, 300.0)] {
+            let wait = backoff(Duration::from_secs(1), failures).as_secs_f64();
+            assert!((0.75 * full..=full).contains(&wait), "{wait} s after {failures}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What all quota streams share.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+
+use super::inbox::ShareUpdates;
+use crate::{
+    engine::{decision::Policy, stats::StripedCounter},
+    server::{decider::Decider, status::activity::Activity, telemetry::Metrics},
+};
+
+pub struct QuotaContext {
+    pub decider: &'static Decider,
+    pub activity: Arc<Activity>,
+    pub policy: Policy,
+    pub streams: Allotment,
+    pub buckets: Allotment,
+    pub counts: QuotaCounts,
+    /// A stream waits for the answer to each message, so this holds at most two for each.
+    pub coordinator: mpsc::UnboundedSender<ShareUpdates>,
+    pub limits_changed: watch::Sender<()>,
+}
+
+/// So many of something, of which each user holds some until it is dropped.
+pub struct Allotment {
+    free: Arc<Semaphore>,
+    pub size: u32,
+}
+
+#[derive(Default)]
+pub struct QuotaCounts {
+    pub allowed: StripedCounter,
+    pub denied: StripedCounter,
+    pub refused_streams: StripedCounter,
+    pub untracked_buckets: StripedCounter,
+    pub lease_errors: StripedCounter,
+}
+
+impl Allotment {
+    pub fn new(size: u32) -> Self {
+        Self { free: Semaphore::new(size as usize).into(), size }
+    }
+
+    pub fn take(&self, count: u32) -> Option<OwnedSemaphorePermit> {
+        self.free.clone().try_acquire_many_owned(count).ok()
+    }
+
+    pub fn in_use(&self) -> u64 {
+        u64::from(self.size) - self.free.available_permits() as u64
+    }
+}
+
+impl QuotaContext {
+    pub fn register(self: &Arc<Self>, metrics: &Metrics) {
+        let this = self.clone();
+        metrics.gauge("ratelimitd_quota_streams", "Open quota streams.", move || this.streams.in_use());
+        let this = self.clone();
+        let help = "Buckets that quota streams hold, a long id counting as several.";
+        metrics.gauge("ratelimitd_quota_buckets", help, move || this.buckets.in_use());
+        let this = self.clone();
+        let help = "Requests that gateways decided from a quota, and reported.";
+        metrics.counters("ratelimitd_quota_requests", help, "result", move || {
+            [("allowed", this.counts.allowed.get()), ("denied", this.counts.denied.get())]
+        });
+        let this = self.clone();
+        let help = "Quota streams, and reports of a bucket, that were past a bound.";
+        metrics.counters("ratelimitd_quota_overflows", help, "kind", move || {
+            [("stream", this.counts.refused_streams.get()), ("bucket", this.counts.untracked_buckets.get())]
+        });
+        let this = self.clone();
+        let help = "Times that a limit's lease could not be renewed in Redis.";
+        metrics.counter("ratelimitd_quota_lease_errors", help, move || this.counts.lease_errors.get());
+    }
+}

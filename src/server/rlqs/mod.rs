@@ -1,0 +1,105 @@
+//! Envoy's quota service: gateways report their usage, and decide alone from the shares that we assign.
+//!
+//! Each `stream` matches its `bucket`s against the rules and charges the longer limits. It asks the `coordinator`
+//! for a share of each shorter one, which `shares` divides. With Redis, a replica hands out only its `lease`.
+
+mod allotment;
+mod bucket;
+mod context;
+mod coordinator;
+mod demand;
+mod inbox;
+mod messages;
+mod record;
+mod redis;
+mod share;
+mod shares;
+mod stream;
+
+use std::sync::Arc;
+
+use futures_util::{Stream, StreamExt, stream::BoxStream};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+use tonic::Status;
+use tracing::warn;
+
+use self::{
+    context::{Allotment, QuotaContext, QuotaCounts},
+    coordinator::Coordinator,
+    redis::RedisLeases,
+    stream::QuotaStream,
+};
+use crate::{
+    server::{
+        decider::Decider,
+        messages::rlqs::{QuotaResponse, UsageReports},
+        settings::Settings,
+        status::activity::Activity,
+        telemetry::{Metrics, logs::Throttle},
+    },
+    store::Storage,
+};
+
+pub type Assignments = BoxStream<'static, Result<QuotaResponse, Status>>;
+
+#[derive(Clone)]
+pub struct Quotas(Arc<QuotaContext>);
+
+impl Quotas {
+    pub fn start(
+        settings: &Settings,
+        storage: &Storage,
+        decider: &'static Decider,
+        activity: Arc<Activity>,
+        metrics: &Metrics,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
+        let (coordinator, from_streams) = mpsc::unbounded_channel();
+        let context = Arc::new(QuotaContext {
+            decider,
+            activity,
+            policy: settings.decision.policy(),
+            streams: Allotment::new(settings.listen.max_connections),
+            buckets: Allotment::new(settings.listen.max_quota_buckets),
+            counts: QuotaCounts::default(),
+            coordinator,
+            limits_changed: watch::Sender::new(()),
+        });
+        context.register(metrics);
+        let redis = if let Storage::Redis(scripts) = storage {
+            Some(RedisLeases::new(scripts.clone()))
+        } else {
+            None
+        };
+        tasks.spawn(
+            Coordinator::new(context.clone(), redis, settings.store.expected_replicas).run(from_streams),
+        );
+        Self(context)
+    }
+
+    /// Serves one gateway's stream, in a task on this thread.
+    pub fn open(
+        &self,
+        reports: impl Stream<Item = Result<UsageReports, Status>> + Send + Unpin + 'static,
+    ) -> Result<Assignments, Status> {
+        static FULL: Throttle = Throttle::new();
+        let Some(permit) = self.0.streams.take(1) else {
+            let limit = self.0.streams.size;
+            self.0.counts.refused_streams.increment();
+            if FULL.allows() {
+                warn!(limit, "as many quota streams are open as --max-connections, so new ones are refused");
+            }
+            return Err(Status::resource_exhausted(format!("the limit of {limit} quota streams is reached")));
+        };
+        let (responses, mut to_send) = mpsc::channel(1);
+        let stream = QuotaStream::new(self.0.clone(), responses);
+        tokio::spawn(async move {
+            stream.run(reports).await;
+            drop(permit);
+        });
+        Ok(futures_util::stream::poll_fn(move |context| to_send.poll_recv(context)).boxed())
+    }
+}

@@ -1,0 +1,60 @@
+//! Flags and variables, checked once into typed values.
+
+mod admin;
+mod answers;
+mod calendar;
+mod credential;
+mod decision;
+mod guard;
+mod listen;
+mod logs;
+mod named_tokens;
+mod queue;
+mod rules;
+mod store;
+mod telemetry;
+mod usage;
+pub mod values;
+
+pub use admin::{AdminPortSettings, AdminSettings, AdminTarget};
+pub use answers::AnswerSettings;
+pub use calendar::CalendarSettings;
+pub use credential::Credential;
+pub use decision::DecisionSettings;
+pub use guard::{GuardSettings, JsonMode};
+pub use listen::{Endpoint, ListenSettings};
+pub use logs::{LogFormat, LogSettings};
+pub use named_tokens::NamedToken;
+pub use queue::OverflowSettings;
+pub use rules::{RuleSettings, SourceSettings, XdsServer, XdsSettings};
+pub use store::StoreSettings;
+pub use telemetry::{Rewrite, StatsdProtocol, Tag, TelemetrySettings, TraceProtocol, TraceSettings};
+pub use usage::UsageSettings;
+
+#[derive(clap::Args)]
+pub struct Settings {
+    #[command(flatten)]
+    pub rules: RuleSettings,
+    #[command(flatten)]
+    pub source: SourceSettings,
+    #[command(flatten)]
+    pub listen: ListenSettings,
+    #[command(flatten)]
+    pub admin: AdminSettings,
+    #[command(flatten)]
+    pub admin_port: AdminPortSettings,
+    #[command(flatten)]
+    pub decision: DecisionSettings,
+    #[command(flatten)]
+    pub store: StoreSettings,
+    #[command(flatten)]
+    pub overflow: OverflowSettings,
+    #[command(flatten)]
+    pub usage: UsageSettings,
+    #[command(flatten)]
+    pub answers: AnswerSettings,
+    #[command(flatten)]
+    pub telemetry: TelemetrySettings,
+    #[command(flatten)]
+    pub logs: LogSettings,
+}

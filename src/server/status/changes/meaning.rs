@@ -1,0 +1,192 @@
+//! What rules mean, apart from how and where they are written. The hash and the diff both read only this.
+
+use std::{
+    collections::HashMap,
+    fmt::{self, Write},
+    hash::Hasher,
+};
+
+use siphasher::sip::SipHasher13;
+
+use crate::engine::{
+    algorithm::{CountRejected, Limit},
+    clock::in_words,
+    rules::{ForwardAuth, Matcher, Rule, RuleLimit, RuleSet},
+};
+
+/// Hears of each setting that is not at its default, by its name in a rule file.
+pub(super) type Visitor<'a> = &'a mut dyn FnMut(&'static str, &dyn fmt::Display);
+
+fn flags<const N: usize>(flags: [(&'static str, bool); N], visit: Visitor<'_>) {
+    flags.into_iter().filter(|(_, is_on)| *is_on).for_each(|(name, _)| visit(name, &true));
+}
+
+fn optional(name: &'static str, value: Option<impl fmt::Display>, visit: Visitor<'_>) {
+    value.iter().for_each(|value| visit(name, value));
+}
+
+fn list(items: impl IntoIterator<Item: ToString>) -> String {
+    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", "))
+}
+
+/// All but its path and its limits.
+pub(super) fn rule_settings(rule: &Rule, visit: Visitor<'_>) {
+    if let Matcher::Cidr(_) = rule.matcher {
+        visit("cidr", &rule.matcher.text());
+    }
+    optional("ipv4_prefix", rule.prefixes.ipv4, visit);
+    optional("ipv6_prefix", rule.prefixes.ipv6, visit);
+    optional("metadata", rule.metadata.as_ref().map(|metadata| format!("{metadata:?}")), visit);
+    let mut plans: Vec<_> = rule.limit_lists().filter_map(|(plan, _)| plan).collect();
+    plans.sort_unstable();
+    optional("plans", (!plans.is_empty()).then(|| list(plans)), visit);
+    let modes = [
+        ("exempt", rule.exempt),
+        ("shadow_mode", rule.shadow_mode),
+        ("quota_mode", rule.quota_mode),
+        ("share_threshold", rule.share_threshold),
+        ("detailed_metric", rule.detailed_metric),
+        ("value_to_metric", rule.value_to_metric),
+    ];
+    flags(modes, visit);
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct PlanLimit<'a> {
+    pub plan: Option<&'a str>,
+    pub stated: &'a RuleLimit,
+}
+
+pub(super) fn limits_of(rule: &Rule) -> impl Iterator<Item = PlanLimit<'_>> {
+    rule.limit_lists().flat_map(|(plan, limits)| limits.iter().map(move |stated| PlanLimit { plan, stated }))
+}
+
+impl PlanLimit<'_> {
+    pub fn name(&self) -> &str {
+        &self.stated.name
+    }
+
+    /// `None` if it is unlimited.
+    pub fn rate(&self) -> Option<u64> {
+        self.stated.limit.as_ref().map(|limit| limit.rate)
+    }
+
+    /// What follows the rate, such as `a minute`.
+    pub fn per(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| match self.stated.limit.as_ref() {
+            None => Ok(()),
+            Some(limit) if limit.is_concurrency() => f.write_str("in flight"),
+            Some(Limit { period, .. }) => match (period.multiplier(), period.unit().name()) {
+                (1, "hour") => f.write_str("an hour"),
+                (1, unit) => write!(f, "a {unit}"),
+                (times, unit) => write!(f, "in {times} {unit}s"),
+            },
+        })
+    }
+
+    /// All but its plan, its rate and its period.
+    pub fn settings(&self, visit: Visitor<'_>) {
+        let stated = self.stated;
+        optional("name", Some(self.name()).filter(|name| !name.is_empty()), visit);
+        if let Some(limit) = &stated.limit {
+            let algorithm = Some(limit.algorithm).filter(|algorithm| *algorithm != Default::default());
+            optional("algorithm", algorithm.map(|algorithm| algorithm.name()), visit);
+            optional("timezone", limit.period.timezone_name(), visit);
+            optional("burst", stated.size.burst, visit);
+            optional("soft_percent", Some(stated.size.soft_percent).filter(|percent| *percent > 0), visit);
+            let max_delay = Some(limit.max_delay).filter(|it| *it != limit.algorithm.default_max_delay());
+            optional("max_delay", max_delay.map(in_words), visit);
+            optional("lease", limit.is_concurrency().then(|| in_words(limit.lease)), visit);
+        }
+        let count_rejected = stated.count_rejected.map(|which| match which {
+            CountRejected::Never => "never",
+            CountRejected::Own => "own",
+            CountRejected::Always => "always",
+        });
+        optional("count_rejected", count_rejected, visit);
+        optional("replaces", (!stated.replaces.is_empty()).then(|| list(&stated.replaces)), visit);
+        optional("count_by", stated.count_by.as_ref().map(|count_by| list(count_by.key_names())), visit);
+        optional("fair_by", stated.fair_by.as_deref().map(|(key, _)| key), visit);
+        optional("on_reject", stated.enqueue.then_some("enqueue"), visit);
+        if let Some(policy) = &stated.lockout {
+            visit("lockout", &list(policy.durations.iter().copied().map(in_words)));
+            visit("forgive_after", &in_words(policy.forgive_after));
+        }
+        let thresholds = stated.metering.as_ref().map(|it| &it.notify_at).filter(|it| !it.is_empty());
+        optional("notify_at", thresholds.map(list), visit);
+        let is_metered = stated.metering.is_some();
+        flags([("metered", is_metered), ("postpaid", stated.postpaid), ("dry_run", stated.dry_run)], visit);
+    }
+
+    pub fn digest(&self) -> u64 {
+        digest(|visit| {
+            optional("plan", self.plan, visit);
+            optional("requests_per_unit", self.rate(), visit);
+            visit("unit", &self.per());
+            self.settings(visit);
+        })
+    }
+}
+
+pub(super) fn forward_auth_settings(auth: Option<&ForwardAuth>, visit: Visitor<'_>) {
+    if let Some(auth) = auth {
+        visit("forward_auth", &list(&auth.templates));
+        visit("deny_status", &auth.deny_status);
+        visit("trusted_hops", &auth.trusted_hops);
+    }
+}
+
+/// The same on every machine and in every release, so that replicas can compare theirs.
+pub(super) fn digest(settings: impl FnOnce(Visitor<'_>)) -> u64 {
+    struct Text(SipHasher13);
+    impl Write for Text {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.write(text.as_bytes());
+            Ok(())
+        }
+    }
+    let mut text = Text(SipHasher13::new());
+    settings(&mut |name, value| {
+        let _ = write!(text, "{name}={value}");
+        // No text has this byte.
+        text.0.write(&[0xff]);
+    });
+    text.0.finish()
+}
+
+pub(super) fn rule_digest(rule: &Rule) -> u64 {
+    let own = digest(|visit| rule_settings(rule, visit));
+    limits_of(rule).fold(own, |sum, limit| sum.wrapping_add(limit.digest()))
+}
+
+/// Finds the sibling that is tried just before a pattern or a regex. Other rules have no order.
+#[derive(Default)]
+pub(super) struct TryingOrder<'a>(HashMap<(&'a str, Option<usize>, &'a str), &'a Rule>);
+
+impl<'a> TryingOrder<'a> {
+    /// Give it the rules in their order.
+    pub fn before(&mut self, rule: &'a Rule) -> Option<&'a Rule> {
+        let is_ordered = matches!(rule.matcher, Matcher::Pattern(_) | Matcher::Regex(_));
+        is_ordered.then(|| self.0.insert((&rule.domain, rule.parent(), &rule.key), rule)).flatten()
+    }
+}
+
+/// Files, lines, comments and any order that decides nothing are no part of it.
+pub fn rules_hash(rules: &RuleSet) -> String {
+    let mut order = TryingOrder::default();
+    let of_rules = rules.rules().iter().map(|rule| {
+        digest(|visit| {
+            visit("domain", &rule.domain);
+            visit("rule", &rule.path);
+            optional("after", order.before(rule).map(|before| &before.path), visit);
+            visit("settings", &rule_digest(rule));
+        })
+    });
+    let of_domains = rules.domains().map(|domain| {
+        digest(|visit| {
+            visit("domain", &domain.name());
+            forward_auth_settings(domain.forward_auth(), visit);
+        })
+    });
+    format!("{:016x}", of_rules.chain(of_domains).fold(0, u64::wrapping_add))
+}

@@ -1,0 +1,58 @@
+//! What reloads and override writes have changed, in words.
+
+mod diff;
+mod meaning;
+mod overrides;
+mod reloads;
+#[cfg(test)]
+mod tests;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    diff::RuleDiff,
+    meaning::rules_hash,
+    reloads::{LastReload, ReloadLog},
+};
+use crate::engine::overrides::OverrideFields;
+
+/// A stored format, as a part of a replica's summary.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Change {
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub source: ChangeSource,
+    pub summary: String,
+    pub details: Vec<String>,
+    /// How many lines `details` leaves out.
+    pub more: usize,
+    /// Those that `details` speaks of.
+    pub rules: Vec<RuleName>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum ChangeSource {
+    Reload {
+        rules_hash: String,
+        previous_hash: String,
+        added: usize,
+        changed: usize,
+        removed: usize,
+        replicas: Vec<String>,
+    },
+    Override {
+        id: String,
+        token: Option<String>,
+        reason: Option<String>,
+        old: Option<Box<OverrideFields>>,
+        new: Option<Box<OverrideFields>>,
+    },
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct RuleName {
+    pub domain: String,
+    pub rule: String,
+}

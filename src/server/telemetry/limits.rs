@@ -1,0 +1,64 @@
+//! The metrics of each limit.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use prometheus_client::{
+    encoding::{DescriptorEncoder, NoLabelSet},
+    metrics::MetricType,
+};
+
+use super::Metrics;
+use crate::engine::stats::{LimitLabels, LimitRegistry, LimitStats};
+
+/// With more limits than this, a series appears only once it has counted something.
+const MAX_LIMITS_SHOWN_IDLE: usize = 1_000;
+
+type StatField = fn(&LimitStats) -> &AtomicU64;
+
+const SERIES: [(&str, &str, StatField); 8] = [
+    ("ratelimitd_hits_allowed", "Hits of admitted calls that fitted the limit.", |stats| &stats.allowed),
+    ("ratelimitd_hits_near_limit", "Allowed hits that were close to the limit.", |stats| &stats.near_limit),
+    ("ratelimitd_hits_refused", "Hits that did not fit the limit.", |stats| &stats.refused),
+    ("ratelimitd_hits_shadowed", "Hits that did not fit a shadow or dry-run limit.", |stats| &stats.shadowed),
+    ("ratelimitd_hits_overdrawn", "Reported hits that did not fit a postpaid limit.", |stats| {
+        &stats.overdrawn
+    }),
+    ("ratelimitd_deadline_refusals", "Calls that did not fit only because they could not wait.", |stats| {
+        &stats.deadline_refusals
+    }),
+    (
+        "ratelimitd_hits_over_share",
+        "Hits that fitted the counter, but not their caller's fair share.",
+        |stats| &stats.over_share,
+    ),
+    ("ratelimitd_lockouts", "Lockouts that were started.", |stats| &stats.lockouts),
+];
+
+pub fn register(metrics: &Metrics) -> Arc<LimitRegistry> {
+    let registry = Arc::new(LimitRegistry::default());
+    let shared = registry.clone();
+    metrics.collect(move |page| encode(&shared.live(), page));
+    registry
+}
+
+fn encode(live: &[Arc<LimitStats>], page: &mut DescriptorEncoder<'_>) -> fmt::Result {
+    for (name, help, field) in SERIES {
+        let mut metric = page.encode_descriptor(name, help, None, MetricType::Counter)?;
+        for stats in live {
+            let (count, LimitLabels { domain, rule, limit, dry_run }) =
+                (field(stats).load(Relaxed), &stats.labels);
+            if count > 0 || live.len() <= MAX_LIMITS_SHOWN_IDLE {
+                let dry_run = if *dry_run { "true" } else { "false" };
+                let labels = [("domain", &**domain), ("rule", rule), ("limit", limit), ("dry_run", dry_run)];
+                metric.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+            }
+        }
+    }
+    Ok(())
+}

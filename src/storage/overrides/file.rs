@@ -1,0 +1,123 @@
+//! Overrides in the state folder or, without one, in memory. Released tables never change without a new
+//! [`VERSION`].
+
+use std::{path::PathBuf, sync::Arc};
+
+use redb::{Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition};
+use tracing::warn;
+
+use crate::{
+    engine::{
+        clock,
+        clock::Moment,
+        overrides::{
+            OverrideCause, OverrideChange, OverrideTable, OverrideWrite,
+            record::{MAX_WRITES, OverrideRecord},
+        },
+    },
+    storage::StateFile,
+};
+
+pub const FILE_NAME: &str = "overrides.redb";
+
+const VERSION: u64 = 1;
+
+/// By id: when it was written, and its value.
+const RECORDS: TableDefinition<&str, (u64, &str)> = TableDefinition::new("records");
+const WRITES: TableDefinition<u64, &str> = TableDefinition::new("writes");
+
+/// Every method blocks.
+pub struct OverrideFile {
+    file: StateFile,
+    table: Arc<OverrideTable>,
+}
+
+impl OverrideFile {
+    pub fn load(path: Option<PathBuf>, table: Arc<OverrideTable>) -> anyhow::Result<Self> {
+        let mut file = StateFile::new(path, VERSION, |transaction| {
+            transaction.open_table(RECORDS)?;
+            Ok(transaction.open_table(WRITES).map(drop)?)
+        });
+        file.if_present(|database| {
+            for row in database.begin_read()?.open_table(RECORDS)?.iter()? {
+                let (id, stored) = row?;
+                let (id, (written, value)) = (id.value(), stored.value());
+                if !table.apply(OverrideRecord {
+                    id: id.into(),
+                    written: Moment(written),
+                    value: value.into(),
+                }) {
+                    warn!(id, "a later release wrote this override, so it does not apply here");
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Self { file, table })
+    }
+
+    /// Returns, for each change, whether it changed anything. Without a `token`, it is not put on record.
+    pub fn write(
+        &mut self,
+        changes: &[OverrideChange],
+        token: Option<&str>,
+    ) -> Result<Vec<bool>, OverrideCause> {
+        self.table.check_room(changes)?;
+        let table = self.table.clone();
+        let stored = self.file.with(|database| store(database, &table, changes, token));
+        let records = stored.map_err(OverrideCause::File)?;
+        let made = records.iter().map(Option::is_some).collect();
+        for record in records.into_iter().flatten() {
+            let removed = record.value.is_empty().then(|| record.id.clone());
+            table.apply(record);
+            removed.inspect(|id| table.forget(id));
+        }
+        Ok(made)
+    }
+
+    /// Removes those that ended a while ago.
+    pub fn expire(&mut self) -> Result<(), OverrideCause> {
+        let ended = self.table.long_ended(clock::now());
+        let removals: Vec<_> = ended.iter().map(|active| (active.id.clone(), None)).collect();
+        if removals.is_empty() { Ok(()) } else { self.write(&removals, None).map(drop) }
+    }
+
+    /// Newest first.
+    pub fn writes(&mut self, before: Moment, most: usize) -> anyhow::Result<Vec<OverrideWrite>> {
+        self.file.if_present(|database| {
+            let mut writes = Vec::new();
+            for row in database.begin_read()?.open_table(WRITES)?.range(..before.0)?.rev().take(most) {
+                writes.extend(OverrideWrite::decode(row?.1.value()));
+            }
+            Ok(writes)
+        })
+    }
+}
+
+fn store(
+    database: &Database,
+    table: &OverrideTable,
+    changes: &[OverrideChange],
+    token: Option<&str>,
+) -> anyhow::Result<Vec<Option<OverrideRecord>>> {
+    let transaction = database.begin_write()?;
+    let (mut records, mut writes) = (transaction.open_table(RECORDS)?, transaction.open_table(WRITES)?);
+    let last_write = writes.last()?.map_or(0, |(time, _)| time.value());
+    let first = clock::now().max(table.newest().plus(1)).0.max(last_write + 1);
+    let mut stored = Vec::new();
+    for (time, change) in (first..).zip(changes) {
+        let (id, value) = (&*change.0, table.value_of(change, Moment(time)));
+        let old = if value.is_empty() { records.remove(id)? } else { records.insert(id, (time, &*value))? };
+        let old = old.map(|old| old.value().1.to_owned()).unwrap_or_default();
+        let is_change = !(old.is_empty() && value.is_empty());
+        if let Some(token) = token.filter(|_| is_change) {
+            writes.insert(time, &*format!("{time}\n{id}\n{token}\n{old}\n{value}"))?;
+        }
+        stored.push(is_change.then(|| OverrideRecord { id: id.to_owned(), written: Moment(time), value }));
+    }
+    while writes.len()? > MAX_WRITES {
+        writes.pop_first()?;
+    }
+    drop((records, writes));
+    transaction.commit()?;
+    Ok(stored)
+}

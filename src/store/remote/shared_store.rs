@@ -1,0 +1,322 @@
+//! Deciding from a remote store, and what to do about the counters for which it gives no answer.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{
+    FutureExt,
+    future::{self, BoxFuture, Either, join_all},
+};
+use tokio::{
+    sync::watch,
+    time::{self, Instant},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    call::RemoteCall,
+    interface::{ExtraWrite, RemoteStore},
+    late::{LateCounter, LateReply},
+    monitor::{Monitor, StoreMode},
+    options::{FallbackOptions, OnStoreError},
+    refusals::RefusalCache,
+    view::{InFlight, LocalMode, LocalView},
+    write_back::WriteBack,
+};
+use crate::{
+    engine::{
+        algorithm::State,
+        checks::{CheckResult, Few, LeaseToken, LoadedCounter, LoadedExtra, Plan, Secret, check_and_charge},
+        clock::Moment,
+    },
+    store::{MemoryStore, Receipt, Store, StoreStatus, Timing, Unavailable, interface::Checking},
+};
+
+/// How long the last write-back may hold up a shutdown.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Fallback<R: RemoteStore> {
+    remote: Arc<R>,
+    view: Arc<LocalView<R::Key>>,
+    write_back: Arc<WriteBack<R>>,
+    refusals: Arc<RefusalCache<R::Key>>,
+    options: FallbackOptions,
+    mode: watch::Receiver<StoreMode>,
+    _tasks: AbortOnDropHandle<()>,
+}
+
+impl<R: RemoteStore> Fallback<R> {
+    const UNAVAILABLE: Unavailable = Unavailable { store: R::TITLE };
+
+    /// Ends when the store has been tried once, or after `wait_at_start`.
+    pub async fn start(remote: R, memory: MemoryStore, options: FallbackOptions) -> Self {
+        let (view, remote) = (Arc::new(LocalView::new(memory, remote.stats().clone())), Arc::new(remote));
+        let refusals = Arc::new(RefusalCache::new());
+        let write_back = Arc::new(WriteBack {
+            remote: remote.clone(),
+            view: view.clone(),
+            refusals: refusals.clone(),
+            options: options.clone(),
+        });
+        let (reported, mut mode) = watch::channel(StoreMode::Connecting);
+        // In one task, so that the mode's channel closes if either dies.
+        let tasks = future::select(
+            Monitor::new(remote.clone(), options.clone(), reported).run().boxed(),
+            write_back.clone().run().boxed(),
+        );
+        let tasks = AbortOnDropHandle::new(tokio::spawn(tasks.map(drop)));
+        let _ =
+            time::timeout(options.wait_at_start, mode.wait_for(|mode| *mode != StoreMode::Connecting)).await;
+        Self { remote, view, write_back, refusals, options, mode, _tasks: tasks }
+    }
+
+    fn call<'a, 'plan>(
+        &'a self,
+        plan: &'a Plan<'plan>,
+        recorded: Option<Moment>,
+    ) -> RemoteCall<'a, 'plan, R> {
+        RemoteCall::new(&self.remote, &self.view, plan, recorded)
+    }
+
+    /// Decides from the view alone, and leaves the store to the write-back. `None` if the store is down, and
+    /// the policy for that is not to decide from the view.
+    fn decide_without_waiting(&self, plan: &Plan<'_>) -> Option<CheckResult> {
+        let call = self.call(plan, None);
+        let is_up = call.counters.iter().all(|counter| self.remote.is_up(&counter.key));
+        if !is_up && self.options.on_store_error != OnStoreError::Local {
+            return None;
+        }
+        let weight = if is_up { 1 } else { self.options.expected_replicas };
+        let mode = LocalMode { weight, overdue_after: self.options.overdue_after() };
+        let (mut checked, _) = self.view.decide(plan, &call.counters, &call.replies, mode);
+        checked.degraded |= !is_up;
+        self.count(checked.degraded);
+        Some(checked)
+    }
+
+    /// `None` if the receipt shows that the call has been charged.
+    async fn ask(
+        &self,
+        plan: &Plan<'_>,
+        timing: Timing,
+        receipt: Option<Receipt<'_>>,
+    ) -> Result<Option<CheckResult>, Unavailable> {
+        let (sent_at, timeout) =
+            (Instant::now(), timing.timeout.unwrap_or(Duration::MAX).min(self.options.timeout));
+        let refused_hits = self.refusals.take_hits_before(plan);
+        if !refused_hits.is_empty() {
+            let _ =
+                Box::pin(time::timeout(timeout / 2, self.refusals.write(&*self.remote, refused_hits))).await;
+        }
+        let mut call = self.call(plan, timing.recorded);
+        call.send(sent_at + timeout, receipt).await;
+        plan.counters.iter().filter(|counter| counter.hits < 0).for_each(|it| self.refusals.forget(it.key));
+        if call.was_charged_before() {
+            return Ok(None);
+        }
+        let degraded = !call.is_complete();
+        // Limits that cannot refuse a call must not fail it either.
+        let is_advisory =
+            || timing.recorded.is_none() && !plan.checks.iter().any(|check| check.request.enforced());
+        let policy = match self.options.on_store_error {
+            _ if receipt.is_some() && degraded => OnStoreError::Error,
+            OnStoreError::Error if is_advisory() => OnStoreError::Allow,
+            _ if !degraded && self.options.sync_interval.is_some() => OnStoreError::Local,
+            policy => policy,
+        };
+        let (checked, in_flight) = match policy {
+            OnStoreError::Error if degraded => (None, Vec::new()),
+            OnStoreError::Local => {
+                let mode = LocalMode { weight: self.options.expected_replicas, overdue_after: None };
+                let (checked, in_flight) = self.view.decide(plan, &call.counters, &call.replies, mode);
+                (Some(checked), in_flight)
+            }
+            _ => (Some(Self::assume(&call, plan, policy == OnStoreError::Allow)), Vec::new()),
+        };
+        if !degraded && timing.recorded.is_none() && checked.as_ref().is_some_and(|it| !it.admitted) {
+            self.refusals.note(plan, &call.counters, &call.replies, sent_at);
+        }
+        let counts = |counter| checked.as_ref().is_some_and(|checked: &CheckResult| checked.charged[counter]);
+        // A late charge with a receipt stands, since the next attempt will find that receipt.
+        if receipt.is_none() {
+            self.count(degraded);
+            self.follow_late_replies(&mut call, plan, in_flight, counts, sent_at, timeout);
+        }
+        call.give_back(sent_at + timeout, counts).await;
+        checked.map(|checked| Some(CheckResult { degraded, ..checked })).ok_or(Self::UNAVAILABLE)
+    }
+
+    /// Decides from the reports, and takes every other counter to fit, or not to.
+    fn assume(call: &RemoteCall<'_, '_, R>, plan: &Plan<'_>, fits: bool) -> CheckResult {
+        let loaded = call.counters.iter().zip(&call.replies).map(|(counter, reply)| match reply {
+            Ok(report) => LoadedCounter {
+                extra: report.extra.as_deref().map(|extra| LoadedExtra::reported(extra).into()),
+                ..LoadedCounter::new(report.state.clone(), report.now)
+            },
+            Err(_) => LoadedCounter::assumed(
+                State::empty(plan.limit_on(counter.index).algorithm),
+                counter.now,
+                fits,
+            ),
+        });
+        check_and_charge(plan, &mut loaded.collect::<Few<_>>())
+    }
+
+    fn follow_late_replies(
+        &self,
+        call: &mut RemoteCall<'_, '_, R>,
+        plan: &Plan<'_>,
+        mut in_flight: Vec<(usize, InFlight)>,
+        counts: impl Fn(usize) -> bool,
+        sent_at: Instant,
+        timeout: Duration,
+    ) {
+        for group in call.late.drain(..) {
+            let counter = |&index: &usize| LateCounter {
+                counter: call.counters[index].to_owned(plan),
+                hits: plan.counters[index].hits,
+                counts: counts(index),
+                lease: plan.lease_on(index, call.counters[index].now),
+                in_flight: in_flight
+                    .iter()
+                    .position(|(of, _)| *of == index)
+                    .map(|at| in_flight.swap_remove(at).1),
+            };
+            let counters = group.members.iter().map(counter).collect();
+            let (remote, view) = (self.remote.clone(), self.view.clone());
+            let decides_from_view = self.options.on_store_error == OnStoreError::Local;
+            let late = LateReply { remote, view, decides_from_view, counters, sent_at, timeout };
+            tokio::spawn(late.wait_for(group.reply));
+        }
+    }
+
+    fn count(&self, degraded: bool) {
+        let stats = self.remote.stats();
+        stats.calls.increment();
+        if degraded {
+            stats.fallbacks.increment();
+        }
+    }
+}
+
+impl<R: RemoteStore> Store for Fallback<R> {
+    fn secret(&self) -> &Secret {
+        self.view.memory.secret()
+    }
+
+    fn check_and_charge<'a>(&'a self, plan: &'a Plan<'_>, timing: Timing) -> Checking<'a> {
+        if plan.checks.is_empty() {
+            return Either::Left(future::ok(check_and_charge(plan, &mut [])));
+        }
+        if self.options.sync_interval.is_some()
+            && !timing.must_ask
+            // A replica cannot keep its view of extra state by adding up hits.
+            && !plan.has_extra
+            && let Some(checked) = self.decide_without_waiting(plan)
+        {
+            return Either::Left(future::ok(checked));
+        }
+        if !timing.must_ask
+            && let Some(checked) = self.refusals.refuse(plan)
+        {
+            self.count(false);
+            self.remote.stats().cached_refusals.increment();
+            return Either::Left(future::ok(checked));
+        }
+        Either::Right(Box::pin(self.ask(plan, timing, None).map(|checked| checked?.ok_or(Self::UNAVAILABLE))))
+    }
+
+    fn check_and_charge_once<'a>(
+        &'a self,
+        plan: &'a Plan<'_>,
+        receipt: Receipt<'a>,
+    ) -> BoxFuture<'a, Result<Option<CheckResult>, Unavailable>> {
+        if plan.checks.is_empty() {
+            return future::ok(Some(check_and_charge(plan, &mut []))).boxed();
+        }
+        self.ask(plan, Timing::within(None), Some(receipt)).boxed()
+    }
+
+    fn release<'a>(&'a self, token: &'a LeaseToken, timing: Timing) -> BoxFuture<'a, bool> {
+        let in_memory =
+            self.view.memory.release_at(token, timing.recorded.unwrap_or_else(|| self.remote.now(None)));
+        let releases = token.counters.iter().map(|counter| {
+            let id = self.secret().key_of_name(counter.name.as_bytes());
+            let (key, view) = (self.remote.locate_leases(&counter.name), self.view.clone());
+            let write = ExtraWrite::Release { id: token.id, slots: counter.slots };
+            let reply = self.remote.write_extra(&key, write, timing.recorded);
+            let was_only_here = view.pending_extras.cancel(id, token.id);
+            // It goes on after the caller has been answered.
+            tokio::spawn(async move {
+                let freed = if was_only_here { Ok(true) } else { reply.await };
+                if freed != Ok(true) && timing.recorded.is_none() {
+                    view.pending_extras.add(id, &key, write);
+                }
+                freed.unwrap_or(in_memory)
+            })
+        });
+        let timeout = timing.timeout.unwrap_or(Duration::MAX).min(self.options.timeout);
+        let freed = time::timeout(timeout, join_all(releases));
+        Box::pin(
+            freed.map(move |freed| {
+                freed.map_or(in_memory, |all| all.into_iter().flatten().any(|freed| freed))
+            }),
+        )
+    }
+
+    fn reset<'a>(&'a self, plan: &'a Plan<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
+        plan.counters.iter().for_each(|counter| self.view.pending.remove_if(counter.key, |_| true));
+        plan.counters.iter().for_each(|counter| self.view.pending_extras.forget(counter.key));
+        let forget_refusals = || plan.counters.iter().for_each(|counter| self.refusals.forget(counter.key));
+        forget_refusals();
+        let in_memory = self.view.memory.reset_at(plan, self.remote.now(None));
+        let remove = |counter| self.remote.remove(&self.remote.locate(plan, counter, None).key);
+        let removals = join_all((0..plan.counters.len()).map(remove));
+        Box::pin(async move {
+            let removed: Result<usize, _> =
+                removals.await.into_iter().map(|found| found.map(usize::from)).sum();
+            // A flood may have been cached again meanwhile.
+            forget_refusals();
+            Ok(removed.or(Err(Self::UNAVAILABLE))?.max(in_memory))
+        })
+    }
+
+    fn sweep(&self, recorded: Option<Moment>) {
+        match recorded {
+            Some(time) => self.view.memory.sweep_at(time),
+            None => self.view.memory.sweep_with_pauses(self.remote.now(None)),
+        }
+    }
+
+    fn status(&self) -> StoreStatus {
+        let (trouble, is_down) = match &*self.mode.borrow() {
+            StoreMode::Shared => (None, false),
+            StoreMode::Connecting => (Some("still connecting".to_owned()), true),
+            StoreMode::Degraded { trouble, is_down } => {
+                (Some(format!("{}; {}", trouble.cause, trouble.remedy)), *is_down)
+            }
+        };
+        let remote = Some(self.remote.stats().clone());
+        StoreStatus { kind: R::KIND, title: R::TITLE, trouble, is_down, remote, ..self.view.memory.status() }
+    }
+
+    fn status_changed(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
+        let mut mode = self.mode.clone();
+        mode.mark_unchanged();
+        Box::pin(async move { mode.changed().await.or(Err(Self::UNAVAILABLE)) })
+    }
+
+    fn connect_this_thread(&self) {
+        self.remote.connect_this_thread();
+    }
+
+    fn close(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
+        Box::pin(async {
+            let is_written = time::timeout(FLUSH_TIMEOUT, self.write_back.flush()).await.is_ok();
+            if !is_written {
+                tracing::warn!("some hits were not written back to {} before the stop", R::TITLE);
+            }
+            let is_tidy = self.remote.close().await.is_ok();
+            (is_written && is_tidy).then_some(()).ok_or(Self::UNAVAILABLE)
+        })
+    }
+}
