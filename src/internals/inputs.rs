@@ -25,7 +25,7 @@ use crate::{
     server::{
         api::JsonGuard,
         messages::rlqs::{BucketId, UsageReports},
-        rlqs::Quotas,
+        rlqs::Rlqs,
         settings::Settings,
         status::activity::Activity,
         telemetry::Metrics,
@@ -104,7 +104,7 @@ pub fn quota_reports(mut input: &[u8]) -> bool {
     run(async {
         let (mut tasks, metrics) = (JoinSet::new(), Metrics::default());
         let quotas =
-            Quotas::start(&SETTINGS, &Storage::Nowhere, &SERVICE.0, Activity::new(), &metrics, &mut tasks);
+            Rlqs::start(&SETTINGS, &Storage::Nowhere, &SERVICE.0, Activity::new(), &metrics, &mut tasks);
         let mut responses = quotas.open(stream::iter(reports).map(Ok)).expect("room for one stream");
         while let Some(response) = responses.next().await {
             let response = match response {

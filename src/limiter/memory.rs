@@ -73,9 +73,9 @@ impl Limiter {
         LeaseToken::all_in(descriptors).flatten().for_each(|token| _ = self.store.release_at(&token, now));
         let mut matches = Matches::find(&rules, Policy::default(), domain.as_bytes(), descriptors);
         matches.apply(&self.overrides, || now);
-        let plan = matches.plan(1, self.store.secret(), None);
-        let checked = self.store.check_and_charge_at(&plan, now);
-        Verdict::new(&Decision::new(&matches, &plan, &checked), &plan, &checked)
+        let checks = matches.plan(1, self.store.secret(), None);
+        let checked = self.store.check_and_charge_at(&checks, now);
+        Verdict::new(&Decision::new(&matches, &checks, &checked), &checks, &checked)
     }
 
     /// Frees the slots of a [`Verdict::lease`]. Returns `false` if they were free already.

@@ -17,8 +17,8 @@ use crate::{
     storage::overrides::RedisOverrides,
     store,
     store::{
-        Fallback, FallbackOptions, KeyLayout, RedisOptions, RedisSetupProblem, RedisStore, Store, Timing,
-        UrlError,
+        KeyLayout, RedisOptions, RedisSetupProblem, RedisStore, SharedStore, SharedStoreOptions, Store,
+        Timing, UrlError,
     },
 };
 
@@ -41,7 +41,7 @@ const MAX_DURATION: Duration = Duration::from_secs(86_400);
 /// ```
 pub struct RedisLimiter {
     rules: ArcSwap<ActiveRules>,
-    store: Arc<Fallback<RedisStore>>,
+    store: Arc<SharedStore<RedisStore>>,
     overrides: Arc<OverrideTable>,
     shared_overrides: Arc<RedisOverrides>,
     policy: Policy,
@@ -61,7 +61,7 @@ pub struct RedisLimiter {
 #[non_exhaustive]
 pub struct RedisConfig {
     redis: RedisOptions,
-    fallback: FallbackOptions,
+    fallback: SharedStoreOptions,
     memory: LimiterConfig,
 }
 
@@ -100,7 +100,7 @@ impl RedisConfig {
 
     /// Keeps plain fixed windows under the keys of envoyproxy/ratelimit, as `--redis-keys envoy` does.
     pub fn envoy_keys(mut self) -> Self {
-        self.redis.layout = KeyLayout::Envoy;
+        self.redis.layout = KeyLayout::Go;
         self
     }
 
@@ -143,9 +143,9 @@ impl RedisLimiter {
             config.memory.time.clone(),
         )
         .map_err(|error| RedisSetupError(SetupCause::Options(error)))?;
-        let policy = Policy { go_keys: config.redis.layout == KeyLayout::Envoy, ..Policy::default() };
+        let policy = Policy { go_keys: config.redis.layout == KeyLayout::Go, ..Policy::default() };
         let (scripts, time) = (redis.scripts(), config.memory.time.clone());
-        let store = Arc::new(Fallback::start(redis, config.memory.memory(), config.fallback).await);
+        let store = Arc::new(SharedStore::start(redis, config.memory.memory(), config.fallback).await);
         let overrides = Arc::<OverrideTable>::default();
         let shared_overrides = Arc::new(RedisOverrides::load(scripts, overrides.clone()).await);
         let followed = shared_overrides.clone();
@@ -165,10 +165,10 @@ impl RedisLimiter {
         let rules = self.rules.load_full();
         let mut matches = Matches::find(&rules, self.policy, domain.as_bytes(), descriptors);
         matches.apply(&self.overrides, || self.time.now());
-        let plan = matches.plan(1, self.store.secret(), None);
-        let checked = self.store.check_and_charge(&plan, Timing::within(None)).await;
+        let checks = matches.plan(1, self.store.secret(), None);
+        let checked = self.store.check_and_charge(&checks, Timing::within(None)).await;
         let checked = checked.expect("the policy is to decide from memory, and never to fail");
-        Verdict::new(&Decision::new(&matches, &plan, &checked), &plan, &checked)
+        Verdict::new(&Decision::new(&matches, &checks, &checked), &checks, &checked)
     }
 
     /// As [`Limiter::release`](crate::Limiter::release), for a lease from any limiter or service on this Redis.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::engine::{
-    checks::{CheckResult, Plan},
+    checks::{CheckResult, Checks},
     decision::Decision,
 };
 
@@ -35,7 +35,7 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub(super) fn new(decision: &Decision<'_>, plan: &Plan<'_>, checked: &CheckResult) -> Self {
+    pub(super) fn new(decision: &Decision<'_>, checks: &Checks<'_>, checked: &CheckResult) -> Self {
         let binding = decision.binding();
         Self {
             admitted: decision.admitted,
@@ -45,7 +45,7 @@ impl Verdict {
             reset: Duration::from_secs(binding.map_or(0, |result| result.outcome.reset_seconds)),
             delay: decision.delay(),
             degraded: checked.degraded,
-            lease: plan.lease_token(checked).map(|token| token.to_string()),
+            lease: checks.lease_token(checked).map(|token| token.to_string()),
         }
     }
 }

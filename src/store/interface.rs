@@ -16,7 +16,7 @@ use futures_util::{
 };
 
 use crate::engine::{
-    checks::{CheckResult, LeaseToken, Plan, Secret},
+    checks::{CheckResult, Checks, LeaseToken, Secret},
     clock,
     clock::Moment,
     stats::{Histogram, StripedCounter},
@@ -27,27 +27,27 @@ pub type Checking<'a> =
     Either<Ready<Result<CheckResult, Unavailable>>, BoxFuture<'a, Result<CheckResult, Unavailable>>>;
 
 pub trait Store: Send + Sync {
-    /// What plans for this store hash their keys with.
+    /// What the checks for this store hash their keys with.
     fn secret(&self) -> &Secret;
 
     /// Checks all of a call's limits and charges them, as one step.
-    fn check_and_charge<'a>(&'a self, plan: &'a Plan<'_>, timing: Timing) -> Checking<'a>;
+    fn check_and_charge<'a>(&'a self, checks: &'a Checks<'_>, timing: Timing) -> Checking<'a>;
 
     /// Likewise, but never from a fallback, and `None` if the receipt shows that the call has been charged. A
     /// store that only one process uses needs no receipt.
     fn check_and_charge_once<'a>(
         &'a self,
-        plan: &'a Plan<'_>,
+        checks: &'a Checks<'_>,
         _receipt: Receipt<'a>,
     ) -> BoxFuture<'a, Result<Option<CheckResult>, Unavailable>> {
-        self.check_and_charge(plan, Timing::within(None)).map_ok(Some).boxed()
+        self.check_and_charge(checks, Timing::within(None)).map_ok(Some).boxed()
     }
 
     /// Frees a lease's slots, now or as soon as it can. Returns whether it is known to have freed any.
     fn release<'a>(&'a self, token: &'a LeaseToken, timing: Timing) -> BoxFuture<'a, bool>;
 
-    /// Empties the plan's counters, and returns how many of them were not empty already.
-    fn reset<'a>(&'a self, plan: &'a Plan<'_>) -> BoxFuture<'a, Result<usize, Unavailable>>;
+    /// Empties the call's counters, and returns how many of them were not empty already.
+    fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>>;
 
     /// Frees the counters in memory that have expired by now, or by a `recorded` time. Blocks.
     fn sweep(&self, recorded: Option<Moment>);
@@ -109,7 +109,7 @@ impl Timing {
 /// holds one call at a time.
 #[derive(Clone, Copy)]
 pub struct Receipt<'a> {
-    /// From [`Plan::counter_name`].
+    /// From [`Checks::counter_name`].
     pub counter: &'a str,
     pub id: &'a str,
 }

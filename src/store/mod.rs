@@ -51,11 +51,11 @@ pub use self::redis::SettingNames;
 #[cfg(feature = "redis")]
 pub use self::redis::UrlError;
 #[cfg(feature = "redis")]
-pub use self::remote::Fallback;
-#[cfg(feature = "redis")]
-pub use self::remote::FallbackOptions;
-#[cfg(feature = "redis")]
 pub use self::remote::OnStoreError;
+#[cfg(feature = "redis")]
+pub use self::remote::SharedStore;
+#[cfg(feature = "redis")]
+pub use self::remote::SharedStoreOptions;
 #[cfg(feature = "redis")]
 pub use self::sweeper::keep_sweeping;
 pub use self::{

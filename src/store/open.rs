@@ -5,8 +5,8 @@ use std::{path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 use tracing::warn;
 
 use super::{
-    Fallback, FallbackOptions, KeyLayout, MemoryStore, OnStoreError, RedisOptions, RedisScripts,
-    RedisSetupProblem, RedisStore, RedisUrl, Store, Unavailable, UrlError,
+    KeyLayout, MemoryStore, OnStoreError, RedisOptions, RedisScripts, RedisSetupProblem, RedisStore,
+    RedisUrl, SharedStore, SharedStoreOptions, Store, Unavailable, UrlError,
     memcached::{MemcachedStore, MemcachedUrl, MemcachedUrlError},
     memory::{SavedStore, StateDirError},
 };
@@ -52,7 +52,7 @@ pub struct StoreConfig {
     pub url: StoreUrl,
     pub max_counters: usize,
     pub state_dir: Option<PathBuf>,
-    pub fallback: FallbackOptions,
+    pub fallback: SharedStoreOptions,
     pub redis: RedisOptions,
     /// Start empty, share no key with a running service, and never decide without the store.
     pub for_replay: bool,
@@ -97,7 +97,7 @@ impl StoreConfig {
     }
 
     pub fn has_go_keys(&self) -> bool {
-        matches!(self.url, StoreUrl::Redis(_)) && self.redis.layout == KeyLayout::Envoy
+        matches!(self.url, StoreUrl::Redis(_)) && self.redis.layout == KeyLayout::Go
     }
 }
 
@@ -121,7 +121,7 @@ pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Storage), Ope
                 warn!("--state-dir is not used, since memcached keeps the counters");
             }
             let memcached = MemcachedStore::start(url, fallback.store_timeout(), TimeSource::default())?;
-            (Arc::new(Fallback::start(memcached, memory(), fallback).await), Storage::Nowhere)
+            (Arc::new(SharedStore::start(memcached, memory(), fallback).await), Storage::Nowhere)
         }
         (StoreUrl::Redis(url), _) => {
             if state_dir.is_some() {
@@ -130,7 +130,7 @@ pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Storage), Ope
             let options = RedisOptions { scratch: config.for_replay, ..config.redis.clone() };
             let redis = RedisStore::start(url, &options, fallback.store_timeout(), TimeSource::default())?;
             let storage = Storage::Redis(redis.scripts());
-            (Arc::new(Fallback::start(redis, memory(), fallback).await), storage)
+            (Arc::new(SharedStore::start(redis, memory(), fallback).await), storage)
         }
     };
     match store.status() {

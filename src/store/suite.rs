@@ -11,7 +11,7 @@ use std::{
 use tempfile::TempDir;
 
 use super::{
-    FallbackOptions, Receipt, RedisOptions, Store, StoreConfig, Timing, open,
+    Receipt, RedisOptions, SharedStoreOptions, Store, StoreConfig, Timing, open,
     testing::{Hit, START, TestCall, hourly},
 };
 use crate::engine::{
@@ -40,7 +40,7 @@ fn config(url: &str) -> StoreConfig {
         url: url.parse().unwrap(),
         max_counters: 1_000,
         state_dir: None,
-        fallback: FallbackOptions { timeout: Duration::from_secs(60), ..FallbackOptions::default() },
+        fallback: SharedStoreOptions { timeout: Duration::from_secs(60), ..SharedStoreOptions::default() },
         redis: RedisOptions::default(),
         for_replay: false,
     }
@@ -79,8 +79,8 @@ impl Fixture {
 
     async fn call(&self, hits: &[Hit<'_>], at: Option<Moment>) -> CheckResult {
         let call = TestCall::new(hits);
-        let plan = call.plan(self.store.secret(), None);
-        self.store.check_and_charge(&plan, Timing::new(at, None)).await.unwrap()
+        let checks = call.plan(self.store.secret(), None);
+        self.store.check_and_charge(&checks, Timing::new(at, None)).await.unwrap()
     }
 
     async fn used(&self, limit: &Limit, user: &str, at: Moment) -> u64 {
@@ -139,10 +139,10 @@ async fn says_when_more_will_remain_if_it_is_asked(store: &Fixture) {
             now = now.plus(random.u64(..600_000_000));
         }
         let call = TestCall::new(&hit(random.i64(-2..4)));
-        let mut plan = call.plan(store.store.secret(), None);
-        plan.wants_more_in = true;
+        let mut checks = call.plan(store.store.secret(), None);
+        checks.wants_more_in = true;
         let told =
-            store.store.check_and_charge(&plan, Timing::new(Some(now), None)).await.unwrap().outcomes[0];
+            store.store.check_and_charge(&checks, Timing::new(Some(now), None)).await.unwrap().outcomes[0];
         let context = format!("case {case}, {algorithm:?}: {told:?}");
         if told.used == 0 {
             assert_eq!(told.more_in_seconds, told.reset_seconds, "{context}");
@@ -172,9 +172,9 @@ async fn a_reset_empties_the_counters_of_a_call(store: &Fixture) {
 async fn a_call_with_a_receipt_is_never_decided_from_a_fallback(store: &Fixture) {
     let limit = hourly(Algorithm::TokenBucket, 5);
     let call = TestCall::new(&[Hit::new(&limit, "queued", 1)]);
-    let plan = call.plan(store.store.secret(), None);
-    let receipt = Receipt { counter: &plan.counter_name(0), id: "1" };
-    let charged = store.store.check_and_charge_once(&plan, receipt).await;
+    let checks = call.plan(store.store.secret(), None);
+    let receipt = Receipt { counter: &checks.counter_name(0), id: "1" };
+    let charged = store.store.check_and_charge_once(&checks, receipt).await;
     let used = charged.ok().map(|checked| checked.unwrap().outcomes[0].used);
     assert_eq!(used, store.store.status().trouble.is_none().then_some(1));
 }

@@ -3,7 +3,7 @@
 use super::{MemoryStore, Store};
 use crate::engine::{
     algorithm::{Algorithm, CountRejected, Limit, Period, Unit},
-    checks::{CheckResult, LimitRequest, Outcome, Owner, Plan, Secret},
+    checks::{CheckResult, Checks, LimitRequest, Outcome, Owner, Secret},
     clock::{Moment, TimeSource},
     descriptor::{Part, Pooling},
 };
@@ -45,7 +45,7 @@ impl MemoryStore {
     }
 }
 
-/// Holds what a plan borrows.
+/// Holds what the checks borrow.
 pub struct TestCall<'a>(Vec<(Hit<'a>, [Part<'a>; 1])>);
 
 impl<'a> TestCall<'a> {
@@ -55,7 +55,7 @@ impl<'a> TestCall<'a> {
         Self(hits.iter().map(|hit| (*hit, [part(hit)])).collect())
     }
 
-    pub fn plan(&self, secret: &Secret, deadline: Option<u64>) -> Plan<'_> {
+    pub fn plan(&self, secret: &Secret, deadline: Option<u64>) -> Checks<'_> {
         let requests = self.0.iter().enumerate().map(|(descriptor, (hit, subject))| {
             let limit = hit.limit;
             let owner =
@@ -65,6 +65,6 @@ impl<'a> TestCall<'a> {
                 ..LimitRequest::plain(descriptor, subject, limit, hit.hits, owner)
             }
         });
-        Plan::new(secret, b"shop", &requests.collect::<Vec<_>>(), deadline)
+        Checks::new(secret, b"shop", &requests.collect::<Vec<_>>(), deadline)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     extra::LoadedExtra,
-    list::{Check, Few, Plan},
+    list::{Check, Checks, Few},
     outcome::Outcome,
 };
 use crate::engine::{
@@ -15,9 +15,9 @@ pub struct CheckResult {
     pub admitted: bool,
     /// Whether a remote store gave no answer for some counter.
     pub degraded: bool,
-    /// One for each of the plan's checks.
+    /// One for each check.
     pub outcomes: Few<Outcome>,
-    /// One for each of the plan's counters.
+    /// One for each of the call's counters.
     pub charged: Few<bool>,
 }
 
@@ -86,30 +86,29 @@ impl LoadedCounter {
     }
 }
 
-/// `loaded` has one item for each of the plan's counters.
-pub fn check_and_charge(plan: &Plan<'_>, loaded: &mut [LoadedCounter]) -> CheckResult {
-    for (counter, current) in plan.counters.iter().zip(&mut *loaded) {
-        current.state.advance(plan.request_on(counter).limit, current.now);
+/// `loaded` has one item for each of the call's counters.
+pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> CheckResult {
+    for (counter, current) in checks.counters.iter().zip(&mut *loaded) {
+        current.state.advance(checks.request_on(counter).limit, current.now);
     }
-    let mut outcomes: Few<_> =
-        plan.checks.iter().map(|check| check_one(check, &loaded[check.counter])).collect();
-    if plan.has_extra {
-        check_extras(plan, loaded, &mut outcomes);
+    let mut outcomes: Few<_> = checks.iter().map(|check| check_one(check, &loaded[check.counter])).collect();
+    if checks.has_extra {
+        check_extras(checks, loaded, &mut outcomes);
     }
-    let admitted = plan.is_admitted(|check| outcomes[check].fits);
+    let admitted = checks.is_admitted(|check| outcomes[check].fits);
 
-    for (check, outcome) in plan.checks.iter().zip(&outcomes) {
-        let (counter, current) = (&plan.counters[check.counter], &mut loaded[check.counter]);
+    for (check, outcome) in checks.iter().zip(&outcomes) {
+        let (counter, current) = (&checks.counters[check.counter], &mut loaded[check.counter]);
         let is_locked_out = outcome.locked && !check.request.postpaid && check.hits >= 0;
         if counter.hits != 0
             && !current.charged
             && !is_locked_out
             && is_charged(check, outcome.fits, admitted)
         {
-            current.charge(plan.request_on(counter).limit, counter.hits);
+            current.charge(checks.request_on(counter).limit, counter.hits);
         }
     }
-    for (check, outcome) in plan.checks.iter().zip(&mut outcomes) {
+    for (check, outcome) in checks.iter().zip(&mut outcomes) {
         let (limit, current) = (check.request.limit, &mut loaded[check.counter]);
         outcome.used = limit.hits(current.state.used(limit, current.now));
         outcome.remaining = limit.capacity.saturating_sub(outcome.used);
@@ -120,14 +119,14 @@ pub fn check_and_charge(plan: &Plan<'_>, loaded: &mut [LoadedCounter]) -> CheckR
         if current.basis == (Basis::Assumed { fits: false }) {
             (outcome.remaining, outcome.reset_seconds) = (0, 1);
         }
-        if plan.wants_more_in {
+        if checks.wants_more_in {
             let more_in = current.state.seconds_until_more(limit, current.now);
             outcome.more_in_seconds = more_in.unwrap_or(u64::MAX).min(outcome.reset_seconds);
         }
         current.exhausted |= !outcome.fits || outcome.remaining == 0;
     }
-    if plan.has_extra {
-        update_extras(plan, loaded, &mut outcomes);
+    if checks.has_extra {
+        update_extras(checks, loaded, &mut outcomes);
     }
     CheckResult {
         admitted,
@@ -137,15 +136,15 @@ pub fn check_and_charge(plan: &Plan<'_>, loaded: &mut [LoadedCounter]) -> CheckR
     }
 }
 
-fn check_extras(plan: &Plan<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
+fn check_extras(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
     for (index, current) in loaded.iter_mut().enumerate() {
         let LoadedCounter { extra: Some(extra), state, now, .. } = current else { continue };
         extra.state.advance(*now);
         if let State::FixedWindow(window) = state {
-            extra.check_share(plan, index, *window, *now);
+            extra.check_share(checks, index, *window, *now);
         }
     }
-    for (check, outcome) in plan.checks.iter().zip(outcomes) {
+    for (check, outcome) in checks.iter().zip(outcomes) {
         if let LoadedCounter { extra: Some(extra), now, .. } = &loaded[check.counter] {
             extra.check(check, *now, outcome);
         }
@@ -153,21 +152,21 @@ fn check_extras(plan: &Plan<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [O
 }
 
 /// Follows the charge, and the working out of the algorithms' figures.
-fn update_extras(plan: &Plan<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
+fn update_extras(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
     for (index, current) in loaded.iter_mut().enumerate() {
-        let hits = current.weighted(plan.counters[index].hits);
+        let hits = current.weighted(checks.counters[index].hits);
         let LoadedCounter { extra: Some(extra), now, charged, .. } = current else { continue };
-        extra.note_demand(plan, index, hits, *charged);
-        if let Some(lease) = plan.lease_on(index, *now).filter(|_| *charged) {
+        extra.note_demand(checks, index, hits, *charged);
+        if let Some(lease) = checks.lease_on(index, *now).filter(|_| *charged) {
             extra.state.leases.take(Lease { slots: hits.unsigned_abs(), ..lease });
         }
     }
-    for (check, outcome) in plan.checks.iter().zip(&mut *outcomes) {
+    for (check, outcome) in checks.iter().zip(&mut *outcomes) {
         if let LoadedCounter { extra: Some(extra), now, charged, .. } = &mut loaded[check.counter] {
-            extra.update_lockout(plan, check, *charged, *now, outcome);
+            extra.update_lockout(checks, check, *charged, *now, outcome);
         }
     }
-    for (check, outcome) in plan.checks.iter().zip(outcomes) {
+    for (check, outcome) in checks.iter().zip(outcomes) {
         if let LoadedCounter { extra: Some(extra), now, .. } = &loaded[check.counter] {
             extra.show(check, *now, outcome);
         }
@@ -194,13 +193,13 @@ fn check_one(check: &Check<'_>, current: &LoadedCounter) -> Outcome {
     }
 }
 
-impl Plan<'_> {
+impl Checks<'_> {
     /// The verdict, given which checks fit. Any ordinary descriptor that is over refuses the call;
     /// quotas do so only all together.
     pub fn is_admitted(&self, fits: impl Fn(usize) -> bool) -> bool {
         let mut indices = 0..;
         let (mut quotas, mut spent_quotas) = (0, 0);
-        for descriptor in self.checks.chunk_by(|a, b| a.request.descriptor == b.request.descriptor) {
+        for descriptor in self.list.chunk_by(|a, b| a.request.descriptor == b.request.descriptor) {
             let (mut over, mut quota) = (false, false);
             for (check, index) in descriptor.iter().zip(&mut indices) {
                 over |= check.request.enforced() && !fits(index);
@@ -217,15 +216,15 @@ impl Plan<'_> {
 
     /// The checks because of which the call was refused, in order.
     pub fn refusers(&self, outcomes: &[Outcome]) -> Few<usize> {
-        let is_quota = |check: usize| self.checks[check].request.quota;
+        let is_quota = |check: usize| self.list[check].request.quota;
         let quota_left = self.is_admitted(|check| !is_quota(check) || outcomes[check].fits);
-        let is_over = |&check: &usize| self.checks[check].request.enforced() && !outcomes[check].fits;
-        (0..self.checks.len()).filter(is_over).filter(|&check| !(quota_left && is_quota(check))).collect()
+        let is_over = |&check: &usize| self.list[check].request.enforced() && !outcomes[check].fits;
+        (0..self.list.len()).filter(is_over).filter(|&check| !(quota_left && is_quota(check))).collect()
     }
 
     /// Whether some limit charges for this refusal, or takes it for an offence, once it is final.
     pub fn charges_refusal(&self, outcomes: &[Outcome]) -> bool {
-        let mut checks = self.checks.iter().zip(outcomes);
+        let mut checks = self.list.iter().zip(outcomes);
         checks.any(|(check, outcome)| {
             is_finally_charged(check, outcome.fits, false) || check.request.lockout.is_some() && !outcome.fits
         })

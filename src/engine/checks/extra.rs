@@ -5,7 +5,7 @@ use std::mem;
 
 use super::{
     key::caller_id,
-    list::{Check, Plan},
+    list::{Check, Checks},
     outcome::Outcome,
 };
 use crate::engine::{
@@ -62,7 +62,7 @@ pub struct NoRoom {
     pub for_shares: bool,
 }
 
-impl Plan<'_> {
+impl Checks<'_> {
     /// `None` for a counter that has no extra state.
     pub fn extra_needs(&self, counter: usize) -> Option<ExtraNeeds> {
         if !self.has_extra {
@@ -127,20 +127,20 @@ impl LoadedExtra {
 
     /// Comes before [`Self::check`]. Even beside a remote store, memory divides the window among the callers whom
     /// this replica sees, and so is ready to decide alone.
-    pub fn check_share(&mut self, plan: &Plan<'_>, counter: usize, window: FixedWindow, now: Moment) {
-        let Some((check, request)) = self.share_request(plan, counter) else { return };
+    pub fn check_share(&mut self, checks: &Checks<'_>, counter: usize, window: FixedWindow, now: Moment) {
+        let Some((check, request)) = self.share_request(checks, counter) else { return };
         let shares = self.state.shares.get_or_insert_default();
         shares.advance(request.limit, window.end, window.hits);
         self.share.get_or_insert_with(|| shares.check(request, check.hits, window.hits, now));
     }
 
     /// A call that only another limit refused is no demand, since its caller could not use a share for it.
-    pub fn note_demand(&mut self, plan: &Plan<'_>, counter: usize, hits: i64, charged: bool) {
+    pub fn note_demand(&mut self, checks: &Checks<'_>, counter: usize, hits: i64, charged: bool) {
         let is_refused_here = self.share.is_some_and(|share| !share.fits);
         if hits != 0
             && (charged || is_refused_here)
             && let Some(((_, request), shares)) =
-                self.share_request(plan, counter).zip(self.state.shares.as_mut())
+                self.share_request(checks, counter).zip(self.state.shares.as_mut())
         {
             shares.note(request, hits, charged);
             let taken = if charged { hits } else { 0 };
@@ -150,10 +150,10 @@ impl LoadedExtra {
 
     fn share_request<'a>(
         &self,
-        plan: &'a Plan<'_>,
+        checks: &'a Checks<'_>,
         counter: usize,
     ) -> Option<(&'a Check<'a>, ShareRequest<'a>)> {
-        let (check, caller) = plan.fair_check(counter)?;
+        let (check, caller) = checks.fair_check(counter)?;
         Some((
             check,
             ShareRequest { limit: check.request.limit, caller, may_add_caller: !self.no_room.for_callers },
@@ -177,7 +177,7 @@ impl LoadedExtra {
 
     pub fn update_lockout(
         &mut self,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         check: &Check<'_>,
         charged: bool,
         now: Moment,
@@ -185,7 +185,7 @@ impl LoadedExtra {
     ) {
         let Some(policy) = check.request.lockout.filter(|_| !outcome.locked) else { return };
         let (before, lockout) = (self.state.lockout, &mut self.state.lockout);
-        if !outcome.fits && plan.may_offend(check) {
+        if !outcome.fits && checks.may_offend(check) {
             outcome.starts_lockout =
                 (self.is_reported || !self.no_room.for_lockout) && lockout.offend(policy, now);
         } else if charged && check.hits > 0 && (outcome.fits || check.request.postpaid) {

@@ -7,7 +7,7 @@ use std::{fmt, fmt::Write};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
-use super::{CheckResult, Plan, name};
+use super::{CheckResult, Checks, name};
 use crate::engine::{algorithm::LeaseId, descriptor::Descriptor};
 
 const VERSION_PREFIX: &str = "1.";
@@ -27,7 +27,7 @@ pub struct LeasedCounter {
     pub slots: u64,
 }
 
-impl Plan<'_> {
+impl Checks<'_> {
     /// For the slots that the call took, if it took any.
     #[inline]
     pub fn lease_token(&self, checked: &CheckResult) -> Option<LeaseToken> {

@@ -1,6 +1,10 @@
 //! What one call asks of a store: the counters that it touches, and the limits that apply to them.
 
-use std::{hash::Hasher, iter};
+use std::{
+    hash::Hasher,
+    iter,
+    ops::{Deref, DerefMut},
+};
 
 use siphasher::sip::SipHasher13;
 use smallvec::SmallVec;
@@ -104,7 +108,7 @@ impl<'a> LimitRequest<'a> {
 
 pub struct Check<'a> {
     pub request: LimitRequest<'a>,
-    /// Its place in [`Plan::counters`].
+    /// Its place in [`Checks::counters`].
     pub counter: usize,
     /// The hits that are checked: all that reach the counter.
     pub hits: i64,
@@ -159,10 +163,11 @@ pub struct Counter {
     pub hits: i64,
 }
 
-pub struct Plan<'a> {
+/// One call's checks, and the counters that they touch. It derefs to the checks.
+pub struct Checks<'a> {
     pub domain: &'a [u8],
     /// In the order of the call's descriptors.
-    pub checks: Few<Check<'a>>,
+    pub(super) list: Few<Check<'a>>,
     /// Sorted by key, which is the order to lock them in.
     pub counters: Few<Counter>,
     /// Whether to work out `Outcome::more_in_seconds`, which only the `RateLimit` header needs.
@@ -173,7 +178,21 @@ pub struct Plan<'a> {
     pub lease_id: Option<LeaseId>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Deref for Checks<'a> {
+    type Target = [Check<'a>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.list
+    }
+}
+
+impl DerefMut for Checks<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.list
+    }
+}
+
+impl<'a> Checks<'a> {
     /// `requests` come in the order of their descriptors; `deadline` is in microseconds.
     pub fn new(
         secret: &Secret,
@@ -181,9 +200,9 @@ impl<'a> Plan<'a> {
         requests: &[LimitRequest<'a>],
         deadline: Option<u64>,
     ) -> Self {
-        let mut plan = Self {
+        let mut checks = Self {
             domain,
-            checks: Few::with_capacity(requests.len()),
+            list: Few::with_capacity(requests.len()),
             counters: Few::with_capacity(requests.len()),
             wants_more_in: false,
             has_extra: false,
@@ -198,14 +217,14 @@ impl<'a> Plan<'a> {
                 _ => last_stem.insert((request.descriptor, secret.stem(domain, request.subject))).1,
             };
             let key = if request.limit.is_concurrency() {
-                plan.lease_id.get_or_insert_with(Secret::new_lease_id);
+                checks.lease_id.get_or_insert_with(Secret::new_lease_id);
                 secret.concurrency_key(domain, &request)
             } else {
                 stem.key(request.limit, request.dry_run)
             };
-            keys.push((key, plan.checks.len()));
-            plan.has_extra |= request.has_extra();
-            plan.checks.push(Check {
+            keys.push((key, checks.list.len()));
+            checks.has_extra |= request.has_extra();
+            checks.list.push(Check {
                 request,
                 counter: 0,
                 hits: 0,
@@ -217,21 +236,21 @@ impl<'a> Plan<'a> {
         }
         keys.sort_unstable();
         for sharing in keys.chunk_by(|a, b| a.0 == b.0) {
-            plan.add_counter(sharing);
+            checks.add_counter(sharing);
         }
-        plan.set_deadline(deadline);
-        plan
+        checks.set_deadline(deadline);
+        checks
     }
 
     fn add_counter(&mut self, sharing: &[(Key, usize)]) {
         // Only a lease's token frees slots, and a refund does not.
-        let is_concurrency = self.checks[sharing[0].1].request.limit.is_concurrency();
+        let is_concurrency = self.list[sharing[0].1].request.limit.is_concurrency();
         let least = if is_concurrency { 0 } else { i64::MIN };
         let sum: i128 =
-            sharing.iter().map(|&(_, check)| i128::from(self.checks[check].request.hits.max(least))).sum();
+            sharing.iter().map(|&(_, check)| i128::from(self.list[check].request.hits.max(least))).sum();
         let hits = sum.clamp(-i128::from(MAX_HITS), MAX_HITS.into()) as i64;
         for (index, &(_, check)) in sharing.iter().enumerate() {
-            let check = &mut self.checks[check];
+            let check = &mut self.list[check];
             check.next = sharing.get(index + 1).map(|&(_, next)| next);
             check.counter = self.counters.len();
             check.hits = match hits {
@@ -246,7 +265,7 @@ impl<'a> Plan<'a> {
 
     /// A call fits only with a delay that ends this many microseconds from now, less a margin.
     pub fn set_deadline(&mut self, deadline: Option<u64>) {
-        for check in &mut self.checks {
+        for check in &mut self.list {
             check.room = check.request.limit.room_for(check.hits, deadline);
         }
     }
@@ -255,22 +274,22 @@ impl<'a> Plan<'a> {
     pub fn charge_nothing(&mut self) {
         self.counters.iter_mut().for_each(|counter| counter.hits = 0);
         // Nor is it an offence.
-        self.checks.iter_mut().for_each(|check| check.provisional |= check.request.lockout.is_some());
+        self.list.iter_mut().for_each(|check| check.provisional |= check.request.lockout.is_some());
     }
 
     /// While it is set, a refusal charges nothing.
     pub fn set_provisional(&mut self, provisional: bool) {
-        self.checks.iter_mut().for_each(|check| check.provisional = provisional);
+        self.list.iter_mut().for_each(|check| check.provisional = provisional);
     }
 
     /// Whether any limit could make the caller wait.
     pub fn may_delay(&self) -> bool {
-        self.checks.iter().any(|check| check.request.enforced() && check.request.limit.max_delay > 0)
+        self.list.iter().any(|check| check.request.enforced() && check.request.limit.max_delay > 0)
     }
 
     pub fn checks_on(&self, counter: usize) -> impl Iterator<Item = &Check<'a>> {
-        let first = &self.checks[self.counters[counter].check];
-        iter::successors(Some(first), |check| check.next.map(|next| &self.checks[next]))
+        let first = &self.list[self.counters[counter].check];
+        iter::successors(Some(first), |check| check.next.map(|next| &self.list[next]))
     }
 
     pub fn limit_on(&self, counter: usize) -> &'a Limit {
@@ -278,6 +297,6 @@ impl<'a> Plan<'a> {
     }
 
     pub fn request_on(&self, counter: &Counter) -> &LimitRequest<'a> {
-        &self.checks[counter.check].request
+        &self.list[counter.check].request
     }
 }

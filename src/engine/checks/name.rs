@@ -6,7 +6,7 @@ use std::io::Write;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use sha2::{Digest, Sha256};
 
-use super::{Key, LimitRequest, Plan, Secret};
+use super::{Checks, Key, LimitRequest, Secret};
 #[cfg(feature = "remote-store")]
 use crate::engine::algorithm::Unit;
 #[cfg(feature = "remote-store")]
@@ -37,11 +37,11 @@ const ESCAPED: &AsciiSet = &CONTROLS
 /// Other keys are named by adding a colon and a word to a counter's name.
 const ESCAPED_IN_LIMIT_NAME: &AsciiSet = &ESCAPED.add(b':');
 
-impl Plan<'_> {
+impl Checks<'_> {
     /// The name of a check's counter. It is printable ASCII, and has no space.
     pub fn counter_name(&self, check: usize) -> String {
         let mut name = Vec::new();
-        write_name(&mut name, self.domain, &self.checks[check].request);
+        write_name(&mut name, self.domain, &self.list[check].request);
         String::from_utf8_lossy(&name).into_owned()
     }
 }

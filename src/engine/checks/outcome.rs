@@ -20,7 +20,7 @@ pub struct Outcome {
     pub used: u64,
     pub remaining: u64,
     pub reset_seconds: u64,
-    /// Seconds until `remaining` rises, and `reset_seconds` at most. It is 0 unless the plan asks for it.
+    /// Seconds until `remaining` rises, and `reset_seconds` at most. It is 0 unless the checks ask for it.
     pub more_in_seconds: u64,
     /// In microseconds.
     pub delay: u64,

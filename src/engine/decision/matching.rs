@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Overridden, active_rules::ActiveRules};
 use crate::engine::{
     algorithm::{Algorithm, Calendar, CountRejected, Limit, Period},
-    checks::{Few, LimitRequest, Plan, Secret},
+    checks::{Checks, Few, LimitRequest, Secret},
     clock::Moment,
     descriptor::{Descriptor, OwnLimit, Subject},
     overrides::{OverrideMode, OverrideTable},
@@ -100,14 +100,14 @@ impl<'a> Matches<'a> {
             let candidates = overrides.find(self.domain, &descriptor.entries, rule.map(|rule| &*rule.path));
             if !candidates.is_empty() && !matches!(matched, Matched::Release) {
                 let own_limit = if let Matched::OwnLimit(limit, _) = matched { Some(&**limit) } else { None };
-                let plain_keys = self.policy.go_keys && rule.is_none_or(Rule::has_sole_limit);
+                let go_keys = self.policy.go_keys && rule.is_none_or(Rule::has_sole_limit);
                 self.overridden.resize_with(index, || None);
-                self.overridden.push(Some(Overridden::new(candidates, rule, own_limit, plain_keys, &now)));
+                self.overridden.push(Some(Overridden::new(candidates, rule, own_limit, go_keys, &now)));
             }
         }
     }
 
-    /// So that the plan has the counters of a caller who is blocked, or whose limit is off.
+    /// So that the checks have the counters of a caller who is blocked, or whose limit is off.
     pub fn drop_modes(&mut self) {
         self.overridden.iter_mut().flatten().for_each(Overridden::drop_modes);
     }
@@ -147,10 +147,9 @@ impl<'a> Matches<'a> {
     /// In quota mode, a descriptor with no limit is a quota that is never used up. One that says
     /// `unlimited` is no quota at all.
     #[inline]
-    pub fn has_endless_quota(&self, plan: &Plan<'_>) -> bool {
+    pub fn has_endless_quota(&self, checks: &Checks<'_>) -> bool {
         let has_limit = |descriptor: usize| {
-            let from =
-                &plan.checks[plan.checks.partition_point(|check| check.request.descriptor < descriptor)..];
+            let from = &checks[checks.partition_point(|check| check.request.descriptor < descriptor)..];
             from.iter()
                 .take_while(|check| check.request.descriptor == descriptor)
                 .any(|check| check.request.quota)
@@ -165,10 +164,10 @@ impl<'a> Matches<'a> {
 
     /// `hits_addend` is the call's, and `deadline` is in microseconds.
     #[inline]
-    pub fn plan(&self, hits_addend: u32, secret: &Secret, deadline: Option<u64>) -> Plan<'_> {
+    pub fn plan(&self, hits_addend: u32, secret: &Secret, deadline: Option<u64>) -> Checks<'_> {
         let mut requests = Few::with_capacity(self.matched.len());
         self.add_limit_requests(hits_addend, &mut requests);
-        Plan::new(secret, self.domain, &requests, deadline)
+        Checks::new(secret, self.domain, &requests, deadline)
     }
 
     fn add_limit_requests<'s>(&'s self, hits_addend: u32, requests: &mut Few<LimitRequest<'s>>) {

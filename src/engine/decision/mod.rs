@@ -1,5 +1,5 @@
-//! A call in three steps. [`Matches::plan`] turns its descriptors into a plan, a store checks and charges that
-//! plan, and a [`Decision`] reads the result. Only the store may wait.
+//! A call in three steps. [`Matches::plan`] turns its descriptors into checks, a store checks and charges them,
+//! and a [`Decision`] reads the result. Only the store may wait.
 
 mod active_rules;
 mod anchors;

@@ -36,12 +36,12 @@ struct OverrideRanking {
     /// Those with an anchor that have ended.
     ended_anchors: Vec<Arc<ActiveOverride>>,
     /// Whether a month of the UTC calendar lies under the Go service's key, which names its first day.
-    plain_keys: bool,
+    go_keys: bool,
 }
 
 impl OverrideRanking {
-    fn new(candidates: Overrides, plain_keys: bool, now: &impl Fn() -> Moment) -> Self {
-        let mut ranking = Self { in_force: SmallVec::new(), ended_anchors: Vec::new(), plain_keys };
+    fn new(candidates: Overrides, go_keys: bool, now: &impl Fn() -> Moment) -> Self {
+        let mut ranking = Self { in_force: SmallVec::new(), ended_anchors: Vec::new(), go_keys };
         for active in candidates {
             match active.stated.until() {
                 // One with no id only marks the end of an anchor, whatever our clock says.
@@ -72,7 +72,7 @@ impl OverrideRanking {
         let takes_burst = limit.algorithm.is_bucket() && rate != Some(0);
         let burst = self.first_for(name, |fields| fields.burst.filter(|_| takes_burst));
         let mut resized = rate.or(burst).and_then(|_| size.with(rate, burst).apply(limit).ok());
-        let is_fixed = |zone| self.plain_keys && zone == "UTC" && limit.period.unit() == Unit::Month;
+        let is_fixed = |zone| self.go_keys && zone == "UTC" && limit.period.unit() == Unit::Month;
         if limit.period.timezone_name().is_some_and(|zone| !is_fixed(zone)) {
             self.first_for(name, |fields| fields.anchor);
             let in_force = self.in_force.iter().map(|(active, _)| (&**active, None));
@@ -103,10 +103,10 @@ impl<'a> Overridden<'a> {
         candidates: Overrides,
         rule: Option<&'a Rule>,
         own_limit: Option<&Limit>,
-        plain_keys: bool,
+        go_keys: bool,
         now: &impl Fn() -> Moment,
     ) -> Self {
-        let mut ranking = OverrideRanking::new(candidates, plain_keys, now);
+        let mut ranking = OverrideRanking::new(candidates, go_keys, now);
         let stated = rule.map_or(&[][..], |rule| {
             let plan = ranking.first(|active| {
                 let fields = &active.stated.fields;

@@ -7,7 +7,7 @@ use super::{
     matching::{is_unlimited, stated_of},
 };
 use crate::engine::{
-    checks::{Check, CheckResult, LimitRequest, Outcome, Plan},
+    checks::{Check, CheckResult, Checks, LimitRequest, Outcome},
     rules::RuleLimit,
     stats::LimitStats,
 };
@@ -47,9 +47,9 @@ pub struct LimitResult<'a> {
 
 impl<'a> Decision<'a> {
     #[inline]
-    pub fn new(matches: &'a Matches<'_>, plan: &'a Plan<'_>, checked: &'a CheckResult) -> Self {
+    pub fn new(matches: &'a Matches<'_>, checks: &'a Checks<'_>, checked: &'a CheckResult) -> Self {
         let blocked = matches.is_blocked();
-        let passed = !blocked && (checked.admitted || matches.has_endless_quota(plan));
+        let passed = !blocked && (checked.admitted || matches.has_endless_quota(checks));
         Self {
             rules: matches.rules,
             matched: &matches.matched,
@@ -60,7 +60,7 @@ impl<'a> Decision<'a> {
             blocked,
             overridden: &matches.overridden,
             domain: matches.domain,
-            checks: &plan.checks,
+            checks: checks,
             outcomes: &checked.outcomes,
         }
     }

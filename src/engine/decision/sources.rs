@@ -1,4 +1,4 @@
-//! Where a plan's limits come from, for a caller that does not go on to a [`Decision`](super::Decision).
+//! Where the limits of a call's checks come from, for a caller that does not go on to a [`Decision`](super::Decision).
 
 use super::{Matched, Matches};
 use crate::engine::{checks::LimitRequest, rules::RuleLimit, stats::LimitStats};

@@ -16,5 +16,5 @@ mod tests;
 
 pub use guard::JsonGuard;
 pub use health::{Health, HealthCondition};
-pub use rlqs::quota_route;
+pub use rlqs::rlqs_route;
 pub use shedder::LoadShedder;

@@ -20,7 +20,7 @@ use crate::server::{
         MAX_CALL_BYTES,
         rlqs::{RateLimitQuotaService, RateLimitQuotaServiceServer, UsageReports},
     },
-    rlqs::{Assignments, Quotas},
+    rlqs::{Assignments, Rlqs},
     transport::{
         connections::{ActiveStream, ConnectionActivity},
         grpc_routes::GrpcRoute,
@@ -34,13 +34,13 @@ const LARGE_REPORTS_BYTES: usize = 256 << 20;
 
 static LARGE_REPORTS: Semaphore = Semaphore::const_new(LARGE_REPORTS_BYTES);
 
-pub fn quota_route(quotas: Quotas) -> GrpcRoute {
-    let server = RateLimitQuotaServiceServer::new(quotas).max_decoding_message_size(MAX_CALL_BYTES);
+pub fn rlqs_route(rlqs: Rlqs) -> GrpcRoute {
+    let server = RateLimitQuotaServiceServer::new(rlqs).max_decoding_message_size(MAX_CALL_BYTES);
     GrpcRoute::with_body(server, &["StreamRateLimitQuotas"], ReportsBody::of)
 }
 
 #[tonic::async_trait]
-impl RateLimitQuotaService for Quotas {
+impl RateLimitQuotaService for Rlqs {
     type StreamRateLimitQuotasStream = Assignments;
 
     async fn stream_rate_limit_quotas(

@@ -25,7 +25,7 @@ use crate::{
         api::{Health, admin},
         app::observers::Observers,
         decider::{Decider, Hooks, answers},
-        rlqs::Quotas,
+        rlqs::Rlqs,
         settings::{Credential, Settings},
         status::{
             changes::ReloadLog,
@@ -78,16 +78,16 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         () = stop_signals.next() => return Ok(()),
     }
 
-    tasks.spawn(meter.clone().run(decider, deliveries.overflow.clone()));
+    tasks.spawn(meter.clone().run(decider, deliveries.queue.clone()));
     let activity = observers.activity.clone();
     tasks.spawn(activity.clone().follow());
     tasks.spawn(Credential::follow(admin_token));
     tasks.spawn(Credential::follow(named_tokens));
-    let quotas = Quotas::start(&settings, &storage, decider, activity.clone(), &metrics, &mut tasks);
+    let rlqs = Rlqs::start(&settings, &storage, decider, activity.clone(), &metrics, &mut tasks);
     let this = ThisReplica::new(decider, activity, reloads, shadow_mode, settings.listen.admin.port())?;
     let fleet = Fleet::new(this, &storage);
     tasks.spawn(fleet.clone().follow());
-    let has_queue = deliveries.overflow.is_some();
+    let has_queue = deliveries.queue.is_some();
     let replica =
         admin::Replica { decider, fleet: fleet.clone(), overrides: override_storage.clone(), has_queue };
     let overrides = admin::OverrideApi { decider, storage: override_storage };
@@ -95,7 +95,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         admin_guard,
         replica,
         observers.stats.clone(),
-        deliveries.overflow.clone(),
+        deliveries.queue.clone(),
         overrides,
         admin::UsageApi { decider, meter: meter.clone() },
     );
@@ -107,7 +107,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         metrics: &metrics,
         admin,
         admin_tls,
-        quotas,
+        rlqs,
         shadow_mode,
     };
     let threads = ports.open(&drain, &mut tasks)?;

@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 use crate::{
     net::tls::ServerTls,
     server::{
-        api::{Health, JsonGuard, LoadShedder, forward_auth, grpc::Grpc, http, quota_route},
+        api::{Health, JsonGuard, LoadShedder, forward_auth, grpc::Grpc, http, rlqs_route},
         decider::Decider,
-        rlqs::Quotas,
+        rlqs::Rlqs,
         settings::{Credential, Endpoint, ListenSettings},
         telemetry::Metrics,
         transport::{AdmissionControl, Drain, Lifetime, Listener, ListenerConfig, Workers},
@@ -25,14 +25,14 @@ pub struct Ports<'a> {
     pub metrics: &'a Arc<Metrics>,
     pub admin: Router,
     pub admin_tls: Option<Arc<ServerTls>>,
-    pub quotas: Quotas,
+    pub rlqs: Rlqs,
     pub shadow_mode: bool,
 }
 
 impl Ports<'_> {
     /// Serves until `drain` starts. Returns the number of threads that serve calls.
     pub fn open(self, drain: &Drain, tasks: &mut JoinSet<()>) -> anyhow::Result<usize> {
-        let Self { settings, decider, health, metrics, admin, admin_tls, quotas, shadow_mode } = self;
+        let Self { settings, decider, health, metrics, admin, admin_tls, rlqs, shadow_mode } = self;
         let cores = || thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = settings.threads.map_or_else(cores, usize::from);
         let (tls, guard) = (ServerTls::load(&settings.guard)?, JsonGuard::new(&settings.guard)?);
@@ -84,7 +84,7 @@ impl Ports<'_> {
         }
 
         let shedder = LoadShedder::new(admission().spread_over(threads), shadow_mode, metrics);
-        let other_services = vec![health.grpc_route(), quota_route(quotas)];
+        let other_services = vec![health.grpc_route(), rlqs_route(rlqs)];
         let grpc = Grpc::new(decider, shedder, other_services)?;
         tasks.spawn(grpc_port.serve(workers, drain, move |io, activity| grpc.connection(io, activity))?);
         for tls in tls.into_iter().chain(admin_tls) {

@@ -8,7 +8,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     server::{
         decider::Decider,
-        queue::{Dispatcher, Overflow, QueueMetrics},
+        queue::{Dispatcher, Queue, QueueMetrics},
         settings::Settings,
         telemetry::Metrics,
     },
@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub struct Deliveries {
-    pub overflow: Option<Overflow>,
+    pub queue: Option<Queue>,
     stop: CancellationToken,
     running: TaskTracker,
 }
@@ -29,19 +29,19 @@ impl Deliveries {
         metrics: &Metrics,
         tasks: &mut JoinSet<()>,
     ) -> anyhow::Result<Self> {
-        let overflow = Overflow::open(
-            &settings.overflow,
+        let queue = Queue::open(
+            &settings.queue,
             settings.usage.events_webhook(),
             storage,
             QueueMetrics::register(metrics),
         )?;
         let (stop, running) = (CancellationToken::new(), TaskTracker::new());
-        if let Some(overflow) = overflow.clone() {
-            decider.use_queue(Arc::new(overflow.clone()));
-            tasks.spawn(running.track_future(Dispatcher { overflow, decider }.run(stop.clone())));
+        if let Some(queue) = queue.clone() {
+            decider.use_queue(Arc::new(queue.clone()));
+            tasks.spawn(running.track_future(Dispatcher { queue, decider }.run(stop.clone())));
         }
         running.close();
-        Ok(Self { overflow, stop, running })
+        Ok(Self { queue, stop, running })
     }
 
     /// Gives those that are under way a moment, so that they need not be made again.

@@ -13,7 +13,7 @@ use super::{reload::Reloader, watch::Watcher, xds::Subscriber};
 use crate::{
     engine::rules::{Loaded, Options, Problems, Selection},
     server::{
-        api::Health, decider::Decider, queue::Overflow, settings::Settings, status::changes::ReloadLog,
+        api::Health, decider::Decider, queue::Queue, settings::Settings, status::changes::ReloadLog,
         telemetry::Metrics,
     },
     store::{MemoryStore, StoreConfig},
@@ -36,7 +36,7 @@ impl RuleSource {
     /// Finds every mistake that can be found without the network.
     pub fn open(settings: &Settings, store: &StoreConfig) -> anyhow::Result<Self> {
         let hangups = signal(SignalKind::hangup())?;
-        let (source, no_queue) = (&settings.source, Overflow::why_unavailable(&settings.overflow, store));
+        let (source, no_queue) = (&settings.source, Queue::why_unavailable(&settings.queue, store));
         let max_log_entries = Some(MemoryStore::max_log_entries(store.max_counters));
         let options = Options {
             no_queue,

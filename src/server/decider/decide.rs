@@ -9,13 +9,13 @@ use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 
 use super::{
-    Answer, Call, DecideError, DelayedCalls, Hooks, Meter, QUEUED_HEADER, Queue, leases::LeaseKeeper, meter,
-    queue, record::Recorder, replace_and_free, response, unstoppable::Unstoppable,
+    Answer, Call, CallQueue, DecideError, DelayedCalls, Hooks, Meter, QUEUED_HEADER, leases::LeaseKeeper,
+    meter, queue, record::Recorder, replace_and_free, response, unstoppable::Unstoppable,
 };
 use crate::{
     engine::{
         algorithm::DEADLINE_MARGIN,
-        checks::Plan,
+        checks::Checks,
         clock,
         clock::Moment,
         decision::{ActiveRules, Decision, Matches, Policy},
@@ -39,7 +39,7 @@ pub struct Decider {
     pub(super) recorder: Recorder,
     wants_more_in: bool,
     hooks: Hooks,
-    queue: OnceLock<Arc<dyn Queue>>,
+    queue: OnceLock<Arc<dyn CallQueue>>,
     meter: OnceLock<Arc<dyn Meter>>,
 }
 
@@ -73,18 +73,19 @@ impl Decider {
         }
         let (rules, request) = (self.rules.load(), &call.request);
         let matches = self.matches(&rules, request, recorded);
-        let mut plan =
+        let mut checks =
             matches.plan(request.hits_addend, self.store.secret(), call.deadline.map(clock::micros));
-        plan.wants_more_in = self.wants_more_in || call.origin.is_http();
+        checks.wants_more_in = self.wants_more_in || call.origin.is_http();
         // The permit is taken before the charge: afterwards it would be too late to refuse.
-        let permit = self.delayed.reserve(&mut plan);
+        let permit = self.delayed.reserve(&mut checks);
 
-        let (checked, queued) = match self.queue_for(&plan).filter(|_| !matches.has_endless_quota(&plan)) {
-            None => (self.store.check_and_charge(&plan, Timing::new(recorded, call.deadline)).await?, None),
-            Some(queue) => Box::pin(queue::charge_or_enqueue(&*self.store, queue, call, &mut plan)).await?,
+        let (checked, queued) = match self.queue_for(&checks).filter(|_| !matches.has_endless_quota(&checks))
+        {
+            None => (self.store.check_and_charge(&checks, Timing::new(recorded, call.deadline)).await?, None),
+            Some(queue) => Box::pin(queue::charge_or_enqueue(&*self.store, queue, call, &mut checks)).await?,
         };
 
-        let decision = Decision::new(&matches, &plan, &checked);
+        let decision = Decision::new(&matches, &checks, &checked);
         self.recorder.count_hits(call, &decision, permit.is_err());
         if let Some(stored) = self.meter(call, &decision) {
             let timeout = Timing::new(None, call.deadline).timeout;
@@ -92,7 +93,7 @@ impl Decider {
                 .await;
         }
         let mut answer = Answer { _permit: permit.ok().flatten(), ..self.respond(call, &decision, queued) };
-        if let Some(token) = plan.lease_token(&checked) {
+        if let Some(token) = checks.lease_token(&checked) {
             answer.lease = Some(self.leases.hand_out(token, &mut answer.response, recorded.is_some()));
         }
         Ok(answer)
@@ -171,13 +172,13 @@ impl Decider {
     }
 
     /// Without one, no call is queued.
-    pub fn use_queue(&self, queue: Arc<dyn Queue>) {
+    pub fn use_queue(&self, queue: Arc<dyn CallQueue>) {
         self.queue.get_or_init(|| queue);
     }
 
-    pub(super) fn queue_for(&self, plan: &Plan<'_>) -> Option<&dyn Queue> {
+    pub(super) fn queue_for(&self, checks: &Checks<'_>) -> Option<&dyn CallQueue> {
         let queue = self.queue.get()?;
-        (!self.policy.shadow_mode && plan.checks.iter().any(|check| check.queues())).then_some(&**queue)
+        (!self.policy.shadow_mode && checks.iter().any(|check| check.queues())).then_some(&**queue)
     }
 
     pub fn rules(&self) -> Arc<ActiveRules> {

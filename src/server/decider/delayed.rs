@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
 use tokio_util::sync::CancellationToken;
 
-use crate::{engine::checks::Plan, server::telemetry::Metrics};
+use crate::{engine::checks::Checks, server::telemetry::Metrics};
 
 pub(super) type DelayPermit = OwnedSemaphorePermit;
 
@@ -32,9 +32,9 @@ impl DelayedCalls {
     }
 
     /// A permit to wait, if the call may be delayed. When none is left, the call fits only with no delay.
-    pub(super) fn reserve(&self, plan: &mut Plan<'_>) -> Result<Option<DelayPermit>, TryAcquireError> {
-        let permit = plan.may_delay().then(|| self.permits.clone().try_acquire_owned());
-        permit.transpose().inspect_err(|_| plan.set_deadline(Some(0)))
+    pub(super) fn reserve(&self, checks: &mut Checks<'_>) -> Result<Option<DelayPermit>, TryAcquireError> {
+        let permit = checks.may_delay().then(|| self.permits.clone().try_acquire_owned());
+        permit.transpose().inspect_err(|_| checks.set_deadline(Some(0)))
     }
 
     pub(super) async fn wait(&self, delay: Duration) {

@@ -19,14 +19,14 @@ impl Decider {
     ) -> Result<T, Unavailable> {
         let rules = self.rules();
         let matches = self.matches(&rules, request, None);
-        let mut plan = matches.plan(request.hits_addend, self.store().secret(), None);
-        plan.charge_nothing();
-        if let Some(queue) = self.queue_for(&plan) {
-            queue::hold_back_backlogs(queue, &mut plan, None).await;
+        let mut checks = matches.plan(request.hits_addend, self.store().secret(), None);
+        checks.charge_nothing();
+        if let Some(queue) = self.queue_for(&checks) {
+            queue::hold_back_backlogs(queue, &mut checks, None).await;
         }
         let checked =
-            self.store().check_and_charge(&plan, Timing { must_ask: true, ..Timing::within(None) }).await?;
-        Ok(read(&matches, &Decision::new(&matches, &plan, &checked)))
+            self.store().check_and_charge(&checks, Timing { must_ask: true, ..Timing::within(None) }).await?;
+        Ok(read(&matches, &Decision::new(&matches, &checks, &checked)))
     }
 
     /// Empties the counters that this call would be charged to, and returns how many held hits.

@@ -24,6 +24,6 @@ pub use self::{
     leases::LeaseGuard,
     meter::Meter,
     payment::Payment,
-    queue::{Backlog, QUEUED_HEADER, Queue},
+    queue::{Backlog, CallQueue, QUEUED_HEADER},
     replace::replace_and_free,
 };

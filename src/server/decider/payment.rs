@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Call, Decider, meter};
 use crate::{
     engine::{
-        checks::{Outcome, Plan},
+        checks::{Checks, Outcome},
         decision::Decision,
     },
     store::{Receipt, Timing, Unavailable},
@@ -37,19 +37,19 @@ impl Decider {
         if matches.is_blocked() {
             return Ok(Payment::Paused);
         }
-        let mut plan = matches.plan(request.hits_addend, self.store().secret(), None);
-        plan.set_provisional(true);
-        let Some(checked) = self.store().check_and_charge_once(&plan, receipt).await? else {
+        let mut checks = matches.plan(request.hits_addend, self.store().secret(), None);
+        checks.set_provisional(true);
+        let Some(checked) = self.store().check_and_charge_once(&checks, receipt).await? else {
             return Ok(Payment::Made(Duration::ZERO));
         };
         if !checked.admitted {
-            return Ok(next_chance(&plan, &checked.outcomes));
+            return Ok(next_chance(&checks, &checked.outcomes));
         }
         // Nobody would say when its delivery has ended.
-        if let Some(token) = plan.lease_token(&checked) {
+        if let Some(token) = checks.lease_token(&checked) {
             self.store().release(&token, Timing::within(None)).await;
         }
-        let decision = Decision::new(&matches, &plan, &checked);
+        let decision = Decision::new(&matches, &checks, &checked);
         self.recorder.count_hits(call, &decision, false);
         if let Some(stored) = self.meter(call, &decision) {
             meter::wait_for(stored, Some(METER_TIMEOUT)).await;
@@ -58,14 +58,14 @@ impl Decider {
     }
 }
 
-fn next_chance(plan: &Plan<'_>, outcomes: &[Outcome]) -> Payment {
-    let can_fit = |check: usize| plan.checks[check].can_ever_fit();
-    if plan.is_admitted(can_fit) {
-        let waits = plan.refusers(outcomes).into_iter().filter(|&check| can_fit(check));
+fn next_chance(checks: &Checks<'_>, outcomes: &[Outcome]) -> Payment {
+    let can_fit = |check: usize| checks[check].can_ever_fit();
+    if checks.is_admitted(can_fit) {
+        let waits = checks.refusers(outcomes).into_iter().filter(|&check| can_fit(check));
         Payment::NotBefore(Duration::from_micros(
             waits.map(|check| outcomes[check].room_in).min().unwrap_or(0),
         ))
-    } else if plan.is_admitted(|check| can_fit(check) || plan.checks[check].request.limit.rate == 0) {
+    } else if checks.is_admitted(|check| can_fit(check) || checks[check].request.limit.rate == 0) {
         Payment::Paused
     } else {
         Payment::NeverFits

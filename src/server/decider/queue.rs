@@ -8,7 +8,7 @@ use tokio::time;
 use super::Call;
 use crate::{
     engine::{
-        checks::{CheckResult, LimitRequest, Outcome, Plan},
+        checks::{CheckResult, Checks, LimitRequest, Outcome},
         clock,
     },
     store::{Store, Timing, Unavailable},
@@ -43,8 +43,8 @@ impl Backlog {
     }
 }
 
-/// Where refused calls wait, each behind a counter that [`Plan::counter_name`] names.
-pub trait Queue: Send + Sync {
+/// Where refused calls wait, each behind a counter that [`Checks::counter_name`] names.
+pub trait CallQueue: Send + Sync {
     /// What waits behind each of these counters; `None` if there is no telling.
     fn backlogs<'a>(&'a self, counters: &'a [String]) -> BoxFuture<'a, Option<Vec<Option<Backlog>>>>;
 
@@ -60,16 +60,16 @@ pub trait Queue: Send + Sync {
 /// Checks and charges a call that may be queued. Also returns the call's id, if it was.
 pub(super) async fn charge_or_enqueue(
     store: &dyn Store,
-    queue: &dyn Queue,
+    queue: &dyn CallQueue,
     call: &Call,
-    plan: &mut Plan<'_>,
+    checks: &mut Checks<'_>,
 ) -> Result<(CheckResult, Option<String>), Unavailable> {
     // The steps share one timeout, so that together they still leave time to answer.
     let timeout = Timing::new(None, call.deadline).timeout;
     let left = || timeout.map(|timeout| timeout.saturating_sub(call.received.elapsed()));
-    let withheld = hold_back_backlogs(queue, plan, left().map(|left| left / 2)).await;
-    plan.set_provisional(true);
-    let mut checked = store.check_and_charge(plan, Timing::within(left())).await?;
+    let withheld = hold_back_backlogs(queue, checks, left().map(|left| left / 2)).await;
+    checks.set_provisional(true);
+    let mut checked = store.check_and_charge(checks, Timing::within(left())).await?;
     let withhold_room = |checked: &mut CheckResult| {
         for &(check, hits) in &withheld {
             let outcome = &mut checked.outcomes[check];
@@ -82,19 +82,20 @@ pub(super) async fn charge_or_enqueue(
     if checked.admitted {
         return Ok((checked, None));
     }
-    if let Some(check) = waits_behind(plan, &checked.outcomes)
-        && let Some(id) = queue.keep(plan.counter_name(check), call, capped(left())).await
+    if let Some(check) = waits_behind(checks, &checked.outcomes)
+        && let Some(id) = queue.keep(checks.counter_name(check), call, capped(left())).await
     {
         return Ok((checked, Some(id)));
     }
-    if !plan.charges_refusal(&checked.outcomes) {
+    if !checks.charges_refusal(&checked.outcomes) {
         return Ok((checked, None));
     }
     // The refusal is final, and stands even if room has come since.
-    plan.set_provisional(false);
-    let checks = plan.checks.iter_mut().zip(&checked.outcomes);
-    checks.filter(|(_, outcome)| !outcome.fits).for_each(|(check, _)| check.hold_back());
-    let charged = store.check_and_charge(plan, Timing::within(left())).await.map(|charged| charged.outcomes);
+    checks.set_provisional(false);
+    let results = checks.iter_mut().zip(&checked.outcomes);
+    results.filter(|(_, outcome)| !outcome.fits).for_each(|(check, _)| check.hold_back());
+    let charged =
+        store.check_and_charge(checks, Timing::within(left())).await.map(|charged| charged.outcomes);
     checked = checked.with_figures_of(charged.as_deref().unwrap_or_default());
     withhold_room(&mut checked);
     Ok((checked, None))
@@ -107,16 +108,16 @@ fn capped(timeout: Option<Duration>) -> Duration {
 /// Makes a new call join those that wait for a counter, rather than take their room. Returns the checks on
 /// such counters, each with the hits that are kept for the calls that wait.
 pub(super) async fn hold_back_backlogs(
-    queue: &dyn Queue,
-    plan: &mut Plan<'_>,
+    queue: &dyn CallQueue,
+    checks: &mut Checks<'_>,
     timeout: Option<Duration>,
 ) -> Vec<(usize, u64)> {
-    let checks: Vec<_> = (0..plan.checks.len()).filter(|&check| plan.checks[check].queues()).collect();
-    let counters: Vec<_> = checks.iter().map(|&check| plan.counter_name(check)).collect();
+    let queuing: Vec<_> = (0..checks.len()).filter(|&check| checks[check].queues()).collect();
+    let counters: Vec<_> = queuing.iter().map(|&check| checks.counter_name(check)).collect();
     let backlogs = time::timeout(capped(timeout), queue.backlogs(&counters)).await.ok().flatten();
-    let asked = checks.into_iter().zip(backlogs.unwrap_or_default());
+    let asked = queuing.into_iter().zip(backlogs.unwrap_or_default());
     let withheld = asked.filter_map(|(index, backlog)| {
-        let check = &mut plan.checks[index];
+        let check = &mut checks[index];
         let Some(calls) = backlog?.room_needed(&check.request) else {
             check.hold_back();
             return Some((index, u64::MAX));
@@ -128,9 +129,9 @@ pub(super) async fn hold_back_backlogs(
 }
 
 /// The first check that refused the call, if all that did ask for a queue and it can fit some day.
-fn waits_behind(plan: &Plan<'_>, outcomes: &[Outcome]) -> Option<usize> {
-    let refusers = plan.refusers(outcomes);
-    let all_queue = refusers.iter().all(|&check| plan.checks[check].queues());
-    let can_fit = plan.is_admitted(|check| plan.checks[check].can_ever_fit());
+fn waits_behind(checks: &Checks<'_>, outcomes: &[Outcome]) -> Option<usize> {
+    let refusers = checks.refusers(outcomes);
+    let all_queue = refusers.iter().all(|&check| checks[check].queues());
+    let can_fit = checks.is_admitted(|check| checks[check].can_ever_fit());
     refusers.first().copied().filter(|_| all_queue && can_fit)
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{
-    Overflow, QueuedEvent,
+    Queue, QueuedEvent,
     queue_store::{DeadLetter, IDS_AT_ONCE},
     record::{QueuedCall, WebhookBody},
 };
@@ -33,7 +33,7 @@ pub struct Retried {
     pub no_room: u64,
 }
 
-impl Overflow {
+impl Queue {
     /// Oldest first.
     pub async fn dead_letters(&self, skip: u32, limit: u32) -> anyhow::Result<DeadLetterPage> {
         let listed = |DeadLetter { id, record, cause, attempts, died }| DeadLetterView {

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
 use super::{
-    Overflow, QueuedEvent,
+    Queue, QueuedEvent,
     metrics::DropReason,
     queue_store::{AfterSave, Claim, LEASE},
     record::{QueuedCall, RecordError},
@@ -30,7 +30,7 @@ const RECHECK: Duration = Duration::from_secs(1);
 const RECHECK_PER_QUEUE: Duration = Duration::from_millis(5);
 
 pub struct Delivery {
-    overflow: Overflow,
+    queue: Queue,
     decider: &'static Decider,
     claim: Claim,
     started: Instant,
@@ -45,14 +45,14 @@ enum DeliveryResult {
 }
 
 impl Delivery {
-    pub fn new(overflow: Overflow, decider: &'static Decider, claim: Claim) -> Self {
-        Self { overflow, decider, claim, started: Instant::now() }
+    pub fn new(queue: Queue, decider: &'static Decider, claim: Claim) -> Self {
+        Self { queue, decider, claim, started: Instant::now() }
     }
 
     pub async fn run(mut self) {
         static DEAD_LETTERS: Throttle = Throttle::new();
         let result = self.advance().await.unwrap_or_else(|result| result);
-        let (Overflow { queue_store, metrics, .. }, claim) = (&self.overflow, &self.claim);
+        let (Queue { queue_store, metrics, .. }, claim) = (&self.queue, &self.claim);
         match result {
             DeliveryResult::Delivered => {
                 metrics.delivered.fetch_add(1, Relaxed);
@@ -77,13 +77,13 @@ impl Delivery {
         let event = QueuedEvent::decode(&self.claim.record);
         let record = event.is_none().then(|| self.read()).transpose()?;
         let dead = || DeliveryResult::Dead(DropReason::Expired, "it reached --overflow-max-age".to_owned());
-        let ttl = self.overflow.settings.overflow_max_age.checked_sub(self.claim.age).ok_or_else(dead)?;
+        let ttl = self.queue.settings.overflow_max_age.checked_sub(self.claim.age).ok_or_else(dead)?;
         let before_expiry = |result| match result {
             DeliveryResult::Later(wait) => DeliveryResult::Later(wait.min(ttl).max(Duration::from_millis(1))),
             result => result,
         };
         // Another replica may have the webhook that this one lacks.
-        let webhook = if event.is_some() { &self.overflow.events_webhook } else { &self.overflow.webhook };
+        let webhook = if event.is_some() { &self.queue.events_webhook } else { &self.queue.webhook };
         let webhook = webhook.clone().ok_or_else(|| before_expiry(DeliveryResult::Later(self.recheck())))?;
         let Some(record) = record else {
             let id = event.as_ref().map(|event| event.id.clone()).unwrap_or_default();
@@ -163,7 +163,7 @@ impl Delivery {
         body: serde_json::Result<Vec<u8>>,
     ) -> DeliveryResult {
         static FAILURES: Throttle = Throttle::new();
-        let Overflow { metrics, settings, .. } = self.overflow.clone();
+        let Queue { metrics, settings, .. } = self.queue.clone();
         self.claim.flow.waits_for_room = false;
         let post = async { webhook.post(id, body?).await };
         let posted = tokio::select! {
@@ -202,11 +202,11 @@ impl Delivery {
     }
 
     async fn save(&self, after: AfterSave) -> bool {
-        retry_until_done(|| self.overflow.queue_store.save(&self.claim, after)).await
+        retry_until_done(|| self.queue.queue_store.save(&self.claim, after)).await
     }
 
     fn recheck(&self) -> Duration {
-        let queues = self.overflow.metrics.stats().queues.try_into().unwrap_or(u32::MAX);
+        let queues = self.queue.metrics.stats().queues.try_into().unwrap_or(u32::MAX);
         RECHECK.max(RECHECK_PER_QUEUE * queues)
     }
 }

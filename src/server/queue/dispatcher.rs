@@ -8,7 +8,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Overflow, delivery::Delivery};
+use super::{Queue, delivery::Delivery};
 use crate::server::{decider::Decider, settings::Credential};
 
 /// How soon a queue that another replica has left is noticed.
@@ -19,7 +19,7 @@ const STATS_INTERVAL: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(2);
 
 pub struct Dispatcher {
-    pub overflow: Overflow,
+    pub queue: Queue,
     pub decider: &'static Decider,
 }
 
@@ -29,15 +29,15 @@ impl Dispatcher {
         let mut deliveries = JoinSet::new();
         let count = async {
             loop {
-                let _ = self.overflow.refresh_stats().await;
+                let _ = self.queue.refresh_stats().await;
                 sleep(STATS_INTERVAL).await;
             }
         };
         tokio::select! {
             () = self.dispatch(&mut deliveries, &stop) => {}
             () = count => {}
-            () = self.overflow.queue_store.stopped() => {}
-            () = Credential::follow(self.overflow.secret.clone()) => {}
+            () = self.queue.queue_store.stopped() => {}
+            () = Credential::follow(self.queue.secret.clone()) => {}
             () = async { stop.cancelled().await; sleep(GRACE).await } => {}
         }
     }
@@ -45,7 +45,7 @@ impl Dispatcher {
     /// A queue has one delivery at a time, and then goes behind the others that are due. So one
     /// that hangs takes a single slot, and a long one starves none.
     async fn dispatch(&self, deliveries: &mut JoinSet<()>, stop: &CancellationToken) {
-        let Overflow { queue_store, settings, wake, .. } = &self.overflow;
+        let Queue { queue_store, settings, wake, .. } = &self.queue;
         while !stop.is_cancelled() {
             let mut pause = POLL_INTERVAL;
             let free_slots = usize::from(settings.overflow_concurrency) - deliveries.len();
@@ -55,7 +55,7 @@ impl Dispatcher {
             {
                 pause = next.map_or(pause, |next| next.min(pause));
                 for claim in claims {
-                    deliveries.spawn(Delivery::new(self.overflow.clone(), self.decider, claim).run());
+                    deliveries.spawn(Delivery::new(self.queue.clone(), self.decider, claim).run());
                 }
             }
             let mut ended = tokio::select! {

@@ -7,7 +7,7 @@ use prost::Message;
 use tracing::warn;
 
 use super::{
-    Overflow,
+    Queue,
     metrics::DropReason,
     queue_store::{NewCall, Pushed},
     record,
@@ -15,13 +15,13 @@ use super::{
 use crate::{
     engine::clock,
     server::{
-        decider::{Backlog, Call, Queue},
+        decider::{Backlog, Call, CallQueue},
         messages::RateLimitRequest,
         telemetry::logs::Throttle,
     },
 };
 
-impl Queue for Overflow {
+impl CallQueue for Queue {
     fn backlogs<'a>(&'a self, counters: &'a [String]) -> BoxFuture<'a, Option<Vec<Option<Backlog>>>> {
         self.queue_store.backlogs(counters).map(Result::ok).boxed()
     }
@@ -49,7 +49,7 @@ impl Queue for Overflow {
     }
 }
 
-impl Overflow {
+impl Queue {
     async fn store(&self, counter: String, call: &Call, timeout: Duration) -> Result<String, DropReason> {
         static SHORTAGES: Throttle = Throttle::new();
         let payload_bytes = call.payload.as_ref().map_or(0, |payload| payload.get().len());

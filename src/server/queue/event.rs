@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Overflow,
+    Queue,
     enqueue::new_id,
     queue_store::{NewCall, Pushed},
 };
@@ -32,7 +32,7 @@ impl QueuedEvent {
     }
 }
 
-impl Overflow {
+impl Queue {
     pub fn takes_events(&self) -> bool {
         self.events_webhook.is_some()
     }

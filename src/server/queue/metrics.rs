@@ -7,7 +7,7 @@ use std::sync::{
 
 use serde_json::{Value, json};
 
-use super::{Overflow, queue_store::QueueStats};
+use super::{Queue, queue_store::QueueStats};
 use crate::server::telemetry::Metrics;
 
 /// Why a call was not stored, or will not be delivered.
@@ -100,7 +100,7 @@ impl QueueMetrics {
     }
 }
 
-impl Overflow {
+impl Queue {
     pub(super) async fn refresh_stats(&self) -> anyhow::Result<QueueStats> {
         let stats = self.queue_store.check().await;
         self.metrics.unavailable.store(stats.is_err(), Relaxed);

@@ -30,14 +30,14 @@ pub use self::{
 };
 use self::{disk::DiskQueue, queue_store::QueueStore, redis::RedisQueue, webhook::Webhook};
 use crate::{
-    server::settings::{Credential, OverflowSettings},
+    server::settings::{Credential, QueueSettings},
     store::{Storage, StoreConfig},
 };
 
 /// Clones share everything.
 #[derive(Clone)]
-pub struct Overflow {
-    settings: Arc<OverflowSettings>,
+pub struct Queue {
+    settings: Arc<QueueSettings>,
     queue_store: Arc<dyn QueueStore>,
     webhook: Option<Arc<Webhook>>,
     events_webhook: Option<Arc<Webhook>>,
@@ -47,10 +47,10 @@ pub struct Overflow {
     wake: Arc<Notify>,
 }
 
-impl Overflow {
+impl Queue {
     /// Why these settings give no queue, and the remedy.
     pub fn why_unavailable(
-        settings: &OverflowSettings,
+        settings: &QueueSettings,
         store: &StoreConfig,
     ) -> Option<(&'static str, &'static str)> {
         if webhook::address(settings).is_none() {
@@ -67,7 +67,7 @@ impl Overflow {
 
     /// `None` if [these settings give no queue](Self::why_unavailable), and there are no events to deliver.
     pub fn open(
-        settings: &OverflowSettings,
+        settings: &QueueSettings,
         events_webhook: Option<&str>,
         storage: &Storage,
         metrics: Arc<QueueMetrics>,

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{
-    Overflow, QueuedEvent,
+    Queue, QueuedEvent,
     queue_store::{IDS_AT_ONCE, WaitingCall},
     record::{QueuedCall, WebhookBody},
 };
@@ -42,7 +42,7 @@ impl From<WaitingCall> for WaitingCallView {
     }
 }
 
-impl Overflow {
+impl Queue {
     /// The calls behind one counter, or behind each in turn, in the order of their delivery.
     pub async fn waiting_calls(
         &self,

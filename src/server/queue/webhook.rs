@@ -11,7 +11,7 @@ use url::Url;
 
 use crate::{
     net::tls::ClientTls,
-    server::settings::{Credential, OverflowSettings},
+    server::settings::{Credential, QueueSettings},
 };
 
 /// Reading the answer lets the connection be used again. It is not worth more than this.
@@ -25,7 +25,7 @@ pub struct Webhook {
 }
 
 /// An empty variable is the same as none.
-pub fn address(settings: &OverflowSettings) -> Option<&str> {
+pub fn address(settings: &QueueSettings) -> Option<&str> {
     settings.overflow_webhook.as_deref().map(str::trim).filter(|url| !url.is_empty())
 }
 
@@ -33,7 +33,7 @@ impl Webhook {
     pub fn new(
         flag: &str,
         url: &str,
-        settings: &OverflowSettings,
+        settings: &QueueSettings,
         secret: Option<Credential>,
     ) -> anyhow::Result<Self> {
         let expected = || format!("{flag} must be a URL that starts with http:// or https://");

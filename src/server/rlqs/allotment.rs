@@ -8,50 +8,50 @@ use super::{
 };
 use crate::engine::algorithm::max_min::DemandGroup;
 
-/// After this, other replicas take a lease that was not renewed.
-pub const LEASE_TIME: Duration = Duration::from_secs(10);
+/// After this, other replicas take an allotment that was not renewed.
+pub const ALLOTMENT_TIME: Duration = Duration::from_secs(10);
 const RENEW_AFTER: Duration = Duration::from_secs(3);
 
-/// Time for all replicas to write their leases again, after Redis was away or lost them.
+/// Time for all replicas to write their allotments again, after Redis was away or lost them.
 const RELEARN_TIME: Duration = Duration::from_secs(6);
 
-pub struct LeaseRequest {
+pub struct AllotmentRequest {
     pub limit: Rate,
     /// It is granted in any case, since gateways have it.
     pub assigned: Rate,
     pub wanted: Rate,
-    /// Empty to give the lease up.
+    /// Empty to give the allotment up.
     pub demands: Vec<DemandGroup>,
     /// Whether other replicas should look at this limit now.
     pub announce: bool,
 }
 
-pub struct LeaseReply {
+pub struct AllotmentReply {
     pub granted: Rate,
-    /// Whether Redis had our last lease.
+    /// Whether Redis had our last allotment.
     pub was_known: bool,
     pub elsewhere: Vec<DemandGroup>,
 }
 
 #[derive(Default)]
-pub struct Lease {
+pub struct Allotment {
     granted: Option<Rate>,
     /// When we last asked, and what was then wanted and assigned.
     asked: Option<(Instant, Rate, Rate)>,
     has_failed: bool,
     holders_elsewhere: u64,
-    /// Whether that has changed since we asked. A new one may be waiting for even a small part of our lease.
+    /// Whether that has changed since we asked. A new one may be waiting for even a small part of our allotment.
     holders_changed: bool,
-    /// Until then the lease does not grow.
+    /// Until then the allotment does not grow.
     relearn_until: Option<Instant>,
 }
 
-impl Lease {
+impl Allotment {
     pub fn budget(&self, replicas: u16) -> Budget {
         match self.granted {
             None | Some(0) if self.has_failed => Budget::Alone { replicas },
             None => Budget::Asking { replicas },
-            Some(granted) => Budget::Leased(granted),
+            Some(granted) => Budget::Allotted(granted),
         }
     }
 
@@ -69,7 +69,7 @@ impl Lease {
             })
     }
 
-    pub fn request(&mut self, summary: &DivisionSummary, now: Instant) -> LeaseRequest {
+    pub fn request(&mut self, summary: &DivisionSummary, now: Instant) -> AllotmentRequest {
         let DivisionSummary { limit, wanted, assigned, .. } = *summary;
         let announce = self.is_outdated(summary) || self.has_failed;
         (self.asked, self.holders_changed) = (Some((now, wanted, assigned)), false);
@@ -77,10 +77,10 @@ impl Lease {
         self.granted = self.granted.map(|granted| granted.min(wanted.max(assigned)));
         let is_relearning = self.has_failed || self.relearn_until.is_some_and(|until| now < until);
         let wanted = if is_relearning { wanted.min(self.granted.unwrap_or(0).max(assigned)) } else { wanted };
-        LeaseRequest { limit, assigned, wanted, demands: summary.demands.clone(), announce }
+        AllotmentRequest { limit, assigned, wanted, demands: summary.demands.clone(), announce }
     }
 
-    pub fn succeeded(&mut self, reply: &LeaseReply, now: Instant) {
+    pub fn succeeded(&mut self, reply: &AllotmentReply, now: Instant) {
         if self.has_failed || self.granted.is_some() && !reply.was_known {
             self.relearn_until = Some(now + RELEARN_TIME);
         }

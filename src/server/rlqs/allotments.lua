@@ -1,10 +1,10 @@
--- Renews one replica's leases, and tells it which limits other replicas have changed. Version 1 of the keys:
+-- Renews one replica's allotments, and tells it which limits other replicas have changed. Version 1 of the keys:
 --
 -- KEYS[1] is a sorted set of "REPLICA LIMIT", scored by the microsecond of the change.
 -- Each other key is a hash for one limit, from a replica to "EXPIRES GRANTED DEMANDS". EXPIRES is in
 -- microseconds. DEMANDS is pairs of a number of buckets and their demand. Rates are requests in 10 minutes.
 --
--- ARGV is the replica, the lease's microseconds and the last change that it saw; then for each limit its name,
+-- ARGV is the replica, the allotment's microseconds and the last change that it saw; then for each limit its name,
 -- its rate, what the replica has assigned, what it wants, its demands, and 1 to announce a change.
 
 local MAX_CHANGES = 256
@@ -54,10 +54,10 @@ local function renew(key, name, limit, assigned, wanted, demands, has_changed)
   return { granted, was_known, table.concat(elsewhere, ' ') }
 end
 
-local leases = {}
+local allotments = {}
 for index = 2, #KEYS do
   local at = 6 * index - 8
-  leases[index - 1] = renew(KEYS[index], ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
+  allotments[index - 1] = renew(KEYS[index], ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
 end
 if newest then
   local old = redis.call('ZCOUNT', changes, '-inf', whole(now - lease_time))
@@ -74,4 +74,4 @@ if seen ~= '' then
     seen = whole(tonumber(redis.call('ZSCORE', changes, changed[#changed])))
   end
 end
-return { { leases, changed, seen } }
+return { { allotments, changed, seen } }

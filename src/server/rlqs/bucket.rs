@@ -10,7 +10,7 @@ use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
-    context::QuotaContext,
+    context::RlqsContext,
     demand,
     demand::{LONGEST_DIVIDED_SECONDS, MAX_SHARE, Rate, ReportedUsage},
     inbox::{ShareChange, ShareUpdate},
@@ -23,7 +23,7 @@ use super::{
 use crate::{
     engine::{
         algorithm::MAX_HITS,
-        checks::{Few, LimitRequest, Plan},
+        checks::{Checks, Few, LimitRequest},
         descriptor::{Descriptor, Request},
     },
     store::Timing,
@@ -33,7 +33,7 @@ const ABANDON_AFTER: Duration = Duration::from_secs(60);
 /// The first request of an abandoned bucket passes, so one that is denied is kept for longer.
 const ABANDON_DENIED_AFTER: Duration = Duration::from_secs(3_600);
 
-pub struct QuotaBucket {
+pub struct RlqsBucket {
     pub key: BucketKey,
     /// Without one, the bucket is forgotten after each report, and so can hold no share.
     permit: Option<OwnedSemaphorePermit>,
@@ -53,7 +53,7 @@ pub struct QuotaBucket {
     pub sent: Option<Assignment>,
 }
 
-impl QuotaBucket {
+impl RlqsBucket {
     pub fn new(key: BucketKey, permit: Option<OwnedSemaphorePermit>, expires: Instant) -> Self {
         Self {
             key,
@@ -78,7 +78,7 @@ impl QuotaBucket {
     /// coordinator must be told.
     pub async fn evaluate(
         &mut self,
-        context: &QuotaContext,
+        context: &RlqsContext,
         domain: &Bytes,
         report: Option<ReportedUsage>,
     ) -> Vec<ShareUpdate> {
@@ -90,16 +90,16 @@ impl QuotaBucket {
         let descriptors = vec![Descriptor { entries, ..Descriptor::default() }];
         let call = Request { domain: domain.clone(), descriptors, hits_addend: 0 };
         let matches = context.decider.matches(&rules, &call, None);
-        let plan = matches.plan(0, store.secret(), None);
+        let checks = matches.plan(0, store.secret(), None);
 
         let is_first = self.reported_at.is_none();
         let usage = report.map(|report| self.note_report(report)).unwrap_or_default();
         // The denials came from what the gateway was last assigned.
         let refuser = self.spent.or_else(|| Some(self.tightest_share()?.position));
-        let mut limits: Few<_> = plan.checks.iter().map(|check| LimitUsage::of(check.request)).collect();
+        let mut limits: Few<_> = checks.iter().map(|check| LimitUsage::of(check.request)).collect();
         let is_enforced = |request: &LimitRequest<'_>| request.enforced() && !context.policy.shadow_mode;
 
-        self.charge(context, &plan, &call, &mut limits, report.map(|_| usage.allowed)).await;
+        self.charge(context, &checks, &call, &mut limits, report.map(|_| usage.allowed)).await;
         let needs_share = limits.iter().any(|it| is_divided(&it.request) && is_enforced(&it.request));
         self.is_barred =
             matches.is_blocked() && !context.policy.shadow_mode || needs_share && !self.is_tracked();
@@ -109,7 +109,7 @@ impl QuotaBucket {
         for (index, limit) in
             limits.iter_mut().enumerate().filter(|(_, it)| takes_shares && is_divided(&it.request))
         {
-            let (counter, request) = (plan.counter_name(index), limit.request);
+            let (counter, request) = (checks.counter_name(index), limit.request);
             let known = earlier.iter().position(|share| *share.counter == counter);
             let mut share =
                 known.map_or_else(|| BucketShare::new(counter.into()), |at| earlier.swap_remove(at));
@@ -148,8 +148,8 @@ impl QuotaBucket {
     /// if they have changed. If it fails, the last verdict stands.
     async fn charge(
         &mut self,
-        context: &QuotaContext,
-        plan: &Plan<'_>,
+        context: &RlqsContext,
+        checks: &Checks<'_>,
         call: &Request,
         limits: &mut [LimitUsage<'_>],
         allowed: Option<u64>,
@@ -166,7 +166,7 @@ impl QuotaBucket {
                 lockout: None,
                 ..*request
             });
-            (plan.counter_name(index), request.limit.ceiling, request.enforced()).hash(&mut hasher);
+            (checks.counter_name(index), request.limit.ceiling, request.enforced()).hash(&mut hasher);
         }
         if requests.is_empty() {
             (self.spent, self.uncharged, self.charged_limits) = (None, 0, 0);
@@ -176,8 +176,8 @@ impl QuotaBucket {
             return;
         }
         let store = context.decider.store();
-        let plan = Plan::new(store.secret(), &call.domain, &requests, None);
-        let Ok(checked) = store.check_and_charge(&plan, Timing::within(None)).await else {
+        let checks = Checks::new(store.secret(), &call.domain, &requests, None);
+        let Ok(checked) = store.check_and_charge(&checks, Timing::within(None)).await else {
             self.uncharged = hits;
             return;
         };

@@ -10,13 +10,13 @@ use crate::{
     server::{decider::Decider, status::activity::Activity, telemetry::Metrics},
 };
 
-pub struct QuotaContext {
+pub struct RlqsContext {
     pub decider: &'static Decider,
     pub activity: Arc<Activity>,
     pub policy: Policy,
     pub streams: Allotment,
     pub buckets: Allotment,
-    pub counts: QuotaCounts,
+    pub counts: RlqsCounts,
     /// A stream waits for the answer to each message, so this holds at most two for each.
     pub coordinator: mpsc::UnboundedSender<ShareUpdates>,
     pub limits_changed: watch::Sender<()>,
@@ -29,12 +29,12 @@ pub struct Allotment {
 }
 
 #[derive(Default)]
-pub struct QuotaCounts {
+pub struct RlqsCounts {
     pub allowed: StripedCounter,
     pub denied: StripedCounter,
     pub refused_streams: StripedCounter,
     pub untracked_buckets: StripedCounter,
-    pub lease_errors: StripedCounter,
+    pub allotment_errors: StripedCounter,
 }
 
 impl Allotment {
@@ -51,7 +51,7 @@ impl Allotment {
     }
 }
 
-impl QuotaContext {
+impl RlqsContext {
     pub fn register(self: &Arc<Self>, metrics: &Metrics) {
         let this = self.clone();
         metrics.gauge("ratelimitd_quota_streams", "Open quota streams.", move || this.streams.in_use());
@@ -69,7 +69,7 @@ impl QuotaContext {
             [("stream", this.counts.refused_streams.get()), ("bucket", this.counts.untracked_buckets.get())]
         });
         let this = self.clone();
-        let help = "Times that a limit's lease could not be renewed in Redis.";
-        metrics.counter("ratelimitd_quota_lease_errors", help, move || this.counts.lease_errors.get());
+        let help = "Times that a limit's allotment could not be renewed in Redis.";
+        metrics.counter("ratelimitd_quota_lease_errors", help, move || this.counts.allotment_errors.get());
     }
 }

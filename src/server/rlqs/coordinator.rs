@@ -1,4 +1,4 @@
-//! The one task that holds every divided limit, and keeps their leases. It runs off the threads that serve calls.
+//! The one task that holds every divided limit, and keeps their allotments. It runs off the threads that serve calls.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -15,11 +15,11 @@ use tokio::{
 use tracing::warn;
 
 use super::{
-    allotment::Lease,
-    context::QuotaContext,
+    allotment::Allotment,
+    context::RlqsContext,
     inbox::{ShareChange, ShareInbox, ShareUpdate, ShareUpdates},
     messages::BucketKey,
-    redis::{LIMITS_PER_ROUND, LeaseRound, RedisLeases},
+    redis::{AllotmentRound, LIMITS_PER_ROUND, RedisAllotments},
     shares::{Budget, SharedLimit},
 };
 use crate::{engine::decision::ActiveRules, server::telemetry::logs::Throttle};
@@ -34,22 +34,22 @@ const FEW_HOLDERS: usize = 32;
 #[derive(Default)]
 struct DividedLimit {
     shares: SharedLimit<(Arc<ShareInbox>, BucketKey)>,
-    lease: Lease,
+    allotment: Allotment,
     has_changed: bool,
     is_queued: bool,
 }
 
 pub struct Coordinator {
-    context: Arc<QuotaContext>,
-    redis: Option<RedisLeases>,
+    context: Arc<RlqsContext>,
+    redis: Option<RedisAllotments>,
     expected_replicas: u16,
     limits: HashMap<Arc<str>, DividedLimit>,
     divide_now: HashSet<Arc<str>>,
     /// On every second tick. Other changes wait for a whole second.
     divide_soon: HashSet<Arc<str>>,
     to_renew: VecDeque<Arc<str>>,
-    /// At most one, so that a limit's leases are written in order.
-    round: FuturesUnordered<BoxFuture<'static, LeaseRound>>,
+    /// At most one, so that a limit's allotments are written in order.
+    round: FuturesUnordered<BoxFuture<'static, AllotmentRound>>,
     last_change_seen: u64,
     ticks: u64,
     rules: Weak<ActiveRules>,
@@ -57,7 +57,7 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(context: Arc<QuotaContext>, redis: Option<RedisLeases>, expected_replicas: u16) -> Self {
+    pub fn new(context: Arc<RlqsContext>, redis: Option<RedisAllotments>, expected_replicas: u16) -> Self {
         Self {
             context,
             redis,
@@ -140,7 +140,7 @@ impl Coordinator {
                 self.divide_now.insert(counter.clone());
             }
             if self.redis.is_some()
-                && limit.lease.needs_renewal(now)
+                && limit.allotment.needs_renewal(now)
                 && !mem::replace(&mut limit.is_queued, true)
             {
                 self.to_renew.push_back(counter.clone());
@@ -163,7 +163,7 @@ impl Coordinator {
         for counter in mem::take(&mut self.divide_now) {
             let Some(limit) = self.limits.get_mut(&counter) else { continue };
             let budget =
-                self.redis.as_ref().map_or(Budget::Whole, |_| limit.lease.budget(self.expected_replicas));
+                self.redis.as_ref().map_or(Budget::Whole, |_| limit.allotment.budget(self.expected_replicas));
             limit.has_changed = false;
             limit.shares.divide(budget, now, |(inbox, bucket), holder, share| {
                 if inbox.put(bucket, holder, share) {
@@ -176,7 +176,9 @@ impl Coordinator {
             let is_unused = limit.shares.holders() == 0;
             if self.redis.is_none() && is_unused {
                 self.limits.remove(&counter);
-            } else if self.redis.is_some() && (is_unused || limit.lease.is_outdated(&limit.shares.summary)) {
+            } else if self.redis.is_some()
+                && (is_unused || limit.allotment.is_outdated(&limit.shares.summary))
+            {
                 self.renew_first(counter);
             }
         }
@@ -197,7 +199,7 @@ impl Coordinator {
         for counter in self.to_renew.drain(..self.to_renew.len().min(LIMITS_PER_ROUND)) {
             let Some(limit) = self.limits.get_mut(&counter) else { continue };
             limit.is_queued = false;
-            requests.push((counter.clone(), limit.lease.request(&limit.shares.summary, now)));
+            requests.push((counter.clone(), limit.allotment.request(&limit.shares.summary, now)));
             if limit.shares.holders() == 0 {
                 self.limits.remove(&counter);
             }
@@ -205,25 +207,25 @@ impl Coordinator {
         self.round.push(Box::pin(redis.clone().exchange(requests, self.last_change_seen)));
     }
 
-    fn finish_round(&mut self, LeaseRound { replies, changed, seen }: LeaseRound) {
+    fn finish_round(&mut self, AllotmentRound { replies, changed, seen }: AllotmentRound) {
         static FAILURES: Throttle = Throttle::new();
         let now = Instant::now();
         self.last_change_seen = seen.unwrap_or(self.last_change_seen);
         for (counter, reply) in replies {
             let Some(limit) = self.limits.get_mut(&counter) else { continue };
             if let Some(reply) = reply {
-                limit.lease.succeeded(&reply, now);
+                limit.allotment.succeeded(&reply, now);
                 limit.shares.elsewhere = reply.elsewhere;
             } else {
-                limit.lease.failed();
-                self.context.counts.lease_errors.increment();
+                limit.allotment.failed();
+                self.context.counts.allotment_errors.increment();
                 if FAILURES.allows() {
                     warn!(
-                        "quota leases cannot be renewed in Redis, so this replica divides what it last held"
+                        "quota allotments cannot be renewed in Redis, so this replica divides what it last held"
                     );
                 }
             }
-            let is_urgent = limit.lease.is_outdated(&limit.shares.summary);
+            let is_urgent = limit.allotment.is_outdated(&limit.shares.summary);
             self.note_change(counter, is_urgent);
         }
         for counter in changed {

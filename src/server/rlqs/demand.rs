@@ -28,7 +28,7 @@ const MAX_REQUESTS: u64 = 1 << 36;
 
 const SHORTEST_MEASUREMENT: Duration = Duration::from_secs(1);
 
-/// Time for all gateways of a lost replica to report again, and for that replica's leases to end.
+/// Time for all gateways of a lost replica to report again, and for that replica's allotments to end.
 const CLAIM_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Default)]

@@ -1,7 +1,7 @@
 //! Envoy's quota service: gateways report their usage, and decide alone from the shares that we assign.
 //!
 //! Each `stream` matches its `bucket`s against the rules and charges the longer limits. It asks the `coordinator`
-//! for a share of each shorter one, which `shares` divides. With Redis, a replica hands out only its `lease`.
+//! for a share of each shorter one, which `shares` divides. With Redis, a replica hands out only its `allotment`.
 
 mod allotment;
 mod bucket;
@@ -27,10 +27,10 @@ use tonic::Status;
 use tracing::warn;
 
 use self::{
-    context::{Allotment, QuotaContext, QuotaCounts},
+    context::{Allotment, RlqsContext, RlqsCounts},
     coordinator::Coordinator,
-    redis::RedisLeases,
-    stream::QuotaStream,
+    redis::RedisAllotments,
+    stream::RlqsStream,
 };
 use crate::{
     server::{
@@ -46,9 +46,9 @@ use crate::{
 pub type Assignments = BoxStream<'static, Result<QuotaResponse, Status>>;
 
 #[derive(Clone)]
-pub struct Quotas(Arc<QuotaContext>);
+pub struct Rlqs(Arc<RlqsContext>);
 
-impl Quotas {
+impl Rlqs {
     pub fn start(
         settings: &Settings,
         storage: &Storage,
@@ -58,19 +58,19 @@ impl Quotas {
         tasks: &mut JoinSet<()>,
     ) -> Self {
         let (coordinator, from_streams) = mpsc::unbounded_channel();
-        let context = Arc::new(QuotaContext {
+        let context = Arc::new(RlqsContext {
             decider,
             activity,
             policy: settings.decision.policy(),
             streams: Allotment::new(settings.listen.max_connections),
             buckets: Allotment::new(settings.listen.max_quota_buckets),
-            counts: QuotaCounts::default(),
+            counts: RlqsCounts::default(),
             coordinator,
             limits_changed: watch::Sender::new(()),
         });
         context.register(metrics);
         let redis = if let Storage::Redis(scripts) = storage {
-            Some(RedisLeases::new(scripts.clone()))
+            Some(RedisAllotments::new(scripts.clone()))
         } else {
             None
         };
@@ -95,7 +95,7 @@ impl Quotas {
             return Err(Status::resource_exhausted(format!("the limit of {limit} quota streams is reached")));
         };
         let (responses, mut to_send) = mpsc::channel(1);
-        let stream = QuotaStream::new(self.0.clone(), responses);
+        let stream = RlqsStream::new(self.0.clone(), responses);
         tokio::spawn(async move {
             stream.run(reports).await;
             drop(permit);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tracing::warn;
 
 use super::{
-    context::QuotaContext,
+    context::RlqsContext,
     demand::{LONGEST_DIVIDED_SECONDS, ReportedUsage},
 };
 use crate::{
@@ -33,7 +33,7 @@ impl<'a> LimitUsage<'a> {
 
 /// `refuser` is the place in its rule of the limit that caused the denials, if that is known.
 pub fn count(
-    context: &QuotaContext,
+    context: &RlqsContext,
     call: &Request,
     matches: &Matches<'_>,
     limits: &[LimitUsage<'_>],

@@ -1,10 +1,10 @@
-//! Leases in Redis. `allotments.lua` describes the keys.
+//! Allotments in Redis. `allotments.lua` describes the keys.
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::allotment::{LEASE_TIME, LeaseReply, LeaseRequest};
+use super::allotment::{ALLOTMENT_TIME, AllotmentReply, AllotmentRequest};
 use crate::{
     engine::{algorithm::max_min::DemandGroup, clock},
     store::{RedisScripts, Script},
@@ -17,15 +17,15 @@ const LIMITS_PER_SCRIPT: usize = 16;
 pub const LIMITS_PER_ROUND: usize = 8 * LIMITS_PER_SCRIPT;
 
 #[derive(Clone)]
-pub struct RedisLeases {
+pub struct RedisAllotments {
     scripts: RedisScripts,
     replica: Arc<str>,
 }
 
 #[derive(Default)]
-pub struct LeaseRound {
+pub struct AllotmentRound {
     /// `None` where Redis gave no answer.
-    pub replies: Vec<(Arc<str>, Option<LeaseReply>)>,
+    pub replies: Vec<(Arc<str>, Option<AllotmentReply>)>,
     /// The limits that other replicas have changed.
     pub changed: Vec<String>,
     /// Where to go on reading changes.
@@ -34,26 +34,24 @@ pub struct LeaseRound {
 
 type ScriptReply = (Vec<(u64, bool, String)>, Vec<String>, String);
 
-impl RedisLeases {
+impl RedisAllotments {
     pub fn new(scripts: RedisScripts) -> Self {
         Self { scripts, replica: format!("{:016x}", fastrand::u64(..)).into() }
     }
 
-    /// Renews the leases of the named limits, and reads the changes after `seen`.
-    pub async fn exchange(self, requests: Vec<(Arc<str>, LeaseRequest)>, seen: u64) -> LeaseRound {
+    /// Renews the allotments of the named limits, and reads the changes after `seen`.
+    pub async fn exchange(self, requests: Vec<(Arc<str>, AllotmentRequest)>, seen: u64) -> AllotmentRound {
         let mut batches: Vec<_> = requests.chunks(LIMITS_PER_SCRIPT).collect();
         batches.resize(batches.len().max(1), &[]);
         let runs =
             batches.iter().enumerate().map(|(index, batch)| self.run(batch, (index == 0).then_some(seen)));
-        let mut round = LeaseRound::default();
+        let mut round = AllotmentRound::default();
         for (batch, reply) in batches.iter().zip(join_all(runs).await) {
-            let (leases, changed, seen) = reply.unwrap_or_default();
-            let mut leases = leases.into_iter().map(|(granted, was_known, elsewhere)| LeaseReply {
-                granted,
-                was_known,
-                elsewhere: parse_demands(&elsewhere),
+            let (allotments, changed, seen) = reply.unwrap_or_default();
+            let mut allotments = allotments.into_iter().map(|(granted, was_known, elsewhere)| {
+                AllotmentReply { granted, was_known, elsewhere: parse_demands(&elsewhere) }
             });
-            round.replies.extend(batch.iter().map(|(name, _)| (name.clone(), leases.next())));
+            round.replies.extend(batch.iter().map(|(name, _)| (name.clone(), allotments.next())));
             let by_others =
                 changed.iter().filter_map(|it| it.split_once(' ').filter(|it| *it.0 != *self.replica));
             round.changed.extend(by_others.map(|(_, name)| name.to_owned()));
@@ -62,11 +60,11 @@ impl RedisLeases {
         round
     }
 
-    async fn run(&self, batch: &[(Arc<str>, LeaseRequest)], seen: Option<u64>) -> Option<ScriptReply> {
+    async fn run(&self, batch: &[(Arc<str>, AllotmentRequest)], seen: Option<u64>) -> Option<ScriptReply> {
         let mut keys = vec!["{quota}:changes".to_owned()];
         let seen = seen.map(|seen| seen.to_string()).unwrap_or_default();
-        let mut args = vec![self.replica.to_string(), clock::micros(LEASE_TIME).to_string(), seen];
-        for (name, LeaseRequest { limit, assigned, wanted, demands, announce }) in batch {
+        let mut args = vec![self.replica.to_string(), clock::micros(ALLOTMENT_TIME).to_string(), seen];
+        for (name, AllotmentRequest { limit, assigned, wanted, demands, announce }) in batch {
             keys.push(format!("{{quota}}:leases:{name}"));
             let demands: Vec<_> = demands.iter().map(|it| format!("{} {}", it.callers, it.demand)).collect();
             args.push(name.to_string());

@@ -67,7 +67,7 @@ pub struct DivisionSummary {
 #[derive(Clone, Copy)]
 pub enum Budget {
     Whole,
-    Leased(Rate),
+    Allotted(Rate),
     /// Redis has not answered. If it does not, each of so many replicas takes an equal part.
     Asking {
         replicas: u16,
@@ -140,16 +140,16 @@ impl<T> SharedLimit<T> {
         let is_overdue = self.holders.iter().any(is_overdue);
         let granted = match budget {
             Budget::Whole => limit,
-            Budget::Leased(lease) => lease,
+            Budget::Allotted(allotment) => allotment,
             Budget::Asking { .. } if !is_overdue => 0,
             Budget::Asking { replicas } | Budget::Alone { replicas } => limit / Rate::from(replicas.max(1)),
         };
-        // What gateways use already needs no new lease.
+        // What gateways use already needs no new allotment.
         let in_use = self.holders.iter().zip(&fair);
         let in_use =
             in_use.map(|(holder, &fair)| holder.share.or(holder.request.claim).unwrap_or(0).min(fair));
         let available = granted.max(in_use.sum()).min(limit);
-        let more_may_come = matches!(budget, Budget::Leased(_) | Budget::Asking { .. });
+        let more_may_come = matches!(budget, Budget::Allotted(_) | Budget::Asking { .. });
         let is_waiting = more_may_come && available < wanted / 2 && !is_overdue;
 
         let limit_changed = limit != self.summary.limit;
@@ -315,7 +315,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_bucket_waits_for_a_lease_but_not_for_long() {
+    fn a_new_bucket_waits_for_a_allotment_but_not_for_long() {
         let (mut shared, now) = (SharedLimit::default(), Instant::now());
         shared.request(0, asking(900, 900, now), now, || ());
         shared.divide(Budget::Asking { replicas: 3 }, now, |_, _, _| {});

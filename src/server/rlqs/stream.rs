@@ -19,8 +19,8 @@ use tonic::Status;
 use tracing::warn;
 
 use super::{
-    bucket::QuotaBucket,
-    context::QuotaContext,
+    bucket::RlqsBucket,
+    context::RlqsContext,
     demand::ReportedUsage,
     inbox::{ShareInbox, ShareUpdate, ShareUpdates},
     messages,
@@ -54,20 +54,20 @@ const BETWEEN_REFRESHES: Duration = Duration::from_millis(500);
 
 pub type Responses = mpsc::Sender<Result<QuotaResponse, Status>>;
 
-pub struct QuotaStream {
-    context: Arc<QuotaContext>,
+pub struct RlqsStream {
+    context: Arc<RlqsContext>,
     responses: Responses,
     inbox: Arc<ShareInbox>,
     domain: Bytes,
-    buckets: HashMap<BucketKey, QuotaBucket>,
+    buckets: HashMap<BucketKey, RlqsBucket>,
     /// The next response.
     actions: IndexMap<BucketKey, Assignment>,
     silence_allowed: Duration,
     next_sweep: Instant,
 }
 
-impl QuotaStream {
-    pub fn new(context: Arc<QuotaContext>, responses: Responses) -> Self {
+impl RlqsStream {
+    pub fn new(context: Arc<RlqsContext>, responses: Responses) -> Self {
         Self {
             context,
             responses,
@@ -187,12 +187,12 @@ impl QuotaStream {
         buckets.iter().for_each(|(key, report)| self.assign(key, report.is_some()));
     }
 
-    fn take_bucket(&mut self, key: &BucketKey, report: &Option<ReportedUsage>) -> QuotaBucket {
+    fn take_bucket(&mut self, key: &BucketKey, report: &Option<ReportedUsage>) -> RlqsBucket {
         let expires = Instant::now() + self.silence_allowed;
         let Some(mut bucket) = self.buckets.remove(key) else {
             let size = 1 + (key.bytes() / ID_BYTES_PER_BUCKET) as u32;
             let permit = key.is_text().then(|| self.context.buckets.take(size)).flatten();
-            return QuotaBucket::new(key.clone(), permit, expires);
+            return RlqsBucket::new(key.clone(), permit, expires);
         };
         if report.is_some() {
             bucket.expires = expires;
@@ -200,7 +200,7 @@ impl QuotaStream {
         bucket
     }
 
-    fn put_back(&mut self, bucket: QuotaBucket, updates: &mut Vec<ShareUpdate>) {
+    fn put_back(&mut self, bucket: RlqsBucket, updates: &mut Vec<ShareUpdate>) {
         static FULL: Throttle = Throttle::new();
         static NOT_TEXT: Throttle = Throttle::new();
         if !bucket.is_tracked() {

@@ -25,7 +25,7 @@ pub use guard::{GuardSettings, JsonMode};
 pub use listen::{Endpoint, ListenSettings};
 pub use logs::{LogFormat, LogSettings};
 pub use named_tokens::NamedToken;
-pub use queue::OverflowSettings;
+pub use queue::QueueSettings;
 pub use rules::{RuleSettings, SourceSettings, XdsServer, XdsSettings};
 pub use store::StoreSettings;
 pub use telemetry::{Rewrite, StatsdProtocol, Tag, TelemetrySettings, TraceProtocol, TraceSettings};
@@ -48,7 +48,7 @@ pub struct Settings {
     #[command(flatten)]
     pub store: StoreSettings,
     #[command(flatten)]
-    pub overflow: OverflowSettings,
+    pub queue: QueueSettings,
     #[command(flatten)]
     pub usage: UsageSettings,
     #[command(flatten)]

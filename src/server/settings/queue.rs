@@ -9,7 +9,7 @@ use super::values;
 /// The URL is kept as text here: a parser's error would print it, password and all.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Queue")]
-pub struct OverflowSettings {
+pub struct QueueSettings {
     /// POST each queued call here, once its limits have room
     #[arg(long, env = "RATELIMITD_OVERFLOW_WEBHOOK", hide_env_values = true, value_name = "URL")]
     pub overflow_webhook: Option<String>,

@@ -7,7 +7,7 @@ use super::values;
 use crate::{
     net::tls::ClientTls,
     store::{
-        FallbackOptions, KeyLayout, LoginFile, OnStoreError, RedisOptions, SettingNames, StoreConfig,
+        KeyLayout, LoginFile, OnStoreError, RedisOptions, SettingNames, SharedStoreOptions, StoreConfig,
         StoreUrl,
     },
 };
@@ -79,12 +79,12 @@ impl StoreSettings {
             url,
             max_counters: self.max_counters.get(),
             state_dir: self.state_dir.clone(),
-            fallback: FallbackOptions {
+            fallback: SharedStoreOptions {
                 on_store_error: self.on_store_error,
                 expected_replicas: self.expected_replicas,
                 timeout: self.redis.redis_timeout,
                 sync_interval: self.sync_interval,
-                ..FallbackOptions::default()
+                ..SharedStoreOptions::default()
             },
             redis: self.redis.options(self.names)?,
             for_replay: false,
@@ -190,7 +190,7 @@ impl ValueEnum for OnStoreError {
 
 impl ValueEnum for KeyLayout {
     fn value_variants<'a>() -> &'a [Self] {
-        &[Self::Native, Self::Envoy]
+        &[Self::Native, Self::Go]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {

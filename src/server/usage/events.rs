@@ -11,16 +11,16 @@ use super::{
     usage_store::UsageStore,
 };
 use crate::server::{
-    queue::{Overflow, QueuedEvent},
+    queue::{Queue, QueuedEvent},
     telemetry::logs::Throttle,
 };
 
 /// How soon events that another replica has left are noticed.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-pub async fn keep_handing_over(store: &dyn UsageStore, queue: Option<Overflow>, new_events: &Notify) {
+pub async fn keep_handing_over(store: &dyn UsageStore, queue: Option<Queue>, new_events: &Notify) {
     static FAILURES: Throttle = Throttle::new();
-    let Some(queue) = queue.filter(Overflow::takes_events) else { return future::pending().await };
+    let Some(queue) = queue.filter(Queue::takes_events) else { return future::pending().await };
     loop {
         while let Ok(events) = store.claim_events().await
             && !events.is_empty()
@@ -36,7 +36,7 @@ pub async fn keep_handing_over(store: &dyn UsageStore, queue: Option<Overflow>, 
     }
 }
 
-async fn hand_over(store: &dyn UsageStore, queue: &Overflow, mut events: Vec<String>) -> anyhow::Result<()> {
+async fn hand_over(store: &dyn UsageStore, queue: &Queue, mut events: Vec<String>) -> anyhow::Result<()> {
     events
         .sort_by_cached_key(|text| decode(text).map(|(percent, record)| (record.end, record.used, percent)));
     for text in events {

@@ -56,8 +56,8 @@ impl LimitsInForce {
     fn reached_by(&self, call: &Request, record: &UsageRecord) -> Option<Limit> {
         let (name, mut matches) = (record.names()[2], self.decider.matches(&self.rules, call, None));
         matches.drop_modes();
-        let plan = matches.plan(0, self.decider.store().secret(), None);
-        let request = plan.checks.iter().map(|check| &check.request).find(|request| {
+        let checks = matches.plan(0, self.decider.store().secret(), None);
+        let request = checks.iter().map(|check| &check.request).find(|request| {
             matches.stated(0).get(usize::from(request.position)).is_some_and(|stated| stated.name == name)
                 && record::key_of(&call.domain, request, name) == record.key
         });

@@ -34,7 +34,7 @@ use crate::{
     },
     server::{
         decider::{Decider, Meter},
-        queue::Overflow,
+        queue::Queue,
         settings::UsageSettings,
         telemetry::{Metrics, logs::Throttle},
     },
@@ -105,7 +105,7 @@ impl UsageMeter {
     }
 
     /// Stores hits, removes old records, and hands events to the queue, for good.
-    pub async fn run(self: Arc<Self>, decider: &'static Decider, queue: Option<Overflow>) {
+    pub async fn run(self: Arc<Self>, decider: &'static Decider, queue: Option<Queue>) {
         tokio::select! {
             () = self.keep_flushing() => {}
             () = self.keep_sweeping(decider) => {}

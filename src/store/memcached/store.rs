@@ -21,7 +21,7 @@ use super::{
 use crate::{
     engine::{
         algorithm::{Algorithm, FixedWindow, Limit, MAX_HITS, State},
-        checks::Plan,
+        checks::Checks,
         clock::{Moment, TimeSource},
     },
     net::tls::TlsError,
@@ -128,9 +128,15 @@ impl RemoteStore for MemcachedStore {
 
     type Key = MemcachedKey;
 
-    fn locate(&self, plan: &Plan<'_>, index: usize, recorded: Option<Moment>) -> RemoteCounter<MemcachedKey> {
+    fn locate(
+        &self,
+        checks: &Checks<'_>,
+        index: usize,
+        recorded: Option<Moment>,
+    ) -> RemoteCounter<MemcachedKey> {
         let now = recorded.unwrap_or_else(|| self.time.wall());
-        let bytes = keys::counter(&self.prefix, plan.domain, plan.request_on(&plan.counters[index]), now);
+        let bytes =
+            keys::counter(&self.prefix, checks.domain, checks.request_on(&checks.counters[index]), now);
         let server = self.servers[keys::server_of(&bytes, self.servers.len())].clone();
         RemoteCounter { index, key: MemcachedKey { bytes, server, now }, now }
     }
@@ -154,11 +160,11 @@ impl RemoteStore for MemcachedStore {
 
     fn check_and_charge(&self, group: Group<'_, '_, MemcachedKey>) -> RemoteReply<Reports> {
         let counter = group.counters[0];
-        let (key, limit) = (counter.key.clone(), group.plan.limit_on(counter.index));
+        let (key, limit) = (counter.key.clone(), group.checks.limit_on(counter.index));
         if limit.algorithm != Algorithm::FixedWindow {
             return Box::pin(future::err(Failure::NotRun));
         }
-        let (hits, is_new) = (group.plan.counters[counter.index].hits, group.is_new(counter));
+        let (hits, is_new) = (group.checks.counters[counter.index].hits, group.is_new(counter));
         let (end, expiry) = (limit.period.window_end(key.now), self.expiry(&key, limit));
         let added = charge(limit, hits.unsigned_abs());
         Box::pin(async move {

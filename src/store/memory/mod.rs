@@ -30,7 +30,7 @@ use super::{Store, StoreStatus, Timing, Unavailable, interface::Checking};
 use crate::engine::{
     algorithm::{Limit, State},
     checks::{
-        CheckResult, Counter, Few, Key, LeaseToken, LimitRequest, LoadedCounter, Owner, Plan, Secret,
+        CheckResult, Checks, Counter, Few, Key, LeaseToken, LimitRequest, LoadedCounter, Owner, Secret,
         check_and_charge,
     },
     clock::{Moment, TimeSource},
@@ -67,34 +67,34 @@ impl MemoryStore {
         self.occupancy.total()
     }
 
-    pub fn check_and_charge_at(&self, plan: &Plan<'_>, now: Moment) -> CheckResult {
-        self.with_counters(plan, now, |loaded| check_and_charge(plan, loaded))
+    pub fn check_and_charge_at(&self, checks: &Checks<'_>, now: Moment) -> CheckResult {
+        self.with_counters(checks, now, |loaded| check_and_charge(checks, loaded))
     }
 
-    /// Lets `decide` work on the plan's counters while they are locked, and stores what it makes of them.
+    /// Lets `decide` work on the call's counters while they are locked, and stores what it makes of them.
     #[inline]
     pub(super) fn with_counters(
         &self,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         now: Moment,
         decide: impl FnOnce(&mut [LoadedCounter]) -> CheckResult,
     ) -> CheckResult {
-        let checked = self.decide_under_lock(plan, now, decide);
-        self.make_room(&plan.counters, now);
+        let checked = self.decide_under_lock(checks, now, decide);
+        self.make_room(&checks.counters, now);
         checked
     }
 
     fn decide_under_lock(
         &self,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         now: Moment,
         decide: impl FnOnce(&mut [LoadedCounter]) -> CheckResult,
     ) -> CheckResult {
         // Counters come sorted, so all calls take their locks in one order and cannot deadlock.
-        let count = plan.counters.len();
+        let count = checks.counters.len();
         let (mut locks, mut found, mut last_locked) =
             (Few::with_capacity(count), Few::with_capacity(count), None);
-        for counter in &plan.counters {
+        for counter in &checks.counters {
             let shard = Table::index_of(counter.key);
             if last_locked.replace(shard) != Some(shard) {
                 locks.push(self.table.shard(shard).write());
@@ -102,26 +102,27 @@ impl MemoryStore {
             found.push((locks.len() - 1, None));
         }
         // In a short loop with no lock in it, the counters' cache misses overlap.
-        for (counter, (lock, old)) in plan.counters.iter().zip(&mut found) {
+        for (counter, (lock, old)) in checks.counters.iter().zip(&mut found) {
             *old = table::find(&mut locks[*lock], counter.key).as_deref().map(Slot::footprint);
         }
         let mut loaded = Few::with_capacity(count);
-        for (counter, &(lock, old)) in plan.counters.iter().zip(&found) {
+        for (counter, &(lock, old)) in checks.counters.iter().zip(&found) {
             let slot = old.and_then(|_| table::find(&mut locks[lock], counter.key));
-            let empty = || State::empty(plan.request_on(counter).limit.algorithm);
+            let empty = || State::empty(checks.request_on(counter).limit.algorithm);
             loaded.push(LoadedCounter::new(slot.map_or_else(empty, Slot::take_state), now));
         }
 
-        if plan.has_extra {
-            self.load_extras(plan, &mut loaded);
+        if checks.has_extra {
+            self.load_extras(checks, &mut loaded);
         }
         let checked = decide(&mut loaded);
-        if plan.has_extra {
-            self.store_extras(plan, &mut loaded);
+        if checks.has_extra {
+            self.store_extras(checks, &mut loaded);
         }
 
-        for ((counter, mut current), &(lock, old)) in plan.counters.iter().zip(loaded.drain(..)).zip(&found) {
-            let (shard, request) = (&mut locks[lock], plan.request_on(counter));
+        for ((counter, mut current), &(lock, old)) in checks.counters.iter().zip(loaded.drain(..)).zip(&found)
+        {
+            let (shard, request) = (&mut locks[lock], checks.request_on(counter));
             let fullness = fullness(&current, checked.outcomes[counter.check].used, request, old.is_some());
             if !current.charged && !current.changed {
                 match table::find(shard, counter.key) {
@@ -144,15 +145,15 @@ impl MemoryStore {
         checked
     }
 
-    fn load_extras(&self, plan: &Plan<'_>, loaded: &mut [LoadedCounter]) {
-        for (index, (counter, current)) in plan.counters.iter().zip(loaded).enumerate() {
-            current.extra = plan.extra_needs(index).map(|_| self.extras.load(counter.key).into());
+    fn load_extras(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
+        for (index, (counter, current)) in checks.counters.iter().zip(loaded).enumerate() {
+            current.extra = checks.extra_needs(index).map(|_| self.extras.load(counter.key).into());
         }
     }
 
-    fn store_extras(&self, plan: &Plan<'_>, loaded: &mut [LoadedCounter]) {
+    fn store_extras(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
         self.changed.store(true, Relaxed);
-        for (counter, current) in plan.counters.iter().zip(loaded) {
+        for (counter, current) in checks.counters.iter().zip(loaded) {
             if let Some(extra) = current.extra.take() {
                 self.extras.store(counter.key, *extra);
             }
@@ -209,11 +210,11 @@ impl MemoryStore {
             .is_some_and(|slot| !slot.has_expired(now))
     }
 
-    /// Empties the plan's counters, and returns how many of them held hits at `now`.
-    pub(super) fn reset_at(&self, plan: &Plan<'_>, now: Moment) -> usize {
+    /// Empties the call's counters, and returns how many of them held hits at `now`.
+    pub(super) fn reset_at(&self, checks: &Checks<'_>, now: Moment) -> usize {
         let reset =
             |key| self.take(key).is_some_and(|slot| !slot.has_expired(now)) | self.reset_extra(key, now);
-        let held_hits = plan.counters.iter().filter(|counter| reset(counter.key)).count();
+        let held_hits = checks.counters.iter().filter(|counter| reset(counter.key)).count();
         self.changed.store(true, Relaxed);
         held_hits
     }
@@ -247,9 +248,9 @@ impl Store for MemoryStore {
     }
 
     #[inline]
-    fn check_and_charge<'a>(&'a self, plan: &'a Plan<'_>, timing: Timing) -> Checking<'a> {
+    fn check_and_charge<'a>(&'a self, checks: &'a Checks<'_>, timing: Timing) -> Checking<'a> {
         Either::Left(future::ok(
-            self.check_and_charge_at(plan, timing.recorded.unwrap_or_else(|| self.time.now())),
+            self.check_and_charge_at(checks, timing.recorded.unwrap_or_else(|| self.time.now())),
         ))
     }
 
@@ -257,8 +258,8 @@ impl Store for MemoryStore {
         Box::pin(future::ready(self.release_at(token, timing.recorded.unwrap_or_else(|| self.time.now()))))
     }
 
-    fn reset<'a>(&'a self, plan: &'a Plan<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
-        Box::pin(future::ok(self.reset_at(plan, self.time.now())))
+    fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
+        Box::pin(future::ok(self.reset_at(checks, self.time.now())))
     }
 
     fn sweep(&self, recorded: Option<Moment>) {

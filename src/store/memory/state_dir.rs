@@ -17,7 +17,7 @@ use tracing::{error, info, warn};
 use super::{MemoryStore, snapshot::SnapshotError};
 use crate::{
     engine::{
-        checks::{LeaseToken, Plan, Secret},
+        checks::{Checks, LeaseToken, Secret},
         clock,
         clock::{Moment, TimeSource},
     },
@@ -64,16 +64,16 @@ impl Store for SavedStore {
         self.memory.secret()
     }
 
-    fn check_and_charge<'a>(&'a self, plan: &'a Plan<'_>, timing: Timing) -> Checking<'a> {
-        self.memory.check_and_charge(plan, timing)
+    fn check_and_charge<'a>(&'a self, checks: &'a Checks<'_>, timing: Timing) -> Checking<'a> {
+        self.memory.check_and_charge(checks, timing)
     }
 
     fn release<'a>(&'a self, token: &'a LeaseToken, timing: Timing) -> BoxFuture<'a, bool> {
         self.memory.release(token, timing)
     }
 
-    fn reset<'a>(&'a self, plan: &'a Plan<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
-        self.memory.reset(plan)
+    fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
+        self.memory.reset(checks)
     }
 
     fn sweep(&self, recorded: Option<Moment>) {

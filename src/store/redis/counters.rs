@@ -57,31 +57,31 @@ pub fn check_and_charge(
     receipt: Option<(Receipt<'_>, Vec<u8>)>,
     shared_in: Option<u16>,
 ) -> Job {
-    let Group { plan, counters, recorded, .. } = *group;
+    let Group { checks, counters, recorded, .. } = *group;
     let is_whole = group.is_whole();
     if let ([counter], None) = (counters, &receipt)
         && let Some(job) = single_check(group, counter, shared_in)
     {
         return job;
     }
-    let mut checks: Few<_> = (1..)
+    let mut numbered: Few<_> = (1..)
         .zip(counters)
-        .flat_map(|(number, counter)| plan.checks_on(counter.index).map(move |check| (number, check)))
+        .flat_map(|(number, counter)| checks.checks_on(counter.index).map(move |check| (number, check)))
         .collect();
-    checks.sort_by_key(|(_, check)| check.request.descriptor);
-    let descriptors = checks.chunk_by(|a, b| a.1.request.descriptor == b.1.request.descriptor);
+    numbered.sort_by_key(|(_, check)| check.request.descriptor);
+    let descriptors = numbered.chunk_by(|a, b| a.1.request.descriptor == b.1.request.descriptor);
     let quotas =
         descriptors.filter(|limits| is_whole && limits.iter().any(|(_, check)| check.request.quota)).count();
 
     let operation = if receipt.is_some() { Operation::CheckAndChargeOnce } else { Operation::CheckAndCharge };
-    let mut packed = header(operation, recorded, [counters.len(), checks.len(), quotas]);
+    let mut packed = header(operation, recorded, [counters.len(), numbered.len(), quotas]);
     let mut weight = 0;
     for counter in counters {
-        let (limit, hits) = (plan.limit_on(counter.index), plan.counters[counter.index].hits);
+        let (limit, hits) = (checks.limit_on(counter.index), checks.counters[counter.index].hits);
         put_counter(&mut packed, &counter.key, limit, hits, LogDetail::wanted(group, counter));
         weight += weight_of(limit, hits);
     }
-    for &(number, check) in &checks {
+    for &(number, check) in &numbered {
         packed.put_u32_le(number);
         packed.put_u32_le(if is_whole { role(check) } else { 0 });
         packed.put_u8(policy(check));
@@ -91,7 +91,7 @@ pub fn check_and_charge(
     let has_extra = counters.iter().any(|counter| counter.key.extra.is_some());
     if has_extra {
         weight += counters.iter().map(|counter| extra::put_counter(&mut packed, &counter.key)).sum::<usize>();
-        checks.iter().for_each(|(_, check)| extra::put_check(&mut packed, plan, check));
+        numbered.iter().for_each(|(_, check)| extra::put_check(&mut packed, checks, check));
         keys.extend(counters.iter().flat_map(|counter| counter.key.extra_keys()));
     }
     if let Some((receipt, key)) = receipt {
@@ -107,13 +107,13 @@ pub fn check_and_charge(
 
 /// A job for `lua/single.lua`, if the counter has one limit and its kind has such a script.
 fn single_check(
-    group @ &Group { plan, recorded, .. }: &Group<'_, '_, RedisKey>,
+    group @ &Group { checks, recorded, .. }: &Group<'_, '_, RedisKey>,
     RemoteCounter { index, key, .. }: &RemoteCounter<RedisKey>,
     shared_in: Option<u16>,
 ) -> Option<Job> {
-    let mut checks = plan.checks_on(*index);
-    let check = checks.next().filter(|_| checks.next().is_none() && key.extra.is_none())?;
-    let (limit, hits) = (check.request.limit, plan.counters[*index].hits);
+    let mut on_counter = checks.checks_on(*index);
+    let check = on_counter.next().filter(|_| on_counter.next().is_none() && key.extra.is_none())?;
+    let (limit, hits) = (check.request.limit, checks.counters[*index].hits);
     let (kind, [a, b, c]) = kind_of(key, limit, &LogDetail::default());
     let script = match kind {
         Kind::FixedWindow => &lua::SINGLE_FIXED_WINDOW,
@@ -186,8 +186,8 @@ pub fn write_back(
     let (mut packed, refund) = (header(Operation::WriteBack, recorded, [1, 0, 0]), -(delta.refund as i64));
     put_counter(&mut packed, key, limit, refund, LogDetail::default());
     let (start, end) = delta.added.window(limit).unwrap_or_default();
-    let not_before = if key.is_envoy || delta.added.is_empty() { 0 } else { start.0 };
-    let refund_until = if key.is_envoy { u64::MAX } else { delta.refund_until.0 };
+    let not_before = if key.is_go_key || delta.added.is_empty() { 0 } else { start.0 };
+    let refund_until = if key.is_go_key { u64::MAX } else { delta.refund_until.0 };
     let numbers: Vec<u64> = match &delta.added {
         State::FixedWindow(window) => vec![end.0, window.hits],
         State::SlidingCounter(windows) => vec![end.0, windows.current, windows.previous],
@@ -269,13 +269,13 @@ struct LogDetail {
 
 impl LogDetail {
     fn wanted(group: &Group<'_, '_, RedisKey>, counter: &RemoteCounter<RedisKey>) -> Self {
-        let plan = group.plan;
-        if plan.limit_on(counter.index).algorithm != Algorithm::SlidingWindowLog {
+        let checks = group.checks;
+        if checks.limit_on(counter.index).algorithm != Algorithm::SlidingWindowLog {
             return Self::default();
         }
         // Of the limits on one counter, clients are told of the smallest.
         let told_of =
-            plan.checks_on(counter.index).filter(|check| plan.wants_more_in && check.request.enforced());
+            checks.checks_on(counter.index).filter(|check| checks.wants_more_in && check.request.enforced());
         let capacity = told_of.map(|check| check.request.limit.capacity).min();
         Self { capacity, shape: group.recorded.is_none() && group.is_new(counter) }
     }
@@ -285,7 +285,7 @@ impl LogDetail {
 fn kind_of(key: &RedisKey, limit: &Limit, detail: &LogDetail) -> (Kind, [f64; 3]) {
     let (period, now) = (&limit.period, key.now);
     match limit.algorithm {
-        Algorithm::FixedWindow if key.is_envoy => {
+        Algorithm::FixedWindow if key.is_go_key => {
             // A whole period, as envoyproxy/ratelimit keeps it, covers replicas whose clocks lag.
             let end = period.window_end(now);
             (Kind::BareCount, [end.0, period.micros().max(end.since(now)), 0].map(|number| number as f64))
@@ -341,7 +341,7 @@ fn policy(check: &Check<'_>) -> u8 {
     (0..).zip(cases).map(|(bit, (fits, admitted))| u8::from(is_charged(check, fits, admitted)) << bit).sum()
 }
 
-/// What it takes to read a job's reply, which may come after its plan is gone.
+/// What it takes to read a job's reply, which may come after its checks are gone.
 pub struct ReplyShape(SmallVec<[CounterShape; 1]>);
 
 struct CounterShape {
@@ -356,7 +356,7 @@ impl ReplyShape {
         let shape = |(key, limit): (&RedisKey, &Limit)| CounterShape {
             algorithm: limit.algorithm,
             scale: limit.scale(),
-            own_time: key.is_envoy.then_some(key.now),
+            own_time: key.is_go_key.then_some(key.now),
         };
         Self(counters.into_iter().map(shape).collect())
     }

@@ -5,7 +5,7 @@ use bytes::{Buf, BufMut};
 use super::keys::RedisKey;
 use crate::engine::{
     algorithm::{Lease, LeaseId, Leases, Lockout, ShareCheck},
-    checks::{Check, ExtraReport, Plan},
+    checks::{Check, Checks, ExtraReport},
     clock::Moment,
 };
 
@@ -33,7 +33,7 @@ pub fn put_lease(packed: &mut Vec<u8>, id: LeaseId, slots: u64) {
     packed.extend(format!("{}:{slots}", hex(id)).bytes());
 }
 
-pub fn put_check(packed: &mut Vec<u8>, plan: &Plan<'_>, check: &Check<'_>) {
+pub fn put_check(packed: &mut Vec<u8>, checks: &Checks<'_>, check: &Check<'_>) {
     packed.put_u8(check.request.fair_by.is_some().into());
     if check.request.fair_by.is_some() {
         packed.put_f64_le(check.request.limit.ceiling as f64);
@@ -42,7 +42,7 @@ pub fn put_check(packed: &mut Vec<u8>, plan: &Plan<'_>, check: &Check<'_>) {
     let Some(policy) = check.request.lockout else { return packed.put_u8(0) };
     packed.extend([
         policy.durations.len() as u8,
-        plan.may_offend(check).into(),
+        checks.may_offend(check).into(),
         check.request.postpaid.into(),
     ]);
     put_numbers(packed, &[policy.forgive_after]);

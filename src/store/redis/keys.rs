@@ -11,7 +11,7 @@ const MAX_ENVOY_KEY_BYTES: usize = 1_024;
 pub enum KeyLayout {
     #[default]
     Native,
-    Envoy,
+    Go,
 }
 
 /// Where a counter lives.
@@ -21,7 +21,7 @@ pub struct RedisKey {
     /// Which of the store's installations has it.
     pub server: usize,
     /// Whether the key is envoyproxy/ratelimit's, and so on this replica's clock.
-    pub is_envoy: bool,
+    pub is_go_key: bool,
     /// The best guess at the time that will count.
     pub now: Moment,
     pub extra: Option<Box<ExtraNeeds>>,
@@ -54,7 +54,7 @@ impl KeySpace {
 
     /// The key that envoyproxy/ratelimit uses, if that layout is on and it could have this limit.
     pub fn envoy(&self, domain: &[u8], request: &LimitRequest<'_>, now: Moment) -> Option<Vec<u8>> {
-        if self.layout != KeyLayout::Envoy {
+        if self.layout != KeyLayout::Go {
             return None;
         }
         name::envoy_key(&self.prefix, domain, request, now).filter(|key| key.len() <= MAX_ENVOY_KEY_BYTES)

@@ -34,7 +34,7 @@ pub struct Increment {
 impl Increment {
     /// `None` unless the key is the Go service's, and `by` is small enough.
     pub fn new(key: &RedisKey, limit: &Limit, by: i64, recorded: Option<Moment>) -> Option<Self> {
-        (key.is_envoy && by.abs() <= MAX_PLAIN_HITS).then(|| {
+        (key.is_go_key && by.abs() <= MAX_PLAIN_HITS).then(|| {
             let end = limit.period.window_end(key.now);
             // A whole period, as the Go service keeps it, covers replicas whose clocks lag.
             let seconds_to_live =
@@ -46,16 +46,16 @@ impl Increment {
 
     /// For a group of one counter that is charged whatever its count is, or not at all.
     pub fn of(group: &Group<'_, '_, RedisKey>) -> Option<Self> {
-        let (plan, counter) = (group.plan, group.counters[0]);
-        let hits = plan.counters[counter.index].hits;
-        let may_refuse = plan.counters.len() == 1;
+        let (checks, counter) = (group.checks, group.counters[0]);
+        let hits = checks.counters[counter.index].hits;
+        let may_refuse = checks.counters.len() == 1;
         let is_always_charged = || {
-            plan.checks_on(counter.index).all(|check| {
+            checks.checks_on(counter.index).all(|check| {
                 is_charged(check, false, true) && (!may_refuse || is_charged(check, false, false))
             })
         };
         // A refund must stop at 0, which only a script can do.
-        Self::new(&counter.key, plan.limit_on(counter.index), hits, group.recorded)
+        Self::new(&counter.key, checks.limit_on(counter.index), hits, group.recorded)
             .filter(|_| hits == 0 || hits > 0 && is_always_charged())
     }
 

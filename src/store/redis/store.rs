@@ -32,7 +32,7 @@ use super::{
 use crate::{
     engine::{
         algorithm::Limit,
-        checks::Plan,
+        checks::Checks,
         clock::{Moment, TimeSource},
     },
     store::{
@@ -86,7 +86,7 @@ impl RedisStore {
                 timeout,
                 is_cluster: url.topology == Topology::Cluster,
                 by_slot: (url.topology == Topology::Cluster).into(),
-                scripts_are_optional: options.layout == KeyLayout::Envoy,
+                scripts_are_optional: options.layout == KeyLayout::Go,
                 names: options.names,
                 last_error: Mutex::default(),
                 stats: stats.clone(),
@@ -137,7 +137,7 @@ impl RedisStore {
 
     /// The slot in which a job on this key may share a script with others, if it may.
     fn shared_in(&self, key: &RedisKey) -> Option<u16> {
-        (!self.through_proxy && !key.is_envoy).then(|| self.router(key.server).slot(&key.bytes))
+        (!self.through_proxy && !key.is_go_key).then(|| self.router(key.server).slot(&key.bytes))
     }
 
     /// Runs a job of the counters' script.
@@ -182,21 +182,21 @@ impl RemoteStore for RedisStore {
 
     type Key = RedisKey;
 
-    fn locate(&self, plan: &Plan<'_>, index: usize, recorded: Option<Moment>) -> RemoteCounter<RedisKey> {
-        let request = plan.request_on(&plan.counters[index]);
+    fn locate(&self, checks: &Checks<'_>, index: usize, recorded: Option<Moment>) -> RemoteCounter<RedisKey> {
+        let request = checks.request_on(&checks.counters[index]);
         let is_per_second = request.limit.period.seconds() == 1 && !request.limit.is_concurrency();
         let server = if is_per_second { self.installations.len() - 1 } else { 0 };
         let own_time = recorded.unwrap_or_else(|| self.clock.own.wall());
-        let key = match self.keys.envoy(plan.domain, request, own_time) {
-            Some(bytes) => RedisKey { bytes, server, is_envoy: true, now: own_time, extra: None },
+        let key = match self.keys.envoy(checks.domain, request, own_time) {
+            Some(bytes) => RedisKey { bytes, server, is_go_key: true, now: own_time, extra: None },
             None => {
                 let now = recorded.unwrap_or_else(|| self.clock.now());
                 RedisKey {
-                    bytes: self.keys.native(plan.domain, request),
+                    bytes: self.keys.native(checks.domain, request),
                     server,
-                    is_envoy: false,
+                    is_go_key: false,
                     now,
-                    extra: plan.extra_needs(index).map(Box::new),
+                    extra: checks.extra_needs(index).map(Box::new),
                 }
             }
         };
@@ -209,7 +209,7 @@ impl RemoteStore for RedisStore {
 
     fn locate_leases(&self, name: &str) -> RedisKey {
         let bytes = [&self.keys.prefix, name].concat().into_bytes();
-        RedisKey { bytes, server: 0, is_envoy: false, now: self.clock.now(), extra: None }
+        RedisKey { bytes, server: 0, is_go_key: false, now: self.clock.now(), extra: None }
     }
 
     fn group(&self, key: &RedisKey) -> Option<u32> {
@@ -225,7 +225,7 @@ impl RemoteStore for RedisStore {
         let receipt = receipt.filter(|(_, key)| router.slot(key) == router.slot(&first.bytes));
         let shared_in = self.shared_in(first).filter(|_| !group.alone && receipt.is_none());
         let shape = ReplyShape::of(
-            group.counters.iter().map(|counter| (&counter.key, group.plan.limit_on(counter.index))),
+            group.counters.iter().map(|counter| (&counter.key, group.checks.limit_on(counter.index))),
         );
         let job = counters::check_and_charge(&group, receipt, shared_in);
         let reports = self.run_for_reports(first.server, job, shape, group.recorded);
@@ -288,8 +288,8 @@ impl RemoteStore for RedisStore {
 
     fn now(&self, key: Option<&RedisKey>) -> Moment {
         match key {
-            Some(key) if key.is_envoy => self.clock.own.wall(),
-            None if self.keys.layout == KeyLayout::Envoy => self.clock.own.wall().min(self.clock.now()),
+            Some(key) if key.is_go_key => self.clock.own.wall(),
+            None if self.keys.layout == KeyLayout::Go => self.clock.own.wall().min(self.clock.now()),
             _ => self.clock.now(),
         }
     }

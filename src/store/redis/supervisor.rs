@@ -89,7 +89,7 @@ impl Supervisor {
     async fn probe(&self, (slots, node): &SlotRoute) {
         let key = self.key_in(slots, |number| self.keys.probe(number));
         // The Go service's user may not be allowed to run scripts.
-        let job = if self.keys.layout == KeyLayout::Envoy {
+        let job = if self.keys.layout == KeyLayout::Go {
             // Nor to write our keys, so this one starts as one of its own does.
             if let Some(refused) = node.health.refused_key() {
                 let beside = |number| [&refused, format!("_probe_{number}").as_bytes()].concat();

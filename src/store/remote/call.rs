@@ -12,7 +12,7 @@ use super::{
     view::LocalView,
 };
 use crate::{
-    engine::{algorithm::Limit, checks::Plan, clock::Moment},
+    engine::{algorithm::Limit, checks::Checks, clock::Moment},
     store::Receipt,
 };
 
@@ -21,15 +21,15 @@ const MAX_COUNTERS_PER_GROUP: usize = 64;
 /// A larger call is sent in parts, so that other calls get their turn.
 const MAX_COUNTERS_AT_ONCE: usize = 256;
 
-/// The places in the plan of the counters that are sent together.
+/// The places, among the call's counters, of those that are sent together.
 type Members = SmallVec<[usize; 2]>;
 
-pub struct RemoteCall<'a, 'plan, R: RemoteStore> {
+pub struct RemoteCall<'a, 'checks, R: RemoteStore> {
     store: &'a R,
     view: &'a Arc<LocalView<R::Key>>,
-    plan: &'a Plan<'plan>,
+    checks: &'a Checks<'checks>,
     recorded: Option<Moment>,
-    /// These two are in the plan's order.
+    /// These two are in the order of the call's counters.
     pub counters: SmallVec<[RemoteCounter<R::Key>; 1]>,
     pub replies: SmallVec<[Result<Reported, Failure>; 1]>,
     pub late: Vec<LateGroup>,
@@ -41,16 +41,17 @@ pub struct LateGroup {
     pub reply: RemoteReply<Reports>,
 }
 
-impl<'a, 'plan, R: RemoteStore> RemoteCall<'a, 'plan, R> {
+impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
     pub fn new(
         store: &'a R,
         view: &'a Arc<LocalView<R::Key>>,
-        plan: &'a Plan<'plan>,
+        checks: &'a Checks<'checks>,
         recorded: Option<Moment>,
     ) -> Self {
-        let counters = (0..plan.counters.len()).map(|index| store.locate(plan, index, recorded)).collect();
-        let replies = smallvec![Err(Failure::NotRun); plan.counters.len()];
-        Self { store, view, plan, recorded, counters, replies, late: Vec::new() }
+        let counters =
+            (0..checks.counters.len()).map(|index| store.locate(checks, index, recorded)).collect();
+        let replies = smallvec![Err(Failure::NotRun); checks.counters.len()];
+        Self { store, view, checks, recorded, counters, replies, late: Vec::new() }
     }
 
     pub async fn send(&mut self, give_up_at: Instant, receipt: Option<Receipt<'_>>) {
@@ -93,9 +94,9 @@ impl<'a, 'plan, R: RemoteStore> RemoteCall<'a, 'plan, R> {
             // Only a step that has all of the call's counters knows that the call is admitted.
             let receipt = receipt.filter(|_| members.len() == self.counters.len());
             let counters: SmallVec<[_; 2]> = members.iter().map(|&index| &self.counters[index]).collect();
-            let Self { plan, view, recorded, .. } = *self;
+            let Self { checks, view, recorded, .. } = *self;
             maybe_done(self.store.check_and_charge(Group {
-                plan,
+                checks,
                 counters: &counters,
                 recorded,
                 receipt,
@@ -143,9 +144,9 @@ impl<'a, 'plan, R: RemoteStore> RemoteCall<'a, 'plan, R> {
         let undo_one = |RemoteCounter { index, key, .. }: &RemoteCounter<R::Key>| {
             let report =
                 self.replies[*index].as_ref().ok().filter(|report| report.charged && !counts(*index))?;
-            let (limit, counter) = (self.plan.limit_on(*index), &self.plan.counters[*index]);
+            let (limit, counter) = (self.checks.limit_on(*index), &self.checks.counters[*index]);
             let undoing = undo(self.store, key, limit, counter.hits, report, self.recorded);
-            let lease = self.plan.lease_on(*index, report.now).filter(|_| self.recorded.is_none());
+            let lease = self.checks.lease_on(*index, report.now).filter(|_| self.recorded.is_none());
             Some(self.view.follow_undo(undoing, counter.key, key, lease))
         };
         let undoing: Vec<_> = self.counters.iter().filter_map(undo_one).collect();

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::{
     engine::{
         algorithm::{Lease, LeaseId, Limit, Lockout, State},
-        checks::{ExtraReport, Key, Owner, Plan},
+        checks::{Checks, ExtraReport, Key, Owner},
         clock::Moment,
     },
     store::{MemoryStore, Receipt, RemoteStats},
@@ -29,8 +29,9 @@ pub trait RemoteStore: Send + Sync + 'static {
     /// Where a counter lives.
     type Key: Clone + Send + Sync + 'static;
 
-    /// Where one of the plan's counters lives, now or at a `recorded` time.
-    fn locate(&self, plan: &Plan<'_>, index: usize, recorded: Option<Moment>) -> RemoteCounter<Self::Key>;
+    /// Where one of the call's counters lives, now or at a `recorded` time.
+    fn locate(&self, checks: &Checks<'_>, index: usize, recorded: Option<Moment>)
+    -> RemoteCounter<Self::Key>;
 
     /// Where the counter of requests in flight with this name lives.
     fn locate_leases(&self, name: &str) -> Self::Key;
@@ -39,7 +40,7 @@ pub trait RemoteStore: Send + Sync + 'static {
     fn group(&self, key: &Self::Key) -> Option<u32>;
 
     /// Checks and charges counters of one group, and reports each as it was before. If they are not all of the
-    /// plan's counters the verdict cannot be known, and they are charged as if the call were admitted.
+    /// call's counters the verdict cannot be known, and they are charged as if the call were admitted.
     fn check_and_charge(&self, group: Group<'_, '_, Self::Key>) -> RemoteReply<Reports>;
 
     /// Takes back the charge of `hits`, which are above 0, that followed `report`.
@@ -94,14 +95,14 @@ pub trait RemoteStore: Send + Sync + 'static {
 }
 
 pub struct RemoteCounter<K> {
-    /// Its place among the plan's counters.
+    /// Its place among the call's counters.
     pub index: usize,
     pub key: K,
     /// The best guess at the time that will count.
     pub now: Moment,
 }
 
-/// A counter that is still needed after its call's plan is gone.
+/// A counter that is still needed after its call's checks are gone.
 #[derive(Clone)]
 pub struct OwnedCounter<K> {
     pub id: Key,
@@ -112,9 +113,9 @@ pub struct OwnedCounter<K> {
 }
 
 impl<K: Clone> RemoteCounter<K> {
-    pub fn to_owned(&self, plan: &Plan<'_>) -> OwnedCounter<K> {
-        let counter = &plan.counters[self.index];
-        let request = plan.request_on(counter);
+    pub fn to_owned(&self, checks: &Checks<'_>) -> OwnedCounter<K> {
+        let counter = &checks.counters[self.index];
+        let request = checks.request_on(counter);
         OwnedCounter {
             id: counter.key,
             key: self.key.clone(),
@@ -166,8 +167,8 @@ impl ExtraWrite {
 }
 
 /// Those of a call's counters that are sent together.
-pub struct Group<'a, 'plan, K> {
-    pub plan: &'a Plan<'plan>,
+pub struct Group<'a, 'checks, K> {
+    pub checks: &'a Checks<'checks>,
     pub counters: &'a [&'a RemoteCounter<K>],
     pub recorded: Option<Moment>,
     pub receipt: Option<Receipt<'a>>,
@@ -179,12 +180,12 @@ pub struct Group<'a, 'plan, K> {
 impl<K> Group<'_, '_, K> {
     /// Whether it has all of the call's counters, so that the store knows the verdict.
     pub fn is_whole(&self) -> bool {
-        self.counters.len() == self.plan.counters.len()
+        self.counters.len() == self.checks.counters.len()
     }
 
     /// Whether this replica has no view of the counter yet.
     pub fn is_new(&self, counter: &RemoteCounter<K>) -> bool {
-        !self.views.holds(self.plan.counters[counter.index].key, counter.now)
+        !self.views.holds(self.checks.counters[counter.index].key, counter.now)
     }
 }
 

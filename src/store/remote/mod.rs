@@ -1,7 +1,7 @@
 //! What all stores on other machines share: splitting a call over their shards, waiting no longer than the
 //! caller can, and deciding from memory when they do not answer.
 //!
-//! `fallback` is the [`Store`](super::Store). It sends a `call`, and decides from the `view` of each counter.
+//! `shared_store` is the [`Store`](super::Store). It sends a `call`, and decides from the `view` of each counter.
 //! What the store has not seen is `pending`, until a `late` reply or the `write_back` accounts for it. A flood of
 //! `refusals` is answered from the last report.
 
@@ -25,6 +25,6 @@ pub use self::{
         Delta, ExtraWrite, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported,
         Reports, Trouble,
     },
-    options::{FallbackOptions, OnStoreError},
-    shared_store::Fallback,
+    options::{OnStoreError, SharedStoreOptions},
+    shared_store::SharedStore,
 };

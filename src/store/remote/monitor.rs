@@ -14,7 +14,7 @@ use tracing::{error, info, warn};
 
 use super::{
     interface::{Reachability, RemoteStore, Trouble},
-    options::FallbackOptions,
+    options::SharedStoreOptions,
 };
 use crate::store::RemoteStats;
 
@@ -76,7 +76,7 @@ impl CallCounts {
 
 pub struct Monitor<R> {
     store: Arc<R>,
-    options: FallbackOptions,
+    options: SharedStoreOptions,
     mode: watch::Sender<StoreMode>,
     /// The counts at the end of each of the last periods, and before the first of them.
     readings: VecDeque<CallCounts>,
@@ -89,7 +89,7 @@ pub struct Monitor<R> {
 }
 
 impl<R: RemoteStore> Monitor<R> {
-    pub fn new(store: Arc<R>, options: FallbackOptions, mode: watch::Sender<StoreMode>) -> Self {
+    pub fn new(store: Arc<R>, options: SharedStoreOptions, mode: watch::Sender<StoreMode>) -> Self {
         let (readings, period_start) = ([CallCounts::default()].into(), Instant::now());
         Self {
             store,

@@ -26,7 +26,7 @@ impl OnStoreError {
 }
 
 #[derive(Clone)]
-pub struct FallbackOptions {
+pub struct SharedStoreOptions {
     pub on_store_error: OnStoreError,
     /// Each hit that is decided without the store counts this many times.
     pub expected_replicas: u16,
@@ -38,7 +38,7 @@ pub struct FallbackOptions {
     pub wait_at_start: Duration,
 }
 
-impl Default for FallbackOptions {
+impl Default for SharedStoreOptions {
     fn default() -> Self {
         Self {
             on_store_error: OnStoreError::Local,
@@ -50,7 +50,7 @@ impl Default for FallbackOptions {
     }
 }
 
-impl FallbackOptions {
+impl SharedStoreOptions {
     /// How long the store itself may take. In the background mode no call waits for it, so it may be far away.
     pub fn store_timeout(&self) -> Duration {
         self.sync_interval.map_or(self.timeout, |_| self.timeout.max(MIN_TIMEOUT_IN_BACKGROUND_MODE))

@@ -21,7 +21,7 @@ use super::interface::{ExtraWrite, Failure, RemoteCounter, RemoteStore, Reported
 use crate::{
     engine::{
         algorithm::LeaseId,
-        checks::{ExtraState, Key, LoadedCounter, Plan},
+        checks::{Checks, ExtraState, Key, LoadedCounter},
     },
     store::RemoteStats,
 };
@@ -109,16 +109,16 @@ impl<K: Clone> PendingExtras<K> {
     /// Notes what a call did to the view of a counter, unless the store did the same.
     pub fn note(
         &self,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         counter: &RemoteCounter<K>,
         view: &LoadedCounter,
         reply: &Result<Reported, Failure>,
     ) {
-        let (id, Some(extra)) = (plan.counters[counter.index].key, &view.extra) else { return };
+        let (id, Some(extra)) = (checks.counters[counter.index].key, &view.extra) else { return };
         if extra.lockout_changed && (reply.is_err() || self.writes().contains_key(&(id, LeaseId::UNKNOWN))) {
             self.add(id, &counter.key, ExtraWrite::Lockout(extra.state.lockout));
         }
-        let Some(lease) = plan.lease_on(counter.index, view.now) else { return };
+        let Some(lease) = checks.lease_on(counter.index, view.now) else { return };
         // A lease that the store may have is not written: that could come after its release.
         let write = match reply {
             Ok(Reported { charged: true, .. }) | Err(Failure::Late) => None,

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::engine::{
     algorithm::{Algorithm, Level, State},
-    checks::{CheckResult, Few, Key, LoadedCounter, Plan, check_and_charge, is_charged},
+    checks::{CheckResult, Checks, Few, Key, LoadedCounter, check_and_charge, is_charged},
     clock,
 };
 
@@ -87,16 +87,16 @@ impl<K: Clone> RefusalCache<K> {
     /// Takes in the reports of a call that was refused.
     pub fn note(
         &self,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         counters: &[RemoteCounter<K>],
         replies: &[Result<Reported, Failure>],
         asked_at: Instant,
     ) {
-        if !can_be_cached(plan) {
+        if !can_be_cached(checks) {
             return;
         }
         for (counter, report) in counters.iter().zip(replies.iter().flatten()) {
-            let id = plan.counters[counter.index].key;
+            let id = checks.counters[counter.index].key;
             let mut stripe = self.stripe(id);
             if stripe.id != Some(id) {
                 if stripe.cached.is_some() && asked_at < stripe.asked_at + 2 * MAX_AGE {
@@ -109,7 +109,7 @@ impl<K: Clone> RefusalCache<K> {
             if !is_flood && stripe.cached.is_none() || asked_at < stripe.asked_at {
                 continue;
             }
-            let mut cached = CachedReport::new(plan, counter, report.clone(), asked_at);
+            let mut cached = CachedReport::new(checks, counter, report.clone(), asked_at);
             if let Some(old) = stripe.cached.take().filter(|old| cached.continues(old)) {
                 cached.unsent = old.unsent;
             }
@@ -119,10 +119,10 @@ impl<K: Clone> RefusalCache<K> {
     }
 
     /// The result, if the cached reports prove that the call is refused.
-    pub fn refuse(&self, plan: &Plan<'_>) -> Option<CheckResult> {
-        self.stripe(plan.counters[0].key).cached.as_ref().filter(|_| can_be_cached(plan))?;
+    pub fn refuse(&self, checks: &Checks<'_>) -> Option<CheckResult> {
+        self.stripe(checks.counters[0].key).cached.as_ref().filter(|_| can_be_cached(checks))?;
         let (now, mut loaded, mut is_over) = (Instant::now(), Few::new(), Few::new());
-        for (index, counter) in plan.counters.iter().enumerate() {
+        for (index, counter) in checks.counters.iter().enumerate() {
             let mut stripe = self.stripe(counter.key);
             let age = now - stripe.asked_at;
             let cached = stripe.cached_for(counter.key).filter(|_| age < MAX_AGE)?;
@@ -130,21 +130,21 @@ impl<K: Clone> RefusalCache<K> {
                 return None;
             }
             is_over.push(
-                cached.above.is_some_and(|(level, until)| now < until && most_room(plan, index) <= level),
+                cached.above.is_some_and(|(level, until)| now < until && most_room(checks, index) <= level),
             );
             loaded.push(LoadedCounter::new(
                 cached.report.state.clone(),
                 cached.report.now.plus(clock::micros(age)),
             ));
         }
-        let checked = check_and_charge(plan, &mut loaded);
+        let checked = check_and_charge(checks, &mut loaded);
         // A charge may wait only on a counter that refuses everyone until the charge is made.
         let charges_one_with_room =
             checked.charged.iter().zip(&is_over).any(|(charged, over)| *charged && !over);
-        if charges_one_with_room || plan.is_admitted(|check| !is_over[plan.checks[check].counter]) {
+        if charges_one_with_room || checks.is_admitted(|check| !is_over[checks[check].counter]) {
             return None;
         }
-        for (counter, current) in plan.counters.iter().zip(loaded) {
+        for (counter, current) in checks.counters.iter().zip(loaded) {
             let mut stripe = self.stripe(counter.key);
             stripe.count_refusal(now);
             if let Some(cached) = stripe.cached_for(counter.key).filter(|_| current.charged) {
@@ -170,18 +170,18 @@ impl<K: Clone> RefusalCache<K> {
     }
 
     /// The hits on which this call's answer could depend, because it has more room than the flood.
-    pub fn take_hits_before(&self, plan: &Plan<'_>) -> Vec<RefusedHits<K>> {
+    pub fn take_hits_before(&self, checks: &Checks<'_>) -> Vec<RefusedHits<K>> {
         if !self.has_unsent.load(Relaxed) {
             return Vec::new();
         }
         let take = |index: usize| {
-            let id = plan.counters[index].key;
+            let id = checks.counters[index].key;
             let mut stripe = self.stripe(id);
             let cached = stripe.cached_for(id)?;
-            cached.above.filter(|(level, _)| most_room(plan, index) > *level)?;
+            cached.above.filter(|(level, _)| most_room(checks, index) > *level)?;
             cached.take_unsent()
         };
-        (0..plan.counters.len()).filter_map(take).collect()
+        (0..checks.counters.len()).filter_map(take).collect()
     }
 
     pub async fn keep_writing(&self, remote: &impl RemoteStore<Key = K>) {
@@ -226,18 +226,18 @@ impl<K> Stripe<K> {
 }
 
 impl<K: Clone> CachedReport<K> {
-    fn new(plan: &Plan<'_>, counter: &RemoteCounter<K>, mut report: Reported, asked_at: Instant) -> Self {
-        let (limit, room) = (plan.limit_on(counter.index), most_room(plan, counter.index));
+    fn new(checks: &Checks<'_>, counter: &RemoteCounter<K>, mut report: Reported, asked_at: Instant) -> Self {
+        let (limit, room) = (checks.limit_on(counter.index), most_room(checks, counter.index));
         report.state.advance(limit, report.now);
         // Refused hits keep any counter but a fixed window full, so they must be written before it has room.
         let is_kept_full = limit.algorithm != Algorithm::FixedWindow
-            && plan.checks_on(counter.index).any(|check| is_charged(check, false, false));
+            && checks.checks_on(counter.index).any(|check| is_charged(check, false, false));
         let margin = if is_kept_full { 2 * WRITE_INTERVAL } else { Duration::ZERO };
         let above = (report.state.used(limit, report.now) > room).then(|| {
             let lasts = Duration::from_micros(report.state.falls_to(limit, room).since(report.now));
             (room, asked_at + lasts.saturating_sub(margin).min(MAX_AGE))
         });
-        let (counter, unsent) = (counter.to_owned(plan), State::empty(limit.algorithm));
+        let (counter, unsent) = (counter.to_owned(checks), State::empty(limit.algorithm));
         Self { counter, report, above, is_renewing: false, unsent }
     }
 
@@ -260,15 +260,15 @@ impl<K: Clone> CachedReport<K> {
 }
 
 /// Refunds and reports of usage must reach the store, and so must calls that queue or have extra state.
-fn can_be_cached(plan: &Plan<'_>) -> bool {
-    !plan.has_extra
-        && plan.checks.iter().all(|check| {
-            let hits = plan.counters[check.counter].hits;
+fn can_be_cached(checks: &Checks<'_>) -> bool {
+    !checks.has_extra
+        && checks.iter().all(|check| {
+            let hits = checks.counters[check.counter].hits;
             (hits == 0 || hits > 0 && !check.request.postpaid) && !check.provisional && !check.held_back
         })
 }
 
 /// The highest level at which the call fits any of this counter's limits.
-fn most_room(plan: &Plan<'_>, counter: usize) -> Level {
-    plan.checks_on(counter).filter_map(|check| check.room).max().unwrap_or(0)
+fn most_room(checks: &Checks<'_>, counter: usize) -> Level {
+    checks.checks_on(counter).filter_map(|check| check.room).max().unwrap_or(0)
 }

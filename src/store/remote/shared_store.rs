@@ -17,7 +17,7 @@ use super::{
     interface::{ExtraWrite, RemoteStore},
     late::{LateCounter, LateReply},
     monitor::{Monitor, StoreMode},
-    options::{FallbackOptions, OnStoreError},
+    options::{OnStoreError, SharedStoreOptions},
     refusals::RefusalCache,
     view::{InFlight, LocalMode, LocalView},
     write_back::WriteBack,
@@ -25,7 +25,9 @@ use super::{
 use crate::{
     engine::{
         algorithm::State,
-        checks::{CheckResult, Few, LeaseToken, LoadedCounter, LoadedExtra, Plan, Secret, check_and_charge},
+        checks::{
+            CheckResult, Checks, Few, LeaseToken, LoadedCounter, LoadedExtra, Secret, check_and_charge,
+        },
         clock::Moment,
     },
     store::{MemoryStore, Receipt, Store, StoreStatus, Timing, Unavailable, interface::Checking},
@@ -34,21 +36,21 @@ use crate::{
 /// How long the last write-back may hold up a shutdown.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Fallback<R: RemoteStore> {
+pub struct SharedStore<R: RemoteStore> {
     remote: Arc<R>,
     view: Arc<LocalView<R::Key>>,
     write_back: Arc<WriteBack<R>>,
     refusals: Arc<RefusalCache<R::Key>>,
-    options: FallbackOptions,
+    options: SharedStoreOptions,
     mode: watch::Receiver<StoreMode>,
     _tasks: AbortOnDropHandle<()>,
 }
 
-impl<R: RemoteStore> Fallback<R> {
+impl<R: RemoteStore> SharedStore<R> {
     const UNAVAILABLE: Unavailable = Unavailable { store: R::TITLE };
 
     /// Ends when the store has been tried once, or after `wait_at_start`.
-    pub async fn start(remote: R, memory: MemoryStore, options: FallbackOptions) -> Self {
+    pub async fn start(remote: R, memory: MemoryStore, options: SharedStoreOptions) -> Self {
         let (view, remote) = (Arc::new(LocalView::new(memory, remote.stats().clone())), Arc::new(remote));
         let refusals = Arc::new(RefusalCache::new());
         let write_back = Arc::new(WriteBack {
@@ -69,25 +71,25 @@ impl<R: RemoteStore> Fallback<R> {
         Self { remote, view, write_back, refusals, options, mode, _tasks: tasks }
     }
 
-    fn call<'a, 'plan>(
+    fn call<'a, 'checks>(
         &'a self,
-        plan: &'a Plan<'plan>,
+        checks: &'a Checks<'checks>,
         recorded: Option<Moment>,
-    ) -> RemoteCall<'a, 'plan, R> {
-        RemoteCall::new(&self.remote, &self.view, plan, recorded)
+    ) -> RemoteCall<'a, 'checks, R> {
+        RemoteCall::new(&self.remote, &self.view, checks, recorded)
     }
 
     /// Decides from the view alone, and leaves the store to the write-back. `None` if the store is down, and
     /// the policy for that is not to decide from the view.
-    fn decide_without_waiting(&self, plan: &Plan<'_>) -> Option<CheckResult> {
-        let call = self.call(plan, None);
+    fn decide_without_waiting(&self, checks: &Checks<'_>) -> Option<CheckResult> {
+        let call = self.call(checks, None);
         let is_up = call.counters.iter().all(|counter| self.remote.is_up(&counter.key));
         if !is_up && self.options.on_store_error != OnStoreError::Local {
             return None;
         }
         let weight = if is_up { 1 } else { self.options.expected_replicas };
         let mode = LocalMode { weight, overdue_after: self.options.overdue_after() };
-        let (mut checked, _) = self.view.decide(plan, &call.counters, &call.replies, mode);
+        let (mut checked, _) = self.view.decide(checks, &call.counters, &call.replies, mode);
         checked.degraded |= !is_up;
         self.count(checked.degraded);
         Some(checked)
@@ -96,27 +98,27 @@ impl<R: RemoteStore> Fallback<R> {
     /// `None` if the receipt shows that the call has been charged.
     async fn ask(
         &self,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         timing: Timing,
         receipt: Option<Receipt<'_>>,
     ) -> Result<Option<CheckResult>, Unavailable> {
         let (sent_at, timeout) =
             (Instant::now(), timing.timeout.unwrap_or(Duration::MAX).min(self.options.timeout));
-        let refused_hits = self.refusals.take_hits_before(plan);
+        let refused_hits = self.refusals.take_hits_before(checks);
         if !refused_hits.is_empty() {
             let _ =
                 Box::pin(time::timeout(timeout / 2, self.refusals.write(&*self.remote, refused_hits))).await;
         }
-        let mut call = self.call(plan, timing.recorded);
+        let mut call = self.call(checks, timing.recorded);
         call.send(sent_at + timeout, receipt).await;
-        plan.counters.iter().filter(|counter| counter.hits < 0).for_each(|it| self.refusals.forget(it.key));
+        checks.counters.iter().filter(|counter| counter.hits < 0).for_each(|it| self.refusals.forget(it.key));
         if call.was_charged_before() {
             return Ok(None);
         }
         let degraded = !call.is_complete();
         // Limits that cannot refuse a call must not fail it either.
         let is_advisory =
-            || timing.recorded.is_none() && !plan.checks.iter().any(|check| check.request.enforced());
+            || timing.recorded.is_none() && !checks.iter().any(|check| check.request.enforced());
         let policy = match self.options.on_store_error {
             _ if receipt.is_some() && degraded => OnStoreError::Error,
             OnStoreError::Error if is_advisory() => OnStoreError::Allow,
@@ -127,44 +129,44 @@ impl<R: RemoteStore> Fallback<R> {
             OnStoreError::Error if degraded => (None, Vec::new()),
             OnStoreError::Local => {
                 let mode = LocalMode { weight: self.options.expected_replicas, overdue_after: None };
-                let (checked, in_flight) = self.view.decide(plan, &call.counters, &call.replies, mode);
+                let (checked, in_flight) = self.view.decide(checks, &call.counters, &call.replies, mode);
                 (Some(checked), in_flight)
             }
-            _ => (Some(Self::assume(&call, plan, policy == OnStoreError::Allow)), Vec::new()),
+            _ => (Some(Self::assume(&call, checks, policy == OnStoreError::Allow)), Vec::new()),
         };
         if !degraded && timing.recorded.is_none() && checked.as_ref().is_some_and(|it| !it.admitted) {
-            self.refusals.note(plan, &call.counters, &call.replies, sent_at);
+            self.refusals.note(checks, &call.counters, &call.replies, sent_at);
         }
         let counts = |counter| checked.as_ref().is_some_and(|checked: &CheckResult| checked.charged[counter]);
         // A late charge with a receipt stands, since the next attempt will find that receipt.
         if receipt.is_none() {
             self.count(degraded);
-            self.follow_late_replies(&mut call, plan, in_flight, counts, sent_at, timeout);
+            self.follow_late_replies(&mut call, checks, in_flight, counts, sent_at, timeout);
         }
         call.give_back(sent_at + timeout, counts).await;
         checked.map(|checked| Some(CheckResult { degraded, ..checked })).ok_or(Self::UNAVAILABLE)
     }
 
     /// Decides from the reports, and takes every other counter to fit, or not to.
-    fn assume(call: &RemoteCall<'_, '_, R>, plan: &Plan<'_>, fits: bool) -> CheckResult {
+    fn assume(call: &RemoteCall<'_, '_, R>, checks: &Checks<'_>, fits: bool) -> CheckResult {
         let loaded = call.counters.iter().zip(&call.replies).map(|(counter, reply)| match reply {
             Ok(report) => LoadedCounter {
                 extra: report.extra.as_deref().map(|extra| LoadedExtra::reported(extra).into()),
                 ..LoadedCounter::new(report.state.clone(), report.now)
             },
             Err(_) => LoadedCounter::assumed(
-                State::empty(plan.limit_on(counter.index).algorithm),
+                State::empty(checks.limit_on(counter.index).algorithm),
                 counter.now,
                 fits,
             ),
         });
-        check_and_charge(plan, &mut loaded.collect::<Few<_>>())
+        check_and_charge(checks, &mut loaded.collect::<Few<_>>())
     }
 
     fn follow_late_replies(
         &self,
         call: &mut RemoteCall<'_, '_, R>,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         mut in_flight: Vec<(usize, InFlight)>,
         counts: impl Fn(usize) -> bool,
         sent_at: Instant,
@@ -172,10 +174,10 @@ impl<R: RemoteStore> Fallback<R> {
     ) {
         for group in call.late.drain(..) {
             let counter = |&index: &usize| LateCounter {
-                counter: call.counters[index].to_owned(plan),
-                hits: plan.counters[index].hits,
+                counter: call.counters[index].to_owned(checks),
+                hits: checks.counters[index].hits,
                 counts: counts(index),
-                lease: plan.lease_on(index, call.counters[index].now),
+                lease: checks.lease_on(index, call.counters[index].now),
                 in_flight: in_flight
                     .iter()
                     .position(|(of, _)| *of == index)
@@ -198,42 +200,44 @@ impl<R: RemoteStore> Fallback<R> {
     }
 }
 
-impl<R: RemoteStore> Store for Fallback<R> {
+impl<R: RemoteStore> Store for SharedStore<R> {
     fn secret(&self) -> &Secret {
         self.view.memory.secret()
     }
 
-    fn check_and_charge<'a>(&'a self, plan: &'a Plan<'_>, timing: Timing) -> Checking<'a> {
-        if plan.checks.is_empty() {
-            return Either::Left(future::ok(check_and_charge(plan, &mut [])));
+    fn check_and_charge<'a>(&'a self, checks: &'a Checks<'_>, timing: Timing) -> Checking<'a> {
+        if checks.is_empty() {
+            return Either::Left(future::ok(check_and_charge(checks, &mut [])));
         }
         if self.options.sync_interval.is_some()
             && !timing.must_ask
             // A replica cannot keep its view of extra state by adding up hits.
-            && !plan.has_extra
-            && let Some(checked) = self.decide_without_waiting(plan)
+            && !checks.has_extra
+            && let Some(checked) = self.decide_without_waiting(checks)
         {
             return Either::Left(future::ok(checked));
         }
         if !timing.must_ask
-            && let Some(checked) = self.refusals.refuse(plan)
+            && let Some(checked) = self.refusals.refuse(checks)
         {
             self.count(false);
             self.remote.stats().cached_refusals.increment();
             return Either::Left(future::ok(checked));
         }
-        Either::Right(Box::pin(self.ask(plan, timing, None).map(|checked| checked?.ok_or(Self::UNAVAILABLE))))
+        Either::Right(Box::pin(
+            self.ask(checks, timing, None).map(|checked| checked?.ok_or(Self::UNAVAILABLE)),
+        ))
     }
 
     fn check_and_charge_once<'a>(
         &'a self,
-        plan: &'a Plan<'_>,
+        checks: &'a Checks<'_>,
         receipt: Receipt<'a>,
     ) -> BoxFuture<'a, Result<Option<CheckResult>, Unavailable>> {
-        if plan.checks.is_empty() {
-            return future::ok(Some(check_and_charge(plan, &mut []))).boxed();
+        if checks.is_empty() {
+            return future::ok(Some(check_and_charge(checks, &mut []))).boxed();
         }
-        self.ask(plan, Timing::within(None), Some(receipt)).boxed()
+        self.ask(checks, Timing::within(None), Some(receipt)).boxed()
     }
 
     fn release<'a>(&'a self, token: &'a LeaseToken, timing: Timing) -> BoxFuture<'a, bool> {
@@ -263,14 +267,14 @@ impl<R: RemoteStore> Store for Fallback<R> {
         )
     }
 
-    fn reset<'a>(&'a self, plan: &'a Plan<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
-        plan.counters.iter().for_each(|counter| self.view.pending.remove_if(counter.key, |_| true));
-        plan.counters.iter().for_each(|counter| self.view.pending_extras.forget(counter.key));
-        let forget_refusals = || plan.counters.iter().for_each(|counter| self.refusals.forget(counter.key));
+    fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
+        checks.counters.iter().for_each(|counter| self.view.pending.remove_if(counter.key, |_| true));
+        checks.counters.iter().for_each(|counter| self.view.pending_extras.forget(counter.key));
+        let forget_refusals = || checks.counters.iter().for_each(|counter| self.refusals.forget(counter.key));
         forget_refusals();
-        let in_memory = self.view.memory.reset_at(plan, self.remote.now(None));
-        let remove = |counter| self.remote.remove(&self.remote.locate(plan, counter, None).key);
-        let removals = join_all((0..plan.counters.len()).map(remove));
+        let in_memory = self.view.memory.reset_at(checks, self.remote.now(None));
+        let remove = |counter| self.remote.remove(&self.remote.locate(checks, counter, None).key);
+        let removals = join_all((0..checks.counters.len()).map(remove));
         Box::pin(async move {
             let removed: Result<usize, _> =
                 removals.await.into_iter().map(|found| found.map(usize::from)).sum();

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     engine::{
         algorithm::{Lease, Level, Limit, State},
-        checks::{Basis, CheckResult, Few, Key, LoadedCounter, Plan, check_and_charge},
+        checks::{Basis, CheckResult, Checks, Few, Key, LoadedCounter, check_and_charge},
         clock::{MICROS_PER_SECOND, Moment},
     },
     store::{MemoryStore, RemoteStats, Store},
@@ -73,34 +73,43 @@ impl<K: Clone + Send + 'static> LocalView<K> {
     }
 
     /// Decides a call from the replies that it has, and from the view for the rest. `counters` and `replies`
-    /// are in the plan's order. Also returns the hits that are now in flight, by counter.
+    /// are in the order of the call's counters. Also returns the hits that are now in flight, by counter.
     pub fn decide(
         &self,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         counters: &[RemoteCounter<K>],
         replies: &[Result<Reported, Failure>],
         mode: LocalMode,
     ) -> (CheckResult, Vec<(usize, InFlight)>) {
         let mut in_flight = Vec::new();
-        let checked = self.memory.with_counters(plan, counters[0].now, |loaded| {
+        let checked = self.memory.with_counters(checks, counters[0].now, |loaded| {
             let before: Few<_> = (counters.iter().zip(replies).zip(&mut *loaded))
-                .map(|((counter, reply), view)| self.prepare(plan, counter, reply.as_ref().ok(), view, mode))
+                .map(|((counter, reply), view)| {
+                    self.prepare(checks, counter, reply.as_ref().ok(), view, mode)
+                })
                 .collect();
-            let mut checked = check_and_charge(plan, loaded);
+            let mut checked = check_and_charge(checks, loaded);
             for (((counter, reply), view), before) in counters.iter().zip(replies).zip(loaded).zip(before) {
                 if let Some((kept, is_newest)) = before.set_aside {
                     let charged = mem::replace(&mut view.state, kept);
-                    merge(plan.limit_on(counter.index), &mut view.state, charged, view.now, is_newest, None);
+                    merge(
+                        checks.limit_on(counter.index),
+                        &mut view.state,
+                        charged,
+                        view.now,
+                        is_newest,
+                        None,
+                    );
                 }
-                self.pending_extras.note(plan, counter, view, reply);
+                self.pending_extras.note(checks, counter, view, reply);
                 let failure = match reply {
-                    _ if plan.limit_on(counter.index).is_concurrency() => continue,
+                    _ if checks.limit_on(counter.index).is_concurrency() => continue,
                     Ok(report) if report.charged => continue,
                     Ok(_) => Failure::NotRun,
                     Err(failure) => *failure,
                 };
                 if view.charged || mode.overdue_after.is_some() {
-                    let (hits, waited) = self.note(plan, counter, view, before.level, failure, mode);
+                    let (hits, waited) = self.note(checks, counter, view, before.level, failure, mode);
                     in_flight.extend(hits.map(|hits| (counter.index, hits)));
                     checked.degraded |= mode.overdue_after.is_some_and(|overdue| waited > overdue);
                 }
@@ -113,14 +122,14 @@ impl<K: Clone + Send + 'static> LocalView<K> {
     /// Puts in `view` the state that the call is to be checked against.
     fn prepare(
         &self,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         counter: &RemoteCounter<K>,
         report: Option<&Reported>,
         view: &mut LoadedCounter,
         mode: LocalMode,
     ) -> Before {
         let (id, limit, mut set_aside) =
-            (plan.counters[counter.index].key, plan.limit_on(counter.index), None);
+            (checks.counters[counter.index].key, checks.limit_on(counter.index), None);
         view.now = report.map_or(counter.now, |report| report.now);
         if let Some(report) = report {
             view.changed = true;
@@ -153,16 +162,16 @@ impl<K: Clone + Send + 'static> LocalView<K> {
     /// Notes a charge that the store may not have made. Also returns how long the counter has been due.
     fn note(
         &self,
-        plan: &Plan<'_>,
+        checks: &Checks<'_>,
         counter: &RemoteCounter<K>,
         view: &LoadedCounter,
         level_before: Level,
         failure: Failure,
         mode: LocalMode,
     ) -> (Option<InFlight>, Duration) {
-        let (limit, at) = (plan.limit_on(counter.index), view.state.time_reached(view.now));
+        let (limit, at) = (checks.limit_on(counter.index), view.state.time_reached(view.now));
         let in_background = mode.overdue_after.is_some();
-        let hits = match plan.counters[counter.index].hits {
+        let hits = match checks.counters[counter.index].hits {
             _ if !view.charged => 0,
             // More than that would also take away hits that reach the store before the refund does.
             hits if hits < 0 && !in_background => hits.max(-(limit.hits(level_before) as i64)),
@@ -172,12 +181,12 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         state.advance(limit, at);
         state.charge(limit, hits.max(0), at);
         self.pending.get_or_insert(
-            plan.counters[counter.index].key,
-            || counter.to_owned(plan),
+            checks.counters[counter.index].key,
+            || counter.to_owned(checks),
             |entry| {
                 // Some keys name their window, and a reload can change the limit.
                 if counter.now > entry.counter.now {
-                    entry.counter = counter.to_owned(plan);
+                    entry.counter = counter.to_owned(checks);
                 }
                 entry.hits.advance(limit, at, level_before);
                 let mut charge = InFlight { hits, state, mark: 0 };

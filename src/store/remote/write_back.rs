@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     interface::{Delta, Failure, OwnedCounter, RemoteStore},
-    options::FallbackOptions,
+    options::SharedStoreOptions,
     pending_table::SHARDS,
     refusals::RefusalCache,
     view::LocalView,
@@ -33,7 +33,7 @@ pub struct WriteBack<R: RemoteStore> {
     pub remote: Arc<R>,
     pub view: Arc<LocalView<R::Key>>,
     pub refusals: Arc<RefusalCache<R::Key>>,
-    pub options: FallbackOptions,
+    pub options: SharedStoreOptions,
 }
 
 impl<R: RemoteStore> WriteBack<R> {

@@ -35,7 +35,7 @@ pub use self::{
 };
 use crate::server::{
     go_compat::{self, stats::CompatStats},
-    queue::Overflow,
+    queue::Queue,
     status::page,
     transport::error::HttpError,
 };
@@ -45,7 +45,7 @@ pub fn router(
     guard: AdminGuard,
     replica: Replica,
     go_stats: Option<Arc<CompatStats>>,
-    queue: Option<Overflow>,
+    queue: Option<Queue>,
     overrides: OverrideApi,
     usage: UsageApi,
 ) -> Router {

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use crate::server::{
-    queue::{DeadLetterPage, Overflow, Retried, WaitingPage},
+    queue::{DeadLetterPage, Queue, Retried, WaitingPage},
     transport::error::HttpError,
 };
 
@@ -24,7 +24,7 @@ const MAX_PAGE: u32 = 200;
 
 type JsonResult<T> = Result<Json<T>, HttpError>;
 
-pub fn router(overflow: Option<Overflow>) -> Router {
+pub fn router(queue: Option<Queue>) -> Router {
     Router::new()
         .route("/api/overflow", get(summary))
         .route("/api/queue", get(list_waiting))
@@ -32,15 +32,15 @@ pub fn router(overflow: Option<Overflow>) -> Router {
         .route("/api/dead-letters", get(list))
         .route("/api/dead-letters/retry", post(retry))
         .route("/api/dead-letters/clear", post(clear))
-        .with_state(overflow)
+        .with_state(queue)
 }
 
-impl FromRequestParts<Option<Overflow>> for Overflow {
+impl FromRequestParts<Option<Queue>> for Queue {
     type Rejection = Response;
 
-    async fn from_request_parts(_: &mut Parts, overflow: &Option<Self>) -> Result<Self, Self::Rejection> {
+    async fn from_request_parts(_: &mut Parts, queue: &Option<Self>) -> Result<Self, Self::Rejection> {
         const NONE: &str = "there is no queue: it needs --overflow-webhook, and Redis or --state-dir";
-        overflow.clone().ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, NONE).into_response())
+        queue.clone().ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, NONE).into_response())
     }
 }
 
@@ -79,26 +79,23 @@ struct LetterSelection {
     all: bool,
 }
 
-async fn summary(overflow: Overflow) -> JsonResult<Value> {
-    overflow.summary().await.map(Json).map_err(unavailable)
+async fn summary(queue: Queue) -> JsonResult<Value> {
+    queue.summary().await.map(Json).map_err(unavailable)
 }
 
-async fn list(
-    overflow: Overflow,
-    range: Result<Query<PageRange>, QueryRejection>,
-) -> JsonResult<DeadLetterPage> {
+async fn list(queue: Queue, range: Result<Query<PageRange>, QueryRejection>) -> JsonResult<DeadLetterPage> {
     let Query(PageRange { offset, limit }) =
         range.map_err(|error| HttpError::new(error.status(), error.body_text()))?;
-    overflow.dead_letters(offset, page_size(limit)?).await.map(Json).map_err(unavailable)
+    queue.dead_letters(offset, page_size(limit)?).await.map(Json).map_err(unavailable)
 }
 
 async fn list_waiting(
-    overflow: Overflow,
+    queue: Queue,
     range: Result<Query<WaitingRange>, QueryRejection>,
 ) -> JsonResult<WaitingPage> {
     let Query(WaitingRange { counter, offset, limit }) =
         range.map_err(|error| HttpError::new(error.status(), error.body_text()))?;
-    overflow
+    queue
         .waiting_calls(counter_name(counter)?, offset, page_size(limit)?)
         .await
         .map(Json)
@@ -121,10 +118,7 @@ fn counter_name(counter: Option<String>) -> Result<Option<String>, HttpError> {
     }
 }
 
-async fn cancel(
-    overflow: Overflow,
-    selection: Result<Json<CallSelection>, JsonRejection>,
-) -> JsonResult<Value> {
+async fn cancel(queue: Queue, selection: Result<Json<CallSelection>, JsonRejection>) -> JsonResult<Value> {
     const EXPECTED: &str = r#"send one of {"id": "…"}, {"counter": "…"} and {"all": true}"#;
     let Json(CallSelection { id, counter, all }) =
         selection.map_err(|error| HttpError::new(StatusCode::BAD_REQUEST, error.body_text()))?;
@@ -134,8 +128,8 @@ async fn cancel(
     let counter = counter_name(counter)?;
     run_to_completion(async move {
         let cancelled = match id.clone() {
-            Some(id) => overflow.cancel(id).await,
-            None => overflow.cancel_all(counter.clone()).await,
+            Some(id) => queue.cancel(id).await,
+            None => queue.cancel_all(counter.clone()).await,
         };
         let cancelled = cancelled.map_err(unavailable)?;
         if id.is_some() && cancelled == 0 {
@@ -147,13 +141,10 @@ async fn cancel(
     .await
 }
 
-async fn retry(
-    overflow: Overflow,
-    selection: Result<Json<LetterSelection>, JsonRejection>,
-) -> JsonResult<Retried> {
+async fn retry(queue: Queue, selection: Result<Json<LetterSelection>, JsonRejection>) -> JsonResult<Retried> {
     let id = chosen(selection)?;
     run_to_completion(async move {
-        let done = overflow.retry(id.clone()).await.map_err(unavailable)?;
+        let done = queue.retry(id.clone()).await.map_err(unavailable)?;
         found(id.as_deref(), done.retried + done.no_room)?;
         info!(id, retried = done.retried, no_room = done.no_room, "dead letters retried");
         Ok(Json(done))
@@ -161,13 +152,10 @@ async fn retry(
     .await
 }
 
-async fn clear(
-    overflow: Overflow,
-    selection: Result<Json<LetterSelection>, JsonRejection>,
-) -> JsonResult<Value> {
+async fn clear(queue: Queue, selection: Result<Json<LetterSelection>, JsonRejection>) -> JsonResult<Value> {
     let id = chosen(selection)?;
     run_to_completion(async move {
-        let cleared = overflow.clear(id.clone()).await.map_err(unavailable)?;
+        let cleared = queue.clear(id.clone()).await.map_err(unavailable)?;
         found(id.as_deref(), cleared)?;
         info!(id, cleared, "dead letters cleared");
         Ok(Json(json!({ "cleared": cleared })))

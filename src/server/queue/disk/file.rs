@@ -11,7 +11,7 @@ use super::{
     index::{Backlogs, Index, Schedule},
     transaction::Transaction,
 };
-use crate::server::settings::OverflowSettings;
+use crate::server::settings::QueueSettings;
 
 const VERSION: u64 = 1;
 const CACHE_BYTES: usize = 8 << 20;
@@ -48,7 +48,7 @@ impl QueueFile {
     /// What `work` changes is durable when this returns. After an error, open the file anew.
     pub fn transact<T>(
         &mut self,
-        settings: &OverflowSettings,
+        settings: &QueueSettings,
         work: impl FnOnce(&mut Transaction<'_>) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let transaction = self.database.begin_write()?;

@@ -27,7 +27,7 @@ use self::{
 use super::queue_store::{
     AfterSave, Claim, DeadLetter, NewCall, Pushed, QueueFuture, QueueStats, QueueStore, WaitingCall,
 };
-use crate::server::{decider::Backlog, settings::OverflowSettings};
+use crate::server::{decider::Backlog, settings::QueueSettings};
 
 /// With more operations waiting, a new call is refused.
 const MAX_WAITING: usize = 4_096;
@@ -41,7 +41,7 @@ pub struct DiskQueue {
 
 impl DiskQueue {
     /// Without a folder, it is kept in memory.
-    pub fn open(folder: Option<&Path>, settings: Arc<OverflowSettings>) -> anyhow::Result<Self> {
+    pub fn open(folder: Option<&Path>, settings: Arc<QueueSettings>) -> anyhow::Result<Self> {
         let status = Arc::<FileStatus>::default();
         let worker = FileWorker::open(
             folder.map(|folder| folder.join(FILE_NAME)).unwrap_or_default(),
@@ -183,9 +183,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_panic_on_the_files_thread_is_reported_and_the_queue_resumes() {
-        let defaults = OverflowSettings::augment_args(Command::new("test")).get_matches_from(["test"]);
-        let (folder, settings) =
-            (tempfile::tempdir().unwrap(), OverflowSettings::from_arg_matches(&defaults));
+        let defaults = QueueSettings::augment_args(Command::new("test")).get_matches_from(["test"]);
+        let (folder, settings) = (tempfile::tempdir().unwrap(), QueueSettings::from_arg_matches(&defaults));
         let queue = DiskQueue::open(Some(folder.path()), settings.unwrap().into()).unwrap();
         assert!(queue.run::<()>(|_| panic!("a damaged page")).await.is_err());
         assert!(queue.check().await.err().unwrap().to_string().contains("an internal error"));

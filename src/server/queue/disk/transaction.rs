@@ -14,7 +14,7 @@ use crate::{
     engine::{clock, clock::Moment},
     server::{
         queue::queue_store::{AfterSave, Claim, DeadLetter, NewCall, Pushed, WaitingCall},
-        settings::OverflowSettings,
+        settings::QueueSettings,
     },
 };
 
@@ -22,7 +22,7 @@ pub struct Transaction<'a> {
     pub index: &'a mut Index,
     pub entries: Table<'a, &'static str, &'static [u8]>,
     pub records: Table<'a, &'static str, &'static [u8]>,
-    pub settings: &'a OverflowSettings,
+    pub settings: &'a QueueSettings,
     pub changed: bool,
 }
 

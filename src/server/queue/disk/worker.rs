@@ -17,7 +17,7 @@ use super::{
     index::{Backlogs, Schedule},
     transaction::Transaction,
 };
-use crate::server::{settings::OverflowSettings, telemetry::logs::Throttle};
+use crate::server::{settings::QueueSettings, telemetry::logs::Throttle};
 
 const MAX_BATCH: usize = 256;
 const MIN_PAUSE_BEFORE_OPENING: Duration = Duration::from_millis(500);
@@ -50,7 +50,7 @@ impl FileStatus {
 
 pub struct FileWorker {
     path: PathBuf,
-    settings: Arc<OverflowSettings>,
+    settings: Arc<QueueSettings>,
     status: Arc<FileStatus>,
     file: Option<QueueFile>,
     /// Kept while the file is closed, so that a call that is being delivered is not claimed again.
@@ -63,7 +63,7 @@ impl FileWorker {
     /// A full disk is no error here: it may pass, and limits must be enforced meanwhile.
     pub fn open(
         path: PathBuf,
-        settings: Arc<OverflowSettings>,
+        settings: Arc<QueueSettings>,
         status: Arc<FileStatus>,
     ) -> anyhow::Result<Self> {
         let (schedule, next_opening) = (Schedule::default(), Instant::now());

@@ -11,7 +11,7 @@ use super::queue_store::{
 };
 use crate::{
     engine::{clock, clock::Moment},
-    server::{decider::Backlog, settings::OverflowSettings},
+    server::{decider::Backlog, settings::QueueSettings},
     store::{RedisScripts, Script},
 };
 
@@ -39,11 +39,11 @@ const CLOCK_SLACK: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct RedisQueue {
     redis: RedisScripts,
-    settings: Arc<OverflowSettings>,
+    settings: Arc<QueueSettings>,
 }
 
 impl RedisQueue {
-    pub fn new(redis: RedisScripts, settings: Arc<OverflowSettings>) -> Self {
+    pub fn new(redis: RedisScripts, settings: Arc<QueueSettings>) -> Self {
         Self { redis, settings }
     }
 

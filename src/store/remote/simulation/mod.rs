@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use self::store::{Behaviour, Client, GIVE_UP_AFTER, SHARDS, Server};
-use super::{Fallback, FallbackOptions};
+use super::{SharedStore, SharedStoreOptions};
 use crate::{
     engine::{
         algorithm::{Algorithm, Limit, Period, Unit},
@@ -48,7 +48,7 @@ fn limit_of(algorithm: Algorithm, rate: u64, unit: Unit, multiplier: u32) -> Lim
 
 struct Fleet {
     server: Arc<Server>,
-    replicas: Vec<Fallback<Client>>,
+    replicas: Vec<SharedStore<Client>>,
     limit: Limit,
     /// Each admitted call: its user, and when it was made.
     admitted: Mutex<Vec<(String, Moment)>>,
@@ -71,16 +71,17 @@ impl Fleet {
 
     async fn add_replica(&mut self, sync_interval: Option<Duration>) {
         let client = Client { server: self.server.clone(), stats: Arc::default() };
-        let options = FallbackOptions { sync_interval, timeout: GIVE_UP_AFTER, ..FallbackOptions::default() };
-        self.replicas.push(Fallback::start(client, store_of(20_000), options).await);
+        let options =
+            SharedStoreOptions { sync_interval, timeout: GIVE_UP_AFTER, ..SharedStoreOptions::default() };
+        self.replicas.push(SharedStore::start(client, store_of(20_000), options).await);
     }
 
     /// With what Envoy's default deadline leaves. Returns the hits in use after the call.
     async fn call(&self, replica: usize, user: &str, hits: i64) -> u64 {
         let (replica, at) = (&self.replicas[replica % self.replicas.len()], self.server.now());
         let call = TestCall::new(&[Hit::new(&self.limit, user, hits)]);
-        let plan = call.plan(replica.secret(), None);
-        let checked = replica.check_and_charge(&plan, Timing::within(Some(millis(12)))).await.unwrap();
+        let checks = call.plan(replica.secret(), None);
+        let checked = replica.check_and_charge(&checks, Timing::within(Some(millis(12)))).await.unwrap();
         if checked.admitted && hits > 0 {
             self.admitted.lock().unwrap().push((user.to_owned(), at));
         }

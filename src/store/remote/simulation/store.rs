@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     engine::{
         algorithm::{Bucket, Limit, SlidingLog, State},
-        checks::{Plan, is_charged},
+        checks::{Checks, is_charged},
         clock,
         clock::Moment,
     },
@@ -165,8 +165,8 @@ impl RemoteStore for Client {
 
     type Key = String;
 
-    fn locate(&self, plan: &Plan<'_>, index: usize, _: Option<Moment>) -> RemoteCounter<String> {
-        let user = &plan.request_on(&plan.counters[index]).subject[0].value;
+    fn locate(&self, checks: &Checks<'_>, index: usize, _: Option<Moment>) -> RemoteCounter<String> {
+        let user = &checks.request_on(&checks.counters[index]).subject[0].value;
         RemoteCounter { index, key: String::from_utf8_lossy(user).into(), now: self.server.now() }
     }
 
@@ -179,8 +179,8 @@ impl RemoteStore for Client {
     }
 
     fn check_and_charge(&self, group: Group<'_, '_, String>) -> RemoteReply<Reports> {
-        let (counter, is_whole) = (group.counters[0], group.plan.counters.len() == 1);
-        let check = group.plan.checks_on(counter.index).next().unwrap();
+        let (counter, is_whole) = (group.counters[0], group.checks.counters.len() == 1);
+        let check = group.checks.checks_on(counter.index).next().unwrap();
         let (room, hits) = (check.room, check.hits);
         let [if_over, if_fits] = [false, true].map(|fits| is_charged(check, fits, fits || !is_whole));
         let is_new = group.is_new(counter);
