@@ -47,7 +47,8 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Its thread lasts as long as the process.
     pub fn start(rules: &Rules) -> Result<Self> {
-        let (address, (latest, watched)) = (unused_address()?, watch::channel(response(rules)));
+        let address = unused_address()?;
+        let (latest, watched) = watch::channel(response(rules));
         let listener = TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -97,7 +98,8 @@ fn response(rules: &Rules) -> DiscoveryResponse {
         let config = RateLimitConfig { name: domain.clone(), domain, descriptors: descriptors(file) };
         Any { type_url: TYPE.into(), value: config.encode_to_vec() }
     };
-    let (version, resources) = (rules.files.len().to_string(), rules.domains.iter().map(resource).collect());
+    let version = rules.files.len().to_string();
+    let resources = rules.domains.iter().map(resource).collect();
     DiscoveryResponse { version_info: version.clone(), nonce: version, type_url: TYPE.into(), resources }
 }
 

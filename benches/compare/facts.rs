@@ -56,7 +56,8 @@ pub struct Findings {
 impl Findings {
     pub fn compare(&mut self, occasion: &str, Facts(go): &Facts, Facts(ours): &Facts) {
         for name in go.keys().chain(ours.keys()).collect::<BTreeSet<_>>() {
-            let (go, ours) = (go.get(name).cloned(), ours.get(name).cloned());
+            let go = go.get(name).cloned();
+            let ours = ours.get(name).cloned();
             if go == ours {
                 self.agreed += 1;
             } else {

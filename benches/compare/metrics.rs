@@ -48,7 +48,8 @@ fn read(replica: &Replica) -> Result<Vec<(&'static str, String, String)>> {
 }
 
 fn prometheus(page: &str) -> Vec<(&'static str, String, String)> {
-    let (mut facts, mut declared) = (Vec::new(), None);
+    let mut facts = Vec::new();
+    let mut declared = None;
     for line in page.lines() {
         if let Some(rest) = line.strip_prefix("# TYPE ") {
             declared = rest.split_once(' ');
@@ -56,7 +57,8 @@ fn prometheus(page: &str) -> Vec<(&'static str, String, String)> {
         let Some((series, value)) = line.rsplit_once(' ').filter(|_| !line.starts_with('#')) else {
             continue;
         };
-        let (name, value) = (series.split('{').next().unwrap_or_default(), value.parse().unwrap_or(f64::NAN));
+        let name = series.split('{').next().unwrap_or_default();
+        let value = value.parse().unwrap_or(f64::NAN);
         let is_timing = declared.is_some_and(|(_, kind)| kind != "counter" && kind != "gauge")
             && !name.ends_with("_count");
         // The Go service shows a counter from its first increase. Our own metrics are beside its, not in their place.

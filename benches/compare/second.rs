@@ -18,7 +18,8 @@ pub async fn within_one<T>(step: impl Future<Output = Result<T>>) -> Result<T> {
     while !EARLY_ENOUGH.contains(&now().subsec_millis()) {
         thread::sleep(Duration::from_millis(5));
     }
-    let (second, outcome) = (now().as_secs(), step.await?);
+    let second = now().as_secs();
+    let outcome = step.await?;
     ensure!(now().as_secs() == second, Overrun);
     Ok(outcome)
 }

@@ -84,7 +84,8 @@ impl Side {
     pub fn reload(&self, rules: &Rules) -> Result<()> {
         self.control_plane.iter().for_each(|control_plane| control_plane.push(rules));
         for replica in &self.replicas {
-            let (process, (name, text)) = (&replica.service.server.process, ADDED);
+            let process = &replica.service.server.process;
+            let (name, text) = ADDED;
             fs::write(process.path(name), text)?;
             fs::rename(process.path(name), process.path(RULE_FOLDER).join(name))?;
             wait_until("the reload", POLL_INTERVAL, || {

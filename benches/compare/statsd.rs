@@ -23,8 +23,10 @@ impl Statsd {
     /// Its threads last as long as the process.
     pub fn start() -> Result<Self> {
         let server = Self { address: unused_address()?, sums: Arc::default() };
-        let (tcp, udp) = (TcpListener::bind(server.address)?, UdpSocket::bind(server.address)?);
-        let (over_tcp, over_udp) = (server.clone(), server.clone());
+        let tcp = TcpListener::bind(server.address)?;
+        let udp = UdpSocket::bind(server.address)?;
+        let over_tcp = server.clone();
+        let over_udp = server.clone();
         thread::spawn(move || {
             for stream in tcp.incoming().flatten() {
                 BufReader::new(stream)
@@ -52,7 +54,8 @@ impl Statsd {
 
     fn take(&self, line: &str) -> Option<()> {
         let mut fields = line.split('|');
-        let ((name, value), kind) = (fields.next()?.rsplit_once(':')?, fields.next()?);
+        let (name, value) = fields.next()?.rsplit_once(':')?;
+        let kind = fields.next()?;
         let field = |mark: char| fields.clone().find_map(|field| field.strip_prefix(mark));
         let rate = field('@').map_or(Some(1.0), |rate| rate.parse().ok())?;
         let mut tags: Vec<_> = field('#').into_iter().flat_map(|tags| tags.split(',')).collect();

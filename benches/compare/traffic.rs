@@ -53,7 +53,8 @@ impl Traffic {
             descriptors.push(json!({"entries": [{"key": "unlisted", "value": "x"}]}));
         }
         if self.chance(6) {
-            let (unit, rate) = (UNITS[self.random.usize(..UNITS.len())], self.random.u8(..3));
+            let unit = UNITS[self.random.usize(..UNITS.len())];
+            let rate = self.random.u8(..3);
             let entry = json!({"key": OVERRIDE_KEY, "value": format!("{rate}-{unit}")});
             descriptors.push(json!({"entries": [entry], "limit": {"requestsPerUnit": rate, "unit": unit}}));
         }
@@ -82,7 +83,8 @@ impl Traffic {
     }
 
     fn entry(&mut self, rule: &Value) -> Json {
-        let (stated, any) = (text(&rule["value"]), VALUES[self.random.usize(..VALUES.len())]);
+        let stated = text(&rule["value"]);
+        let any = VALUES[self.random.usize(..VALUES.len())];
         json!({"key": text(&rule["key"]), "value": if stated.is_empty() { any.into() } else { stated.replace('*', any) }})
     }
 }

@@ -92,7 +92,8 @@ impl Trial {
     }
 
     fn metrics_and_pages(&mut self) -> Result<()> {
-        let (go, ours) = (&self.go.replicas[0], &self.ours.replicas[0]);
+        let go = &self.go.replicas[0];
+        let ours = &self.ours.replicas[0];
         for read in [metrics::settled, pages::debug] {
             self.findings.compare("after the calls", &read(go)?, &read(ours)?);
         }
@@ -100,7 +101,8 @@ impl Trial {
     }
 
     async fn health(&mut self, occasion: &str) -> Result<()> {
-        let (go, ours) = (&self.go.replicas[0], &self.ours.replicas[0]);
+        let go = &self.go.replicas[0];
+        let ours = &self.ours.replicas[0];
         self.findings.compare(occasion, &pages::health(go).await?, &pages::health(ours).await?);
         Ok(())
     }

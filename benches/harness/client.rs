@@ -124,9 +124,13 @@ impl Client {
         os::sharpen_timers()?;
         self.connections.iter_mut().for_each(|connection| connection.set_deadline(load.deadline));
         let max_in_flight = if load.rate.is_some() { OPEN_LOOP_CALLS } else { CLOSED_LOOP_CALLS };
-        let (mut outcome, mut message, mut sent, mut turn) = (Outcome::default(), Vec::new(), 0, 0);
+        let mut outcome = Outcome::default();
+        let mut message = Vec::new();
+        let mut sent = 0;
+        let mut turn = 0;
         let started = Instant::now();
-        let (mut end, mut last_heard) = (started + load.duration, started);
+        let mut end = started + load.duration;
+        let mut last_heard = started;
         loop {
             let now = Instant::now();
             if stop.load(Relaxed) {

@@ -168,7 +168,9 @@ impl Connection {
         let mut rest = &input[..end];
         while let Some((mut head, body)) = rest.split_at_checked(FRAME_HEAD) {
             let Some((payload, after)) = body.split_at_checked(head.get_uint(3) as usize) else { break };
-            let (kind, flags, stream) = (head.get_u8(), head.get_u8(), head.get_u32());
+            let kind = head.get_u8();
+            let flags = head.get_u8();
+            let stream = head.get_u32();
             match stream {
                 0 => self.on_control_frame(kind, flags, payload)?,
                 _ => self.on_stream_frame(kind, flags, stream, payload, ended),

@@ -27,8 +27,11 @@ impl DropIn {
         variables: &[(String, String)],
         core: Option<Core>,
     ) -> Result<Self> {
-        let (folder, debug, prometheus) = (scratch_folder()?, unused_address()?, unused_address()?);
-        let (root, rules) = (folder.path().join("runtime"), folder.path().join(RULE_FOLDER));
+        let folder = scratch_folder()?;
+        let debug = unused_address()?;
+        let prometheus = unused_address()?;
+        let root = folder.path().join("runtime");
+        let rules = folder.path().join(RULE_FOLDER);
         fs::create_dir_all(&rules)?;
         files.iter().try_for_each(|(name, text)| fs::write(rules.join(name), text))?;
         let server = Server::start_in(folder, binary, core, |command, grpc, http| {

@@ -41,7 +41,8 @@ impl Core {
 
 /// User and system time of all of a process's threads. `/proc` would round it to 10 ms.
 pub fn cpu_time(process: u32) -> io::Result<Duration> {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    let mut clock = 0;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: both calls write only to the variables that they are lent.
     match unsafe { libc::clock_getcpuclockid(process as libc::pid_t, &mut clock) } {
         0 => checked(unsafe { libc::clock_gettime(clock, &mut time) })?,

@@ -22,7 +22,8 @@ impl Redis {
 
     /// `config` is its file, which a Sentinel and a Cluster's node need.
     pub fn start_with(address: SocketAddr, core: Option<Core>, config: &str, flags: &[&str]) -> Result<Self> {
-        let (mut command, folder) = (tool("redis-server", "test")?, scratch_folder()?);
+        let mut command = tool("redis-server", "test")?;
+        let folder = scratch_folder()?;
         fs::write(folder.path().join("redis.conf"), config)?;
         command.args(["redis.conf", "--bind", &address.ip().to_string()]);
         command.args(["--port", &address.port().to_string()]).args(flags);

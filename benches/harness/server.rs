@@ -56,7 +56,8 @@ impl Server {
         core: Option<Core>,
         configure: impl FnOnce(&mut Command, SocketAddr, SocketAddr),
     ) -> Result<Self> {
-        let (grpc, http) = (unused_address()?, unused_address()?);
+        let grpc = unused_address()?;
+        let http = unused_address()?;
         let binary = binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))?;
         let mut command = Command::new(binary);
         configure(&mut command, grpc, http);

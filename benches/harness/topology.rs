@@ -50,7 +50,8 @@ impl Topology {
         let (front, address) = match layout {
             Layout::Single | Layout::Cluster => (None, servers[0].address),
             Layout::Sentinel => {
-                let (host, port) = (servers[0].address.ip(), servers[0].address.port());
+                let host = servers[0].address.ip();
+                let port = servers[0].address.port();
                 let config = format!("sentinel monitor {MASTER} {host} {port} 1\n");
                 let sentinel = Redis::start_with(unused_address()?, core, &config, &["--sentinel"])?;
                 (Some(sentinel.process), sentinel.address)
@@ -106,7 +107,8 @@ fn cluster(core: Option<Core>) -> Result<Vec<Redis>> {
         let master = Redis::start_with(unused_address()?, core, "", &flags)?;
         master.ask::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &format!("{epoch}")])?;
         master.ask::<()>(&["CLUSTER", "ADDSLOTSRANGE", first, last])?;
-        let (host, port) = (master.address.ip().to_string(), master.address.port().to_string());
+        let host = master.address.ip().to_string();
+        let port = master.address.port().to_string();
         masters.iter().try_for_each(|older| older.ask::<()>(&["CLUSTER", "MEET", &host, &port, &bus]))?;
         masters.push(master);
     }
@@ -119,7 +121,8 @@ fn cluster(core: Option<Core>) -> Result<Vec<Redis>> {
 }
 
 fn twemproxy(address: SocketAddr, servers: &[Redis], core: Option<Core>) -> Result<Process> {
-    let (mut command, folder) = (tool("nutcracker", "bench")?, scratch_folder()?);
+    let mut command = tool("nutcracker", "bench")?;
+    let folder = scratch_folder()?;
     // Named, so that a key's server does not depend on the ports.
     let named = |(index, server): (usize, &Redis)| format!("    - {}:1 server{index}\n", server.address);
     let servers: String = servers.iter().enumerate().map(named).collect();

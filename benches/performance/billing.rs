@@ -24,18 +24,22 @@ use crate::{
 
 /// With the address of its admin port.
 fn replica(bench: &Bench, redis: &Topology, rules: &str) -> Result<(Server, SocketAddr)> {
-    let (admin, flags) = (unused_address()?, redis.flags());
+    let admin = unused_address()?;
+    let flags = redis.flags();
     let flags: Vec<_> = flags.iter().map(String::as_str).collect();
     Ok((Server::ratelimitd_at(admin, bench.binary(), rules, &flags, Some(bench.cores.server))?, admin))
 }
 
 pub fn override_load(bench: &Bench) -> Result<Vec<Row>> {
-    let (count, redis, workload) =
-        (bench.scaled(SPREAD_KEYS), bench.redis(Layout::Single)?, Workload::SPREAD);
+    let count = bench.scaled(SPREAD_KEYS);
+    let redis = bench.redis(Layout::Single)?;
+    let workload = Workload::SPREAD;
     let (first, admin) = replica(bench, &redis, &workload.rules())?;
-    let (empty, started) = (first.process.resident_bytes()?, Instant::now());
+    let empty = first.process.resident_bytes()?;
+    let started = Instant::now();
     bench.import_overrides(&first, admin, workload, count)?;
-    let (import, started) = (started.elapsed().as_secs_f64(), Instant::now());
+    let import = started.elapsed().as_secs_f64();
+    let started = Instant::now();
     let (second, _) = replica(bench, &redis, &workload.rules())?;
     let start = started.elapsed().as_secs_f64();
     ensure!(
@@ -50,13 +54,15 @@ pub fn override_load(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn usage_export(bench: &Bench) -> Result<Vec<Row>> {
-    let (count, redis) = (bench.scaled(1_000_000), bench.redis(Layout::Single)?);
+    let count = bench.scaled(1_000_000);
+    let redis = bench.redis(Layout::Single)?;
     let rules = Workload::FILL.rules().replace("unit: year", "name: yearly, metered: true, unit: year");
     let mut writer = Contender::new(bench.column, replica(bench, &redis, &rules)?.0, None, Workload::FILL)?;
     writer.fill(0..count, None)?;
 
     let (reader, admin) = replica(bench, &redis, &rules)?;
-    let (before, started) = (reader.process.resident_bytes()?, Instant::now());
+    let before = reader.process.resident_bytes()?;
+    let started = Instant::now();
     let export =
         ureq::get(format!("http://{admin}/api/usage?domain={DOMAIN}&format=csv")).config().proxy(None);
     let mut lines = BufReader::new(export.build().call()?.into_body().into_reader()).lines();

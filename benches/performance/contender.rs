@@ -120,7 +120,8 @@ impl Bench {
         layout: Layout,
     ) -> Result<Contender> {
         let redis = self.redis(layout)?;
-        let (variables, rules) = (redis.variables("REDIS"), workload.rules());
+        let variables = redis.variables("REDIS");
+        let rules = workload.rules();
         let started = DropIn::start(binary, &[(RULE_FILE, &rules)], &variables, Some(self.cores.server))?;
         Contender::new(column, started.server, Some(redis), workload)
     }
@@ -128,7 +129,8 @@ impl Bench {
     fn start_limitador(&self, workload: Workload, on_redis: bool) -> Result<Option<Contender>> {
         let Some(binary) = &self.options.peer else { return Ok(None) };
         let redis = on_redis.then(|| self.redis(Layout::Single)).transpose()?;
-        let (rules, core) = (workload.limitador_rules(), Some(self.cores.server));
+        let rules = workload.limitador_rules();
+        let core = Some(self.cores.server);
         let server = Server::start(binary, &rules, core, |command, grpc, http| {
             command.args(["--rls-ip", &grpc.ip().to_string(), "--rls-port", &grpc.port().to_string()]);
             command.args(["--http-ip", &http.ip().to_string(), "--http-port", &http.port().to_string()]);

@@ -40,7 +40,8 @@ pub fn measure<'a>(
 
 /// The first of `costs` is ours. It is compared with the rest, and with `peers`.
 pub fn row(work: &str, costs: &[Cost], peers: &[Cost], target: &'static str) -> Row {
-    let (ours, others) = (&costs[0], costs[1..].iter().chain(peers));
+    let ours = &costs[0];
+    let others = costs[1..].iter().chain(peers);
     let lead = |other: &Cost| format!("{:.2}× {}", other.total / ours.total, other.figure.of);
     Row {
         work: work.into(),
@@ -69,7 +70,9 @@ fn round(contender: &mut Contender, load: Load) -> Result<Round> {
 impl Cost {
     fn of(contender: &mut Contender, rounds: &[Round]) -> Self {
         let middle = |part: fn(&Round) -> f64| median(rounds.iter().map(part));
-        let (service, redis, proxy) = (middle(|it| it.service), middle(|it| it.redis), middle(|it| it.proxy));
+        let service = middle(|it| it.service);
+        let redis = middle(|it| it.redis);
+        let proxy = middle(|it| it.proxy);
         let mut text = match &contender.redis {
             Some(Topology { front: Some(_), .. }) => format!("{service:.2} + {redis:.2} + {proxy:.2} µs"),
             Some(_) => format!("{service:.2} + {redis:.2} µs"),

@@ -77,7 +77,8 @@ pub fn paced(bench: &Bench) -> Result<Vec<Row>> {
 pub fn many_rules(bench: &Bench) -> Result<Vec<Row>> {
     let tenants = |count| Workload { shape: Shape::Tenants(count), ..Workload::SPREAD };
     let ours = |count| bench.builds(|build| build.ours(tenants(count)));
-    let (some, many) = (bench.scaled(1_000), bench.scaled(100_000));
+    let some = bench.scaled(1_000);
+    let many = bench.scaled(100_000);
     let peers = Vec::from_iter(bench.limitador(tenants(some))?);
     let [one, of_some, of_many, peers] = at_peak(bench, [ours(1)?, ours(some)?, ours(many)?, peers])?;
     let against_one = |count: u32, costs: &[Cost], peers| {

@@ -44,7 +44,8 @@ pub fn pauses(bench: &Bench) -> Result<Vec<Row>> {
     let mut contender = large_server(bench, &[])?;
 
     // A third of the shards double.
-    let (rate, head_start) = (f64::from(300_000 / BATCH), count / 5 * 4);
+    let rate = f64::from(300_000 / BATCH);
+    let head_start = count / 5 * 4;
     contender.fill(0..head_start, None)?;
     let latencies = contender.fill(head_start..count, Some(rate))?.latencies;
     let work = format!("Table growth to {} counters, {BATCH} new ones a call", grouped(count));

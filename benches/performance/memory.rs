@@ -36,7 +36,8 @@ pub fn per_counter(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn flood(bench: &Bench) -> Result<Vec<Row>> {
-    let (count, cap) = (bench.scaled(1_000_000), bench.scaled(50_000));
+    let count = bench.scaled(1_000_000);
+    let cap = bench.scaled(50_000);
     let flags = ["--max-counters", &cap.to_string()];
     let mut contender = bench.ours_with(Workload::FILL, &Workload::FILL.rules(), &flags)?;
     let added = growth(&mut contender, count)? / MIB;
@@ -49,9 +50,11 @@ pub fn flood(bench: &Bench) -> Result<Vec<Row>> {
 pub fn rule_load(bench: &Bench) -> Result<Vec<Row>> {
     let start = |count| -> Result<_> {
         let workload = Workload { shape: Shape::Tenants(count), ..Workload::SPREAD };
-        let (rules, started) = (workload.rules(), Instant::now());
+        let rules = workload.rules();
+        let started = Instant::now();
         let mut contender = bench.ours_with(workload, &rules, &[])?;
-        let (seconds, process) = (started.elapsed().as_secs_f64(), &contender.server.process);
+        let seconds = started.elapsed().as_secs_f64();
+        let process = &contender.server.process;
         let used = [seconds, process.resident_bytes()? / MIB, process.peak_resident_bytes()? / MIB];
         contender.run(Load::calls(1_000))?;
         Ok((used, contender.checks))
@@ -65,7 +68,8 @@ pub fn rule_load(bench: &Bench) -> Result<Vec<Row>> {
         let text = format!("{seconds:.2} s, {resident:.0} MiB held, {peak:.0} MiB at the peak");
         let mut row = Row::new(format!("Added to a start by {} rules", grouped(count)), text, checks, "");
         if let Some([fewer_seconds, _, lower_peak]) = smaller.replace(added) {
-            let (time, memory) = (seconds / fewer_seconds, peak / lower_peak);
+            let time = seconds / fewer_seconds;
+            let memory = peak / lower_peak;
             row.comparisons.push(format!("{time:.1}× the time and {memory:.1}× the peak of the row above"));
             row.target = "linear";
         }

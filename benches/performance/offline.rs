@@ -28,7 +28,8 @@ pub fn decision_path(bench: &Bench) -> Result<Vec<Row>> {
     let cores = [bench.cores.server, bench.cores.load];
     let mut rows = Vec::new();
     for (keys, workload) in [("spread keys", Workload::SPREAD), ("one hot key", Workload::HOT)] {
-        let (mut rates, mut checks) = ([Vec::new(), Vec::new()], [Checks::default(); 2]);
+        let mut rates = [Vec::new(), Vec::new()];
+        let mut checks = [Checks::default(); 2];
         for index in (0..bench.options.rounds).flat_map(|_| [0, 1]) {
             let outcomes = decide_on(&cores[..=index], workload, bench.options.round / 2)?;
             rates[index].push(outcomes.iter().map(Outcome::per_second).sum());
@@ -47,12 +48,15 @@ pub fn decision_path(bench: &Bench) -> Result<Vec<Row>> {
 
 /// One thread on each core, all on the same counters.
 fn decide_on(cores: &[Core], workload: Workload, length: Duration) -> Result<Vec<Outcome>> {
-    let (path, start) = (DecisionPath::new(&workload.rules()), Barrier::new(cores.len()));
+    let path = DecisionPath::new(&workload.rules());
+    let start = Barrier::new(cores.len());
     let decide = |core: Core, path: DecisionPath| {
-        let (pinned, requests) = (core.pin_this_thread(), encode(workload, 2 * SPREAD_KEYS));
+        let pinned = core.pin_this_thread();
+        let requests = encode(workload, 2 * SPREAD_KEYS);
         start.wait();
         pinned?;
-        let (mut outcome, started) = (Outcome::default(), Instant::now());
+        let mut outcome = Outcome::default();
+        let started = Instant::now();
         for chunk in requests.chunks(1_000).cycle().take_while(|_| started.elapsed() < length) {
             chunk.iter().for_each(|(class, request)| outcome.count(*class, path.decide(request.clone())));
         }
@@ -60,7 +64,8 @@ fn decide_on(cores: &[Core], workload: Workload, length: Duration) -> Result<Vec
         Ok(outcome)
     };
     thread::scope(|scope| {
-        let (decide, path) = (&decide, &path);
+        let decide = &decide;
+        let path = &path;
         let threads: Vec<_> =
             cores.iter().map(|&core| scope.spawn(move || decide(core, path.clone()))).collect();
         threads.into_iter().map(join).collect()
@@ -69,9 +74,11 @@ fn decide_on(cores: &[Core], workload: Workload, length: Duration) -> Result<Vec
 
 /// Slices of one buffer, as a connection hands them over.
 fn encode(workload: Workload, count: u32) -> Vec<(usize, Bytes)> {
-    let (mut calls, mut buffer) = (workload.calls(), Vec::new());
+    let mut calls = workload.calls();
+    let mut buffer = Vec::new();
     let ends: Vec<_> = (0..count).map(|_| (calls.next_call(&mut buffer), buffer.len())).collect();
-    let (buffer, mut start) = (Bytes::from(buffer), 0);
+    let buffer = Bytes::from(buffer);
+    let mut start = 0;
     ends.into_iter()
         .map(|(class, end)| (class, buffer.slice(std::mem::replace(&mut start, end)..end)))
         .collect()
@@ -79,7 +86,8 @@ fn encode(workload: Workload, count: u32) -> Vec<(usize, Bytes)> {
 
 pub fn replay(bench: &Bench) -> Result<Vec<Row>> {
     const LIMIT: u64 = 12;
-    let (lines, folder) = (bench.scaled(1_000_000), scratch_folder()?);
+    let lines = bench.scaled(1_000_000);
+    let folder = scratch_folder()?;
     let limit = format!("{{unit: day, requests_per_unit: {LIMIT}}}");
     let rules = format!("domain: site\ndescriptors: [{{key: ip, rate_limit: {limit}}}]");
     fs::write(folder.path().join("rules.yaml"), rules)?;
@@ -102,7 +110,8 @@ pub fn replay(bench: &Bench) -> Result<Vec<Row>> {
 
     let report: serde_json::Value = serde_json::from_str(&report)?;
     let count = |name| report[name].as_u64().with_context(|| format!("the report has no {name}"));
-    let (requests, refused) = (count("requests")?, count("refused")?);
+    let requests = count("requests")?;
+    let refused = count("refused")?;
     let checks = Checks {
         admitted: requests - refused,
         refused,
@@ -116,7 +125,8 @@ pub fn replay(bench: &Bench) -> Result<Vec<Row>> {
 
 /// One day in the combined format, with ten visits for an address on average. Returns those of each.
 fn write_log(file: File, lines: u32) -> Result<Vec<u64>> {
-    let (mut log, mut random) = (BufWriter::new(file), fastrand::Rng::with_seed(1));
+    let mut log = BufWriter::new(file);
+    let mut random = fastrand::Rng::with_seed(1);
     let mut visits = vec![0; lines as usize / 10];
     for line in 0..lines {
         let visitor = random.usize(..visits.len());

@@ -62,7 +62,8 @@ pub fn added_cpu(bench: &Bench) -> Result<Vec<Row>> {
         }
     }
     let micros = |index: usize| -> Result<[f64; 2]> {
-        let (after, requests) = (all[index].cpu_seconds()?, all[index].sent as f64);
+        let after = all[index].cpu_seconds()?;
+        let requests = all[index].sent as f64;
         Ok([0, 1].map(|process| (after[process] - before[index][process]) * 1e6 / requests))
     };
     let [plain, _] = micros(0)?;
@@ -83,9 +84,11 @@ pub fn added_cpu(bench: &Bench) -> Result<Vec<Row>> {
 
 impl LoadedEnvoy {
     fn start(bench: &Bench, limiting: Limiting) -> Result<Self> {
-        let (core, address) = (Some(bench.cores.server), unused_address()?);
+        let core = Some(bench.cores.server);
+        let address = unused_address()?;
         let service = Server::ratelimitd(bench.binary(), RULES, &[], core)?;
-        let (mut command, folder) = (tool("envoy", "test")?, scratch_folder()?);
+        let mut command = tool("envoy", "test")?;
+        let folder = scratch_folder()?;
         fs::write(folder.path().join("envoy.json"), config(limiting, address, service.grpc)?.to_string())?;
         command.args(["-c", "envoy.json", "--concurrency", "1", "--disable-hot-restart", "-l", "error"]);
         let mut envoy = Process::spawn(&mut command, folder, core)?;
@@ -133,7 +136,8 @@ impl LoadedEnvoy {
 }
 
 fn read_status(connection: &mut BufReader<TcpStream>) -> Result<u16> {
-    let (mut line, mut length) = (String::new(), 0);
+    let mut line = String::new();
+    let mut length = 0;
     connection.read_line(&mut line)?;
     let status = line.split(' ').nth(1).context("Envoy closed a connection")?.parse()?;
     while line.len() > 2 {
@@ -178,7 +182,8 @@ fn config(limiting: Limiting, listen: SocketAddr, service: SocketAddr) -> Result
 /// Envoy makes no call for a route that answers directly. So the direct answer moves to a second listener.
 fn add_upstream(resources: &mut Value, upstream: SocketAddr) {
     let address = json!({"socket_address": {"address": upstream.ip(), "port_value": upstream.port()}});
-    let (mut gateway, mut app) = (resources["listeners"][0].clone(), resources["listeners"][0].clone());
+    let mut gateway = resources["listeners"][0].clone();
+    let mut app = resources["listeners"][0].clone();
     (app["name"], app["address"]) = (json!("app"), address.clone());
     let filters = &mut manager_of(&mut app)["http_filters"];
     *filters = json!([filters[1]]);

@@ -73,7 +73,8 @@ fn measure(bench: &Bench, gateways: u32, sharing: u32, on_redis: bool) -> Result
     let server = Server::ratelimitd(bench.binary(), &rules, &flags, Some(bench.cores.server))?;
     let empty = server.process.resident_bytes()?;
 
-    let (start, length) = (Instant::now(), (bench.options.round * bench.options.rounds).max(REPORT_INTERVAL));
+    let start = Instant::now();
+    let length = (bench.options.round * bench.options.rounds).max(REPORT_INTERVAL);
     let settled = start + 3 * REPORT_INTERVAL;
     let schedule = Schedule { start, last_report: settled + length };
     let cpu_at = async |time: Instant| -> Result<[Duration; 2]> {
@@ -88,7 +89,8 @@ fn measure(bench: &Bench, gateways: u32, sharing: u32, on_redis: bool) -> Result
         tokio::try_join!(all, cpu_at(settled), cpu_at(schedule.last_report))
     })?;
 
-    let (mut checks, mut sums) = (Checks::default(), Shares::new());
+    let mut checks = Checks::default();
+    let mut sums = Shares::new();
     for gateway in ended {
         let (shares, reported) = gateway?;
         checks += Checks { errors: u64::from(BUCKETS) - shares.len() as u64, ..reported };
@@ -103,7 +105,8 @@ fn measure(bench: &Bench, gateways: u32, sharing: u32, on_redis: bool) -> Result
     let memory = (server.process.peak_resident_bytes()? - empty) / MIB;
     let mut text = format!("{ours:.1}% of a core, {memory:.0} MiB");
     text.extend(on_redis.then(|| format!("; Redis {of_redis:.1}% of a core")));
-    let (limits, store) = (grouped(gateways / sharing * BUCKETS), if on_redis { "Redis" } else { "memory" });
+    let limits = grouped(gateways / sharing * BUCKETS);
+    let store = if on_redis { "Redis" } else { "memory" };
     let work =
         format!("{} gateways with {BUCKETS} quota buckets each, {limits} limits, {store}", grouped(gateways));
     Ok(Row::new(work, text, checks, "one core"))
@@ -128,8 +131,10 @@ async fn gateway(
     let tenant =
         |bucket| (Bytes::from(format!("t{}-{bucket}", number / sharing)), random.u32(..4 * RATE_PER_GATEWAY));
     let demands: Vec<_> = (0..BUCKETS).map(tenant).collect();
-    let (mut shares, mut checks, mut ticks, mut seconds) =
-        (Shares::new(), Checks::default(), interval(REPORT_INTERVAL), 0);
+    let mut shares = Shares::new();
+    let mut checks = Checks::default();
+    let mut ticks = interval(REPORT_INTERVAL);
+    let mut seconds = 0;
     loop {
         tokio::select! {
             _ = ticks.tick(), if Instant::now() < schedule.last_report => {

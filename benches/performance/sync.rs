@@ -43,7 +43,8 @@ pub fn beside_exact(bench: &Bench) -> Result<Vec<Row>> {
 
 fn measure(bench: &Bench, work: &str, flags: &[&str], excess_allowed: u32) -> Result<Row> {
     let redis = Topology::start(Layout::Single, Some(bench.cores.load))?;
-    let (url, rules) = (redis.servers[0].url(), Workload { limit: LIMIT, ..Workload::SPREAD }.rules());
+    let url = redis.servers[0].url();
+    let rules = Workload { limit: LIMIT, ..Workload::SPREAD }.rules();
     let flags = [&["--store", &url], flags].concat();
     let start = |_| Server::ratelimitd(bench.binary(), &rules, &flags, Some(bench.cores.server));
     let replicas: Vec<_> = (0..REPLICAS).map(start).collect::<Result<_>>()?;
@@ -60,7 +61,8 @@ fn measure(bench: &Bench, work: &str, flags: &[&str], excess_allowed: u32) -> Re
     let spent = redis.cpu_time()? - before;
 
     let sum = |count: fn(&Outcome) -> u64| outcomes.iter().map(count).sum::<u64>();
-    let (admitted, exact) = (sum(|outcome| outcome.of(0).admitted), u64::from(CALLERS * LIMIT));
+    let admitted = sum(|outcome| outcome.of(0).admitted);
+    let exact = u64::from(CALLERS * LIMIT);
     let checks = Checks {
         admitted,
         refused: sum(|outcome| outcome.of(0).refused),

@@ -124,7 +124,8 @@ impl Workload {
     }
 
     pub fn check(&self, outcome: &Outcome) -> Checks {
-        let (ordinary, glutton) = (outcome.of(ORDINARY), outcome.of(GLUTTON));
+        let ordinary = outcome.of(ORDINARY);
+        let glutton = outcome.of(GLUTTON);
         let allowed = self.helpings.min(glutton.admitted + glutton.refused);
         Checks {
             admitted: ordinary.admitted + glutton.admitted,

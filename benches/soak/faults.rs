@@ -71,7 +71,8 @@ impl FaultyRedis {
 
     /// Returns when all is well again. For a slow round, it returns the longest round trip.
     pub fn disturb(&mut self, round: &Round) -> Result<Duration> {
-        let (mut rng, mut round_trip) = (Rng::with_seed(round.number.into()), Duration::ZERO);
+        let mut rng = Rng::with_seed(round.number.into());
+        let mut round_trip = Duration::ZERO;
         match round.fault {
             Fault::None => {}
             Fault::Slow => round_trip = self.slow_down()?,
@@ -90,7 +91,8 @@ impl FaultyRedis {
     }
 
     fn slow_down(&self) -> Result<Duration> {
-        let (started, mut longest) = (Instant::now(), Duration::ZERO);
+        let started = Instant::now();
+        let mut longest = Duration::ZERO;
         let mut connection = redis::Client::open(self.relays[0].url())?.get_connection()?;
         self.relays.iter().for_each(|relay| relay.delay(SLOW_REPLY));
         while started.elapsed() < ROUND {

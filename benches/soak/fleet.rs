@@ -90,7 +90,8 @@ impl Fleet {
         disturb: impl FnOnce() -> Result<Duration>,
     ) -> Result<RoundResults> {
         let load = Load { deadline: round.fault.deadline(), ..Load::open(round.rate.into(), ROUND) };
-        let (replicas, rules) = (&self.replicas, traffic::rules(round.number, round.rate));
+        let replicas = &self.replicas;
+        let rules = traffic::rules(round.number, round.rate);
         thread::scope(|scope| {
             let loads: Vec<_> = (self.clients.iter_mut().zip(0..))
                 .map(|(client, index)| scope.spawn(move || client.run(load, &mut Mix::new(round, index))))
@@ -105,7 +106,8 @@ impl Fleet {
     }
 
     fn check_calls(&mut self, round: &Round, situation: Situation, results: &RoundResults) {
-        let (account, outcomes) = (&mut self.account, &results.outcomes[..]);
+        let account = &mut self.account;
+        let outcomes = &results.outcomes[..];
         for outcome in outcomes {
             account.calls += outcome.calls();
             account.note(round, Breach::Error, outcome.errors);
@@ -170,7 +172,8 @@ impl Fleet {
 
 /// What `count` gives once it is 0, or when the time is up.
 fn left_after(time: Duration, count: impl Fn() -> Result<u64>) -> Result<u64> {
-    let (started, mut left) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut left = 0;
     wait_until("a count of 0", POLL_INTERVAL, || {
         left = count()?;
         Ok(left == 0 || started.elapsed() >= time)

@@ -25,7 +25,8 @@ pub struct LeaseResults {
 }
 
 pub fn compete(round: &Round, replicas: &[Replica]) -> Result<LeaseResults> {
-    let (started, deadline) = (Instant::now(), round.fault.deadline());
+    let started = Instant::now();
+    let deadline = round.fault.deadline();
     let [held, most_held, taken] = [0; 3].map(AtomicU64::new);
     let any_replica = || &replicas[fastrand::usize(..replicas.len())];
     let pause = || thread::sleep(Duration::from_millis(fastrand::u64(..MAX_PAUSE_MILLIS)));

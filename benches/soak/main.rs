@@ -66,7 +66,8 @@ fn main() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut soak = Soak::start(Options::parse())?;
-    let (started, length) = (Instant::now(), Duration::from_secs(60 * soak.options.minutes));
+    let started = Instant::now();
+    let length = Duration::from_secs(60 * soak.options.minutes);
     for number in (1..).take_while(|_| started.elapsed() < length) {
         soak.play(number)?;
     }
@@ -81,10 +82,12 @@ fn main() -> Result<ExitCode> {
 
 impl Soak {
     fn start(options: Options) -> Result<Self> {
-        let (redis, rules) = (FaultyRedis::start(REDIS_REPLICAS)?, traffic::rules(0, options.rate));
+        let redis = FaultyRedis::start(REDIS_REPLICAS)?;
+        let rules = traffic::rules(0, options.rate);
         let start = |store: &str| Replica::start(&options.binary, &rules, store);
         let replicas = redis.relay_urls().map(|url| start(&url)).collect::<Result<_>>()?;
-        let (on_redis, on_memory) = (Fleet::new(replicas)?, Fleet::new(vec![start("memory")?])?);
+        let on_redis = Fleet::new(replicas)?;
+        let on_memory = Fleet::new(vec![start("memory")?])?;
         Ok(Self { options, redis, on_redis, on_memory })
     }
 

@@ -37,7 +37,9 @@ pub struct OverrideResults {
 
 /// Makes the round's changes, at a moment that differs from round to round, and watches all replicas meanwhile.
 pub fn change_and_watch(round: &Round, replicas: &[Replica]) -> Result<OverrideResults> {
-    let (started, number, mut results) = (Instant::now(), round.number, OverrideResults::default());
+    let started = Instant::now();
+    let number = round.number;
+    let mut results = OverrideResults::default();
     let removed = number.checked_sub(KEPT_FOR).filter(|&customer| customer > 0);
     let mut watch_until = |end: Instant| -> Result<()> {
         while Instant::now() < end {

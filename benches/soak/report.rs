@@ -131,7 +131,8 @@ impl Account {
 
 pub fn print(elapsed: Duration, rate: u32, accounts: [&Account; 2]) {
     let [on_redis, on_memory] = accounts.map(|account| account.cells(traffic::limit(rate)));
-    let (minutes, rate) = (elapsed.as_secs_f64() / 60.0, HumanCount(rate.into()));
+    let minutes = elapsed.as_secs_f64() / 60.0;
+    let rate = HumanCount(rate.into());
     println!("| {minutes:.1} minutes at {rate} calls/s to each | Two replicas on Redis | One on memory |");
     println!("| --- | --- | --- |");
     for ((name, on_redis), (_, on_memory)) in on_redis.into_iter().zip(on_memory) {

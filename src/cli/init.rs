@@ -27,8 +27,8 @@ impl Init {
         fs::create_dir_all(&self.dir).with_context(|| format!("cannot create {}", self.dir.display()))?;
         // The tests would fail on rules that someone has made their own.
         let is_changed = fs::read(self.dir.join("example.yaml")).is_ok_and(|text| text != EXAMPLE.as_bytes());
-        let (tests, schema) =
-            ((!is_changed).then_some(("example.test.yaml", EXAMPLE_TESTS)), rules::schema());
+        let tests = (!is_changed).then_some(("example.test.yaml", EXAMPLE_TESTS));
+        let schema = rules::schema();
         for (name, text) in [("example.yaml", EXAMPLE), (".schema.json", &schema)].into_iter().chain(tests) {
             let path = self.dir.join(name);
             let is_new =

@@ -93,7 +93,8 @@ pub fn print_pages<T: DeserializeOwned>(
     if_none: &str,
     summary: impl Fn(T) -> String,
 ) -> anyhow::Result<()> {
-    let (mut out, mut listed) = (io::stdout().lock(), 0);
+    let mut out = io::stdout().lock();
+    let mut listed = 0;
     while let page = page_at(&listed.to_string())?
         && !page.is_empty()
     {

@@ -125,7 +125,8 @@ impl StatusCommand {
                 admin.show(|api| api.get("/api/rules", &query), print_rules)
             }
             Self::Refused { filter, rule, top, scope, admin } => {
-                let (filter, top) = (filter.join(" "), top.to_string());
+                let filter = filter.join(" ");
+                let top = top.to_string();
                 let mut query = vec![
                     scope.parameter(),
                     ("window", "hour"),

@@ -38,7 +38,8 @@ pub struct TestCommand {
 impl TestCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let (rules, tests) = self.load()?;
-        let (mut report, mut failed) = (Vec::new(), 0);
+        let mut report = Vec::new();
+        let mut failed = 0;
         super::block_on(async {
             for test in &tests {
                 if let Some(failure) = rule_tests::run(test, &rules, &self.decision).await? {
@@ -68,7 +69,8 @@ impl TestCommand {
     }
 
     fn load(&self) -> anyhow::Result<(Arc<RuleSet>, Vec<TestCase>)> {
-        let (options, rule_paths) = (self.rules.options(&self.decision.calendar), [self.rules.rules.clone()]);
+        let options = self.rules.options(&self.decision.calendar);
+        let rule_paths = [self.rules.rules.clone()];
         let test_paths = if self.paths.is_empty() { &rule_paths[..] } else { &self.paths };
         let files = Files::read(test_paths)?;
         let tests = files.tests()?;

@@ -48,7 +48,8 @@ impl UsageCommand {
             let mut answer = client.stream("/api/usage", &self.query(&[("format", "csv")]))?;
             io::copy(&mut answer, &mut io::stdout().lock()).context("the export is not complete")?;
         } else if self.json {
-            let (mut out, mut separator) = (BufWriter::new(io::stdout().lock()), "");
+            let mut out = BufWriter::new(io::stdout().lock());
+            let mut separator = "";
             write!(out, "{{\"usage\": [")?;
             self.for_each_page(&client, |rows| {
                 for row in rows {
@@ -80,7 +81,8 @@ impl UsageCommand {
         client: &AdminClient,
         mut print: impl FnMut(Vec<UsageRow>) -> io::Result<()>,
     ) -> anyhow::Result<()> {
-        let (mut after, page_size) = (String::new(), MAX_PAGE_SIZE.to_string());
+        let mut after = String::new();
+        let page_size = MAX_PAGE_SIZE.to_string();
         loop {
             let page: UsagePage =
                 client.get("/api/usage", &self.query(&[("page_size", &page_size), ("after", &after)]))?;

@@ -102,7 +102,8 @@ pub fn quota_reports(mut input: &[u8]) -> bool {
     let mut unanswered: BTreeSet<_> = usages.filter_map(|usage| text_of(usage.bucket_id.as_ref()?)).collect();
     let has_buckets = !unanswered.is_empty();
     run(async {
-        let (mut tasks, metrics) = (JoinSet::new(), Metrics::default());
+        let mut tasks = JoinSet::new();
+        let metrics = Metrics::default();
         let quotas =
             Rlqs::start(&SETTINGS, &Storage::Nowhere, &SERVICE.0, Activity::new(), &metrics, &mut tasks);
         let mut responses = quotas.open(stream::iter(reports).map(Ok)).expect("room for one stream");
@@ -164,7 +165,8 @@ pub fn forward_auth(input: &[u8]) -> bool {
 pub fn logs(input: &[u8]) -> bool {
     let descriptors = ["a={client_ip}", "b={method} {path_without_query},a={user}", "e={header.e}"];
     let templates = Templates::new("d", &descriptors.map(|text| text.parse().expect("a valid template")), 1);
-    let (file, names) = (Box::new(Cursor::new(input.to_vec())), FieldNames { time: None, hits: None });
+    let file = Box::new(Cursor::new(input.to_vec()));
+    let names = FieldNames { time: None, hits: None };
     let Ok(mut log) = MergedLog::open(vec![("log".to_owned(), file)], &templates, names, PATIENCE) else {
         return false;
     };

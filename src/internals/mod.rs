@@ -46,7 +46,8 @@ impl DecisionPath {
 
     /// Panics unless the rules and the flags are valid, and the store is in memory.
     pub fn with_flags(rules_yaml: &str, flags: &[&str]) -> Self {
-        let (settings, metrics) = (settings(flags), Metrics::default());
+        let settings = settings(flags);
+        let metrics = Metrics::default();
         let observers = Observers::start(&settings, &metrics).expect("observers start");
         let config = settings.store.config().expect("a valid store");
         let (store, _) = store::open(&config).now_or_never().and_then(Result::ok).expect("a memory store");

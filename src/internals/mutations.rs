@@ -52,7 +52,8 @@ fn survives_mutations(name: &str, target: fn(&[u8]) -> bool) {
     seeds.iter().for_each(|seed| assert!(target(seed), "a seed is refused: {}", seed.escape_ascii()));
 
     let count = env::var("MUTATIONS").map_or(300, |count| count.parse().unwrap());
-    let (mut random, mut accepted) = (Rng::with_seed(1), 0);
+    let mut random = Rng::with_seed(1);
+    let mut accepted = 0;
     for _ in 0..count {
         let mut input = seeds[random.usize(..seeds.len())].clone();
         (0..random.usize(1..4)).for_each(|_| mutate(&mut input, &seeds, &mut random));

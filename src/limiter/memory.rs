@@ -66,7 +66,8 @@ impl Limiter {
     /// Checks every limit that the descriptors reach, and charges them, as one step. A descriptor that reaches
     /// no rule has no limit, and neither has an unknown domain.
     pub fn check(&self, domain: &str, descriptors: &[Descriptor]) -> Verdict {
-        let (rules, now) = (self.rules.load(), self.time.now());
+        let rules = self.rules.load();
+        let now = self.time.now();
         if fastrand::u32(..CALLS_PER_SWEEP) == 0 {
             self.store.sweep_any_shard(now);
         }
@@ -106,7 +107,8 @@ impl Limiter {
     /// Puts an override in force, in place of any with this id. It is refused if it names a domain, rule, limit
     /// or plan that the rules lack.
     pub fn set_override(&self, id: &str, change: Override) -> Result<(), OverrideError> {
-        let (change, now) = (Rules::checked(&self.rules.load(), id, change)?, self.time.now());
+        let change = Rules::checked(&self.rules.load(), id, change)?;
+        let now = self.time.now();
         if self.overrides.room() == 0 {
             self.overrides.long_ended(now).iter().for_each(|ended| _ = self.remove_override(&ended.id));
         }

@@ -144,7 +144,8 @@ impl RedisLimiter {
         )
         .map_err(|error| RedisSetupError(SetupCause::Options(error)))?;
         let policy = Policy { go_keys: config.redis.layout == KeyLayout::Go, ..Policy::default() };
-        let (scripts, time) = (redis.scripts(), config.memory.time.clone());
+        let scripts = redis.scripts();
+        let time = config.memory.time.clone();
         let store = Arc::new(SharedStore::start(redis, config.memory.memory(), config.fallback).await);
         let overrides = Arc::<OverrideTable>::default();
         let shared_overrides = Arc::new(RedisOverrides::load(scripts, overrides.clone()).await);

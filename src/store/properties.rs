@@ -78,7 +78,9 @@ pub fn is_within_bound(limit: &Limit, first: Moment, last: Moment, hits: u64, fi
 }
 
 fn never_admits_more_than_its_bound(limit: &Limit, count_rejected: CountRejected, traffic: &[(u64, i64)]) {
-    let (store, mut now, mut admitted) = (store_of(10), START, Vec::new());
+    let store = store_of(10);
+    let mut now = START;
+    let mut admitted = Vec::new();
     for &(pause, hits) in traffic {
         now = now.plus(pause);
         let outcome =
@@ -112,7 +114,8 @@ fn reset_is_the_shortest_wait(
     traffic: &[(u64, i64)],
     deadline: Option<u64>,
 ) {
-    let (store, mut now) = (store_of(10), START);
+    let store = store_of(10);
+    let mut now = START;
     for &(pause, hits) in traffic {
         now = now.plus(pause);
         let hit = Hit::new(limit, "ada", hits);

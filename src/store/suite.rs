@@ -105,7 +105,8 @@ async fn admits_exactly_the_limit_and_again_after_the_reset(store: &Fixture) {
 
 async fn charges_a_refused_call_only_to_the_limits_that_ask_for_it(store: &Fixture) {
     for &algorithm in store.algorithms {
-        let (wide, narrow) = (hourly(algorithm, 100), hourly(algorithm, 1));
+        let wide = hourly(algorithm, 100);
+        let narrow = hourly(algorithm, 1);
         let always = Hit { count_rejected: CountRejected::Always, ..Hit::new(&wide, "always", 2) };
         let call = [Hit::new(&wide, "wide", 2), Hit::new(&narrow, "narrow", 2), always];
         assert!(!store.call(&call, Some(START)).await.admitted);
@@ -130,7 +131,8 @@ async fn says_when_more_will_remain_if_it_is_asked(store: &Fixture) {
     for (case, algorithm) in (0..200).zip(store.algorithms.iter().copied().cycle()) {
         let capacity = random.u64(1..8);
         let limit = Limit { ceiling: capacity + random.u64(..3), ..hourly(algorithm, capacity) };
-        let (user, mut now) = (format!("paced-{case}"), START);
+        let user = format!("paced-{case}");
+        let mut now = START;
         let count_rejected = if random.bool() { CountRejected::Always } else { CountRejected::Never };
         let hit = |hits| [Hit { count_rejected, ..Hit::new(&limit, &user, hits) }];
         for _ in 0..random.u8(..8) {

@@ -12,7 +12,8 @@ use super::Store;
 /// Takes a hundredth of one core at most, however many counters there are. Ends only if a sweep panics.
 pub async fn keep_sweeping(store: Arc<dyn Store>) {
     loop {
-        let (store, started) = (store.clone(), Instant::now());
+        let store = store.clone();
+        let started = Instant::now();
         if spawn_blocking(move || store.sweep(None)).await.is_err() {
             return;
         }

@@ -116,8 +116,10 @@ impl OverridesCommand {
 
 impl FilterArguments {
     fn fetch(&self, target: &AdminTarget) -> anyhow::Result<Vec<OverrideRow>> {
-        let (client, page_size) = (AdminClient::new(target)?, Some(MAX_PAGE_SIZE.to_string()));
-        let (mut rows, mut after) = (Vec::new(), None);
+        let client = AdminClient::new(target)?;
+        let page_size = Some(MAX_PAGE_SIZE.to_string());
+        let mut rows = Vec::new();
+        let mut after = None;
         loop {
             let query = [
                 ("domain", &self.domain),

@@ -34,7 +34,9 @@ pub fn import(client: &AdminClient, file: &Path) -> anyhow::Result<()> {
     ensure!(file != "-" || !io::stdin().is_terminal(), "name a file, or pipe one in");
     let lines = lines::read(file).context("nothing was written")?;
 
-    let (mut mistakes, mut new, mut room) = (Vec::new(), 0, usize::MAX);
+    let mut mistakes = Vec::new();
+    let mut new = 0;
+    let mut room = usize::MAX;
     send(client, &lines, true, |lines, result| {
         mistakes.extend(
             result.mistakes.into_iter().filter_map(|it| Some((lines.get(it.index)?.number, it.error))),
@@ -44,7 +46,8 @@ pub fn import(client: &AdminClient, file: &Path) -> anyhow::Result<()> {
     lines::refuse(&mistakes).context("nothing was written")?;
     ensure!(new <= room, "nothing was written: {new} overrides are new, and there is room for {room}");
 
-    let (mut written, mut warnings) = (0, BTreeSet::new());
+    let mut written = 0;
+    let mut warnings = BTreeSet::new();
     send(client, &lines, false, |_, result| {
         written += result.written;
         warnings.insert(result.warning);

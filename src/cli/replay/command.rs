@@ -117,7 +117,8 @@ impl Replay {
 
     async fn answer(&self, config: &RunConfig) -> anyhow::Result<()> {
         let [file] = self.files.as_slice() else { bail!("--decisions reads one file") };
-        let (rules, input) = (config.rules()?, open(file)?);
+        let rules = config.rules()?;
+        let input = open(file)?;
         let mut player =
             Player::new(rules, config.overrides.clone(), &self.decision, &self.store_config()?, Vec::new())
                 .await?;

@@ -18,7 +18,8 @@ use crate::{
 };
 
 pub async fn replay(player: &mut Player, input: impl Read, mut output: impl Write) -> anyhow::Result<()> {
-    let (mut input, mut line) = (BufReader::new(input), Vec::new());
+    let mut input = BufReader::new(input);
+    let mut line = Vec::new();
     for number in 1_u64.. {
         // Whoever feeds us line by line gets each answer before we wait for more.
         if input.buffer().is_empty() {

@@ -132,7 +132,9 @@ async fn play(
         if let Some(copy) = &mut copy {
             copy.push(&record).with_context(cannot_copy)?;
         }
-        let (time, duration, request) = (record.time, record.duration, templates.request(record));
+        let time = record.time;
+        let duration = record.duration;
+        let request = templates.request(record);
         for (_, compared) in &mut *compared_runs {
             compared.play(request.clone(), time, duration).await?;
         }

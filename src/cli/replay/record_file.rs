@@ -40,7 +40,8 @@ impl RecordReader<'_> {
             return Ok(None);
         }
         let time = Moment(u64::from_le_bytes(self.bytes()?));
-        let (hits, duration) = (self.optional()?, self.optional()?);
+        let hits = self.optional()?;
+        let duration = self.optional()?;
         let mut values = vec![0; usize::from_le_bytes(self.bytes()?)].into_boxed_slice();
         self.0.read_exact(&mut values)?;
         Ok(Some(LogRecord { time, hits, duration, values }))

@@ -108,7 +108,8 @@ impl Suggester<'_> {
 
         // What one limit refuses is not charged to another, which may then get by with less.
         let shares_requests = |limit: &SearchedLimit| stats.limits[limit.index].shares_requests;
-        let (mut alone, mut converged) = (guesses.clone(), true);
+        let mut alone = guesses.clone();
+        let mut converged = true;
         for group in groups.iter().filter(|group| group.iter().any(shares_requests)) {
             let mut rates = group.iter().map(|limit| (limit.index, guesses[&limit.index])).collect();
             converged &= self.adjust_in_turn(group, &mut rates).await?;
@@ -154,7 +155,8 @@ impl Suggester<'_> {
         limits: &[SearchedLimit],
         rates: &mut RatesByLimit,
     ) -> anyhow::Result<bool> {
-        let (mut unchanged, mut known) = (0, BTreeMap::new());
+        let mut unchanged = 0;
+        let mut known = BTreeMap::new();
         for limit in limits.iter().cycle().take(MAX_ROUNDS * limits.len()) {
             if unchanged == limits.len() {
                 break;
@@ -198,7 +200,8 @@ impl Suggester<'_> {
         let mut run = self.config.variant(rules, KeptCallers::None).await?;
         let mut reader = self.records.play()?;
         while let Some(record) = reader.read()? {
-            let (time, duration) = (record.time, record.duration);
+            let time = record.time;
+            let duration = record.duration;
             run.play(self.templates.request(record), time, duration).await?;
         }
         let stats = run.finish().await?;

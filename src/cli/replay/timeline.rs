@@ -87,7 +87,8 @@ mod tests {
 
     #[test]
     fn years_of_traffic_fit_in_a_few_steps_that_lose_nothing() {
-        let (mut whole, mut part) = (Timeline::default(), Timeline::default());
+        let mut whole = Timeline::default();
+        let mut part = Timeline::default();
         let times: Vec<u64> = (0..20_000).map(|index| 1_767_268_807 + index * index).collect();
         times.iter().for_each(|&second| whole.add(second, false));
         times[300..900].iter().for_each(|&second| part.add(second, true));

@@ -38,7 +38,8 @@ impl State {
         if let (Self::SlidingLog(log), Self::SlidingLog(other)) = (&mut *self, other) {
             return log.merge(other, limit.hits_logged());
         }
-        let (own, more) = (self.amounts(), other.amounts());
+        let own = self.amounts();
+        let more = other.amounts();
         self.set_amounts(limit, [own[0] + more[0], own[1] + more[1]], Moment::default());
     }
 

@@ -31,7 +31,8 @@ impl Bucket {
 impl Counting for Bucket {
     fn advance(&mut self, limit: &Limit, now: Moment) {
         // Without the cap, a limit that a reload has lowered would take ages to drain the old level.
-        let (capped, drained) = (self.level.min(2 * limit.reach()), limit.drained_in(now.since(self.at)));
+        let capped = self.level.min(2 * limit.reach());
+        let drained = limit.drained_in(now.since(self.at));
         self.set(capped.saturating_sub(drained), self.whole_level().saturating_sub(drained));
         self.at = self.at.max(now);
     }

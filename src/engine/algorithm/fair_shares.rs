@@ -129,8 +129,8 @@ impl FairShares {
         };
         let level = division.rest / division.limited_callers;
         let share = if self.current.len() > 1 { level - level / HEADROOM_DIVISOR } else { level };
-        let (spare, headroom) =
-            (division.rest - share * division.limited_callers, (level - share) * division.limited_callers);
+        let spare = division.rest - share * division.limited_callers;
+        let headroom = (level - share) * division.limited_callers;
         Allotment { first_limited_class, level, share, spare, headroom, reserve }
     }
 
@@ -152,10 +152,12 @@ impl FairShares {
 
     /// `total` is what the counter holds.
     pub fn check(&self, request: ShareRequest<'_>, hits: i64, total: u64, now: Moment) -> ShareCheck {
-        let (caller, allotment) = (self.place_of(request), &self.allotment);
+        let caller = self.place_of(request);
+        let allotment = &self.allotment;
         let used = self.current.get(&caller).map_or(0, |usage| usage.used);
         let (modest, share) = self.entitlement(caller);
-        let (free, own) = (request.limit.ceiling.saturating_sub(total), modest.saturating_sub(used));
+        let free = request.limit.ceiling.saturating_sub(total);
+        let own = modest.saturating_sub(used);
         let kept_for_others = allotment.reserve.saturating_sub(self.used_modestly + own);
         let room = free.saturating_sub(kept_for_others).max(own.min(free));
         let left = share.saturating_sub(used).min(room);
@@ -166,7 +168,8 @@ impl FairShares {
         let period = request.limit.period.micros();
         let headroom =
             u128::from(allotment.headroom) * u128::from(self.end.since(now).min(period)) / u128::from(period);
-        let (above_share, headroom) = ((used + hits).saturating_sub(share).min(hits), headroom as u64);
+        let above_share = (used + hits).saturating_sub(share).min(hits);
+        let headroom = headroom as u64;
         let fits_spare = used <= allotment.level
             && self.used_of_spare + above_share + headroom <= allotment.spare
             && hits + headroom <= room;
@@ -175,7 +178,8 @@ impl FairShares {
 
     /// Notes hits that were charged, or that were refused here. Negative hits are a refund.
     pub fn note(&mut self, request: ShareRequest<'_>, hits: i64, charged: bool) {
-        let (caller, amount) = (self.place_of(request), hits.unsigned_abs());
+        let caller = self.place_of(request);
+        let amount = hits.unsigned_abs();
         let CallerUsage { demand, used } = self.current.get(&caller).copied().unwrap_or_default();
         let usage = if hits < 0 {
             CallerUsage { demand: demand.saturating_sub(amount.min(used)), used: used.saturating_sub(amount) }
@@ -189,7 +193,8 @@ impl FairShares {
     fn set_usage(&mut self, caller: u64, usage: CallerUsage) {
         let old =
             if usage.demand > 0 { self.current.insert(caller, usage) } else { self.current.remove(&caller) };
-        let (old, new) = (old.unwrap_or_default().used, if usage.demand > 0 { usage.used } else { 0 });
+        let old = old.unwrap_or_default().used;
+        let new = if usage.demand > 0 { usage.used } else { 0 };
         let (modest, share) = self.entitlement(caller);
         let change = |sum: u64, old: u64, new: u64| (sum.saturating_sub(old) + new).min(MAX_HITS);
         self.used = change(self.used, old, new);

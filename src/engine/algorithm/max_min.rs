@@ -70,7 +70,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..2_000 {
             let demands: Vec<_> = (0..random.usize(..8)).map(|_| random.u64(..20)).collect();
-            let (capacity, mut dealt) = (random.u64(..80), vec![0; demands.len()]);
+            let capacity = random.u64(..80);
+            let mut dealt = vec![0; demands.len()];
             let wanting = |round| (0..).zip(&demands).filter(move |(_, demand)| **demand > round);
             (0..20).flat_map(wanting).take(capacity as usize).for_each(|(caller, _)| dealt[caller] += 1);
             assert_eq!(max_min_shares(capacity, &demands), dealt, "{capacity} for {demands:?}");

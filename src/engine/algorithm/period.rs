@@ -249,7 +249,8 @@ impl Period {
             Some(PeriodStart::Month(month)) => (Weekday::Monday, month),
             None => (Weekday::Monday, 1),
         };
-        let (days_in, months_in) = (today.weekday().since(weekday), (today.month() - month).rem_euclid(12));
+        let days_in = today.weekday().since(weekday);
+        let months_in = (today.month() - month).rem_euclid(12);
         let (from, span) = match self.unit {
             Unit::Year => (today.first_of_month(), Span::new().months(12 * ahead - i64::from(months_in))),
             Unit::Month => (today.first_of_month(), Span::new().months(ahead)),

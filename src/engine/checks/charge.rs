@@ -98,7 +98,8 @@ pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> Ch
     let admitted = checks.is_admitted(|check| outcomes[check].fits);
 
     for (check, outcome) in checks.iter().zip(&outcomes) {
-        let (counter, current) = (&checks.counters[check.counter], &mut loaded[check.counter]);
+        let counter = &checks.counters[check.counter];
+        let current = &mut loaded[check.counter];
         let is_locked_out = outcome.locked && !check.request.postpaid && check.hits >= 0;
         if counter.hits != 0
             && !current.charged
@@ -109,7 +110,8 @@ pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> Ch
         }
     }
     for (check, outcome) in checks.iter().zip(&mut outcomes) {
-        let (limit, current) = (check.request.limit, &mut loaded[check.counter]);
+        let limit = check.request.limit;
+        let current = &mut loaded[check.counter];
         outcome.used = limit.hits(current.state.used(limit, current.now));
         outcome.remaining = limit.capacity.saturating_sub(outcome.used);
         outcome.reset_seconds = current.state.reset(limit, outcome.fits, check.room, current.now);
@@ -198,9 +200,11 @@ impl Checks<'_> {
     /// quotas do so only all together.
     pub fn is_admitted(&self, fits: impl Fn(usize) -> bool) -> bool {
         let mut indices = 0..;
-        let (mut quotas, mut spent_quotas) = (0, 0);
+        let mut quotas = 0;
+        let mut spent_quotas = 0;
         for descriptor in self.list.chunk_by(|a, b| a.request.descriptor == b.request.descriptor) {
-            let (mut over, mut quota) = (false, false);
+            let mut over = false;
+            let mut quota = false;
             for (check, index) in descriptor.iter().zip(&mut indices) {
                 over |= check.request.enforced() && !fits(index);
                 quota |= check.request.quota;

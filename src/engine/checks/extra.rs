@@ -86,7 +86,8 @@ impl Checks<'_> {
 
     /// What the call takes on a counter of requests in flight, if it is charged.
     pub fn lease_on(&self, counter: usize, now: Moment) -> Option<Lease> {
-        let (limit, slots) = (self.limit_on(counter), self.counters[counter].hits.unsigned_abs());
+        let limit = self.limit_on(counter);
+        let slots = self.counters[counter].hits.unsigned_abs();
         let id = self.lease_id.filter(|_| limit.is_concurrency() && slots > 0)?;
         Some(Lease { id, slots, expiry: now.plus(limit.lease) })
     }
@@ -184,7 +185,8 @@ impl LoadedExtra {
         outcome: &mut Outcome,
     ) {
         let Some(policy) = check.request.lockout.filter(|_| !outcome.locked) else { return };
-        let (before, lockout) = (self.state.lockout, &mut self.state.lockout);
+        let before = self.state.lockout;
+        let lockout = &mut self.state.lockout;
         if !outcome.fits && checks.may_offend(check) {
             outcome.starts_lockout =
                 (self.is_reported || !self.no_room.for_lockout) && lockout.offend(policy, now);

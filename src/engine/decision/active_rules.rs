@@ -45,7 +45,8 @@ impl ActiveRules {
             }
         }
         let for_own_limits = |domain: &str| {
-            let (rule, limit) = ("(override)".to_owned(), String::new());
+            let rule = "(override)".to_owned();
+            let limit = String::new();
             (
                 domain.as_bytes().into(),
                 active(LimitLabels { domain: domain.into(), rule, limit, dry_run: false }),

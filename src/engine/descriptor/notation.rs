@@ -134,7 +134,8 @@ fn read_limit(text: &str) -> Option<OwnLimit> {
 }
 
 fn read_text(text: &str) -> anyhow::Result<Bytes> {
-    let (mut bytes, mut rest) = (Vec::new(), text.trim_ascii());
+    let mut bytes = Vec::new();
+    let mut rest = text.trim_ascii();
     while let Some((plain, escape)) = rest.split_once('\\') {
         ensure!(!escape.starts_with('…'), "this descriptor was cut short; give the whole value");
         bytes.extend(plain.bytes());

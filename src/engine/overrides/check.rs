@@ -107,7 +107,8 @@ fn check_numbers(fields: &OverrideFields, limits: &[&RuleLimit]) -> anyhow::Resu
         "`max_in_flight` needs a concurrency limit, and this override reaches none"
     );
     ensure!(fields.max_in_flight <= Some(MAX_LIMIT), "`max_in_flight` is out of range");
-    let (rate, burst) = (fields.requests_per_unit, fields.burst);
+    let rate = fields.requests_per_unit;
+    let burst = fields.burst;
     if rate.is_none() && burst.is_none() {
         return Ok(());
     }

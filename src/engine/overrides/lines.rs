@@ -56,8 +56,11 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<OverrideLine>> {
     } else {
         Box::new(File::open(path).with_context(cannot_read)?)
     };
-    let (mut input, mut text) = (BufReader::new(input), Vec::new());
-    let (mut lines, mut mistakes, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut input = BufReader::new(input);
+    let mut text = Vec::new();
+    let mut lines = Vec::new();
+    let mut mistakes = Vec::new();
+    let mut seen = HashMap::new();
     for number in 1.. {
         text.clear();
         match input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut text).with_context(cannot_read)?
@@ -88,7 +91,8 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<OverrideLine>> {
 pub fn refuse(mistakes: &[(usize, String)]) -> anyhow::Result<()> {
     let shown =
         mistakes.iter().take(MAX_MISTAKES_SHOWN).map(|(line, cause)| format!("\nline {line}: {cause}"));
-    let (count, shown) = (mistakes.len(), shown.collect::<String>());
+    let count = mistakes.len();
+    let shown = shown.collect::<String>();
     ensure!(
         count == 0,
         "{count} {} not valid{shown}",
@@ -99,7 +103,9 @@ pub fn refuse(mistakes: &[(usize, String)]) -> anyhow::Result<()> {
 
 /// For trying an export without a service. Also returns a warning for each that has no effect on these rules.
 pub fn table(path: &Path, rules: &RuleSet) -> anyhow::Result<(OverrideTable, Vec<String>)> {
-    let (table, names, mut warnings) = (OverrideTable::default(), RuleNames::of(rules), Vec::new());
+    let table = OverrideTable::default();
+    let names = RuleNames::of(rules);
+    let mut warnings = Vec::new();
     for OverrideLine { id, stated, .. } in read(path)? {
         if warnings.len() < MAX_MISTAKES_SHOWN
             && let Err(cause) = names.check(&stated)

@@ -141,7 +141,8 @@ impl OverrideTable {
     }
 
     fn replace(&self, records: &mut HeldRecords, record: OverrideRecord) -> bool {
-        let (new, OverrideRecord { id, written, value }) = (record.decode(), record);
+        let new = record.decode();
+        let OverrideRecord { id, written, value } = record;
         let is_readable = new.is_some() || value.is_empty();
         let old = records.by_id.get(&id).and_then(HeldRecord::active).cloned();
         // The new one comes first, so that no call sees neither.

@@ -247,7 +247,8 @@ impl Builder {
         let Some(rival) = self.set.add(rule).or(same_pattern) else {
             return Ok(());
         };
-        let (rule, first) = (&self.set.rules()[index], &self.set.rules()[rival].location);
+        let rule = &self.set.rules()[index];
+        let first = &self.set.rules()[rival].location;
         let cause = match rule.matcher {
             Matcher::Cidr(_) => {
                 format!("a network of {} already has a rule at {first}", quoted(&rule.path))

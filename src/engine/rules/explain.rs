@@ -216,7 +216,8 @@ impl RuleSet {
     fn walk_tree(&self, domain: Domain<'_>, entries: &[Entry]) -> Walk {
         let steps = (1..=entries.len()).map_while(|depth| Some((depth, domain.find(&entries[..depth])?)));
         let (depth, found) = steps.last().unzip();
-        let (depth, last) = (depth.unwrap_or(0), found.as_ref().map(|found| found.rule));
+        let depth = depth.unwrap_or(0);
+        let last = found.as_ref().map(|found| found.rule);
         let mut walk = Walk {
             rule: last.map(|rule| rule.path.clone()),
             location: last.map(|rule| rule.location.to_string()),

@@ -126,7 +126,8 @@ impl Files {
             let fault = Span::default().fault(*cause, "it is left out; mend or remove it");
             builder.report.warnings.add(&Source::named(name_of(path)), fault);
         }
-        let (mut totals, mut with_manifest) = (yaml::ReadTotals::default(), None);
+        let mut totals = yaml::ReadTotals::default();
+        let mut with_manifest = None;
         for (path, bytes) in &self.contents {
             let errors_before = builder.report.errors.count();
             if yaml::load(&name_of(path), bytes, &mut totals, &mut builder) {
@@ -154,7 +155,8 @@ impl Files {
 
     #[cfg(feature = "server")]
     pub fn tests(&self) -> Result<Vec<super::TestCase>, Problems> {
-        let (mut totals, mut report) = (yaml::ReadTotals::default(), super::problem::Report::default());
+        let mut totals = yaml::ReadTotals::default();
+        let mut report = super::problem::Report::default();
         let read = |(path, bytes): &(PathBuf, Vec<u8>)| {
             yaml::read_tests(&name_of(path), bytes, &mut totals, &mut report)
         };

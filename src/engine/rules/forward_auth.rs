@@ -109,7 +109,8 @@ impl ForwardAuth {
                 format!("use a number from 0 to {MAX_TRUSTED_HOPS}"),
             ));
         }
-        let (mut templates, mut descriptors) = (Vec::new(), Vec::new());
+        let mut templates = Vec::new();
+        let mut descriptors = Vec::new();
         for At { value, span } in &spec.descriptors {
             // Outside quotes, YAML ends an item of a list in brackets at a comma or a brace.
             let template: Template =

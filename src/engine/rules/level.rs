@@ -76,7 +76,9 @@ impl Level {
             Self::ByKey(by_key) => return by_key.get(key)?.choose(rules, value, ipv4),
             Self::Few { count, indexes } => &indexes[..usize::from(*count)],
         };
-        let (mut other_spelling, mut any, mut has_patterns) = (None, None, false);
+        let mut other_spelling = None;
+        let mut any = None;
+        let mut has_patterns = false;
         for rule in with_key(rules, indexes, key) {
             match &rule.matcher {
                 Matcher::Exact(text) if text.as_bytes() == value => return Some(rule.index),

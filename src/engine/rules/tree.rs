@@ -130,7 +130,8 @@ impl<'a> Domain<'a> {
         while let Some((level, taken)) = open.pop().filter(|_| entries.len() > 1) {
             for (place, entry) in entries.iter().enumerate().filter(|(place, _)| !taken.contains(place)) {
                 let Some((index, _)) = self.step(level, entry) else { continue };
-                let (rule, taken) = (&self.set.rules[index], [&taken[..], &[place]].concat());
+                let rule = &self.set.rules[index];
+                let taken = [&taken[..], &[place]].concat();
                 let rank = (rule.all_limits().next().is_none() && !rule.exempt, index);
                 if taken.len() < entries.len() {
                     open.push((&self.set.children[index], taken));

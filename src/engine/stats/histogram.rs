@@ -37,7 +37,8 @@ impl Histogram {
     }
 
     pub fn observe(&self, duration: Duration) {
-        let (cells, nanos) = (self.cells.mine(), duration.as_nanos() as u64);
+        let cells = self.cells.mine();
+        let nanos = duration.as_nanos() as u64;
         let bucket = self.bounds.iter().take_while(|&&bound| bound * 1_000 < nanos).count();
         cells.buckets[bucket].fetch_add(1, Relaxed);
         cells.nanos.fetch_add(nanos, Relaxed);

@@ -37,7 +37,8 @@ impl ServerTls {
         let Some((cert, key)) = settings.tls_cert.clone().zip(settings.tls_key.clone()) else {
             return Ok(None);
         };
-        let (client_ca, client_name) = (settings.tls_client_ca.clone(), settings.tls_client_san.clone());
+        let client_ca = settings.tls_client_ca.clone();
+        let client_name = settings.tls_client_san.clone();
         Self::of(Sources { cert, key, client_ca, client_name, protocols: &["h2"] }).map(Some)
     }
 
@@ -54,7 +55,8 @@ impl ServerTls {
     }
 
     fn of(sources: Sources) -> anyhow::Result<Arc<Self>> {
-        let (at_start, config) = (sources.contents(), ArcSwap::from_pointee(sources.config()?));
+        let at_start = sources.contents();
+        let config = ArcSwap::from_pointee(sources.config()?);
         Ok(Arc::new(Self { sources, at_start, config }))
     }
 

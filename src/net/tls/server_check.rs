@@ -33,7 +33,8 @@ impl ServerCertVerifier for ServerCheck {
     ) -> Result<ServerCertVerified, rustls::Error> {
         let Some(trusted) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
         trusted.check(Peer::Server, leaf, now, || {
-            let (leaf, algorithms) = (leaf.try_into()?, self.algorithms.all);
+            let leaf = leaf.try_into()?;
+            let algorithms = self.algorithms.all;
             verify_server_cert_signed_by_trust_anchor(&leaf, &trusted.roots, chain, now, algorithms)
         })?;
         let leaf = leaf.try_into()?;

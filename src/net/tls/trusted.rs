@@ -29,7 +29,8 @@ pub(super) struct Trusted {
 
 impl Trusted {
     pub fn in_file(path: &Path) -> Result<Self, TlsError> {
-        let (mut roots, certificates) = (RootCertStore::empty(), certificates(path)?);
+        let mut roots = RootCertStore::empty();
+        let certificates = certificates(path)?;
         for certificate in &certificates {
             roots.add(certificate.clone()).map_err(|error| TlsError::Broken(path.into(), error))?;
         }
@@ -37,8 +38,8 @@ impl Trusted {
     }
 
     pub fn by_the_system() -> Self {
-        let (mut roots, certificates) =
-            (RootCertStore::empty(), rustls_native_certs::load_native_certs().certs);
+        let mut roots = RootCertStore::empty();
+        let certificates = rustls_native_certs::load_native_certs().certs;
         roots.add_parsable_certificates(certificates.iter().cloned());
         Self { roots, certificates }
     }
@@ -67,7 +68,8 @@ impl Trusted {
                 check_chain()
             };
         }
-        let (now, validity) = (now.as_secs() as i64, parsed.validity());
+        let now = now.as_secs() as i64;
+        let validity = parsed.validity();
         let purposes = parsed.extended_key_usage().or(Err(CertificateError::BadEncoding))?;
         let has_purpose = purposes.map(|extension| extension.value).is_none_or(|purposes| {
             purposes.any || if peer == Peer::Server { purposes.server_auth } else { purposes.client_auth }

@@ -45,7 +45,9 @@ impl<D: Decide> Grpc<D> {
 
     pub fn connection(&self, io: Io, activity: Arc<ConnectionActivity>) -> impl Connection + Send + use<D> {
         let decider = self.decider;
-        let (others, shedder, open_streams) = (self.others.clone(), self.shedder, Arc::new(()));
+        let others = self.others.clone();
+        let shedder = self.shedder;
+        let open_streams = Arc::new(());
         Http2::new(io, activity.clone(), shedder.batch_size(), move |mut request: http::Request<Incoming>| {
             let active = activity.begin_call();
             if request.uri().path() == SHOULD_RATE_LIMIT {

@@ -38,7 +38,8 @@ impl Health {
     }
 
     pub async fn set(&self, condition: HealthCondition, holds: bool) {
-        let (mut unmet, bit) = (self.unmet.lock().await, 1 << condition as u8);
+        let mut unmet = self.unmet.lock().await;
+        let bit = 1 << condition as u8;
         *unmet = if holds { *unmet & !bit } else { *unmet | bit };
         let status = if *unmet == 0 { ServingStatus::Serving } else { ServingStatus::NotServing };
         for service in SERVICES {

@@ -72,7 +72,8 @@ pub fn connection(
 ) -> impl GracefulConnection<Error = Box<dyn Error + Send + Sync>> + Send + use<> {
     let router = TowerToHyperService::new(router.clone());
     let service = service_fn(move |request: Request<Incoming>| {
-        let (active, activity) = (activity.begin_call(), activity.clone());
+        let active = activity.begin_call();
+        let activity = activity.clone();
         router.call(request).map_ok(|response| {
             drop(active);
             response.map(|body| TrackedBody::new(body, activity))

@@ -25,7 +25,8 @@ impl FileStamp {
 
     fn at(files: &Files, now: Moment) -> Option<Self> {
         let newest_trusted = now.seconds().checked_sub(MIN_AGE_SECONDS)?;
-        let (mut hasher, mut bytes) = (DefaultHasher::new(), 0);
+        let mut hasher = DefaultHasher::new();
+        let mut bytes = 0;
         files.hash().hash(&mut hasher);
         for path in files.paths() {
             // NFS asks its server when a file is opened, and not for every `stat`.
@@ -51,8 +52,10 @@ mod tests {
     #[test]
     fn only_large_and_old_files_have_a_stamp_and_a_swap_changes_it() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, draft) = (folder.path().join("rules.yaml"), folder.path().join(".draft"));
-        let (now, later) = (clock::wall(), Moment::from_seconds(clock::wall().seconds() + 3_600));
+        let path = folder.path().join("rules.yaml");
+        let draft = folder.path().join(".draft");
+        let now = clock::wall();
+        let later = Moment::from_seconds(clock::wall().seconds() + 3_600);
         let stamp =
             |at| FileStamp::at(&Files::find(&[folder.path().into()], &Selection::default()).unwrap(), at);
         fs::write(&path, "domain: d").unwrap();

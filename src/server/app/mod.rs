@@ -67,7 +67,9 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     // It lasts as long as the process, and so calls need not count references to it.
     let decider: &Decider = Box::leak(decider.with_go_keys(store_config.has_go_keys()).into());
 
-    let (health, drain, mut tasks) = (Health::ready().await, Drain::default(), JoinSet::new());
+    let health = Health::ready().await;
+    let drain = Drain::default();
+    let mut tasks = JoinSet::new();
     store::start(&settings.store, &store, &health, &mut tasks).await;
     let override_storage = overrides::start(&storage, decider, &metrics, &mut tasks).await?;
     let meter = usage::open(&settings.usage, &storage, decider, &metrics)?;

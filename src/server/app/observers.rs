@@ -24,7 +24,8 @@ impl Observers {
         let Settings { telemetry, decision, .. } = settings;
         let activity = Activity::new();
         let mut list: Vec<Arc<dyn Observer>> = vec![activity.clone()];
-        let (mut stats, mut statsd) = (None, None);
+        let mut stats = None;
+        let mut statsd = None;
         if telemetry.compat_metrics || telemetry.statsd.is_some() {
             let counted = CompatStats::new(telemetry, decision.near_limit_ratio, metrics);
             statsd =

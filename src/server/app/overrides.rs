@@ -23,7 +23,8 @@ pub async fn start(
         info!(overrides = table.count(), "overrides loaded");
     }
     metrics.gauge("ratelimitd_overrides", "Overrides that this replica holds.", || table.count() as u64);
-    let (shared, help) = (storage.clone(), "0 while this replica may lack the newest overrides.");
+    let shared = storage.clone();
+    let help = "0 while this replica may lack the newest overrides.";
     metrics.gauge("ratelimitd_overrides_current", help, move || shared.is_current().into());
     tasks.spawn(storage.clone().follow());
     Ok(storage)

@@ -35,7 +35,8 @@ impl Ports<'_> {
         let Self { settings, decider, health, metrics, admin, admin_tls, rlqs, shadow_mode } = self;
         let cores = || thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = settings.threads.map_or_else(cores, usize::from);
-        let (tls, guard) = (ServerTls::load(&settings.guard)?, JsonGuard::new(&settings.guard)?);
+        let tls = ServerTls::load(&settings.guard)?;
+        let guard = JsonGuard::new(&settings.guard)?;
         tasks.spawn(Credential::follow(guard.token()));
 
         let lifetime =
@@ -46,7 +47,8 @@ impl Ports<'_> {
             ensure_distinct(settings)?;
         }
         let plain = ListenerConfig { max_connections, lifetime, reuse_port, tls: None };
-        let (max_age, age_grace) = (settings.max_connection_age, settings.max_connection_age_grace);
+        let max_age = settings.max_connection_age;
+        let age_grace = settings.max_connection_age_grace;
         let grpc_config = ListenerConfig {
             max_connections,
             lifetime: Lifetime { max_age, age_grace, ..lifetime },

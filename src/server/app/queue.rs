@@ -35,7 +35,8 @@ impl Deliveries {
             storage,
             QueueMetrics::register(metrics),
         )?;
-        let (stop, running) = (CancellationToken::new(), TaskTracker::new());
+        let stop = CancellationToken::new();
+        let running = TaskTracker::new();
         if let Some(queue) = queue.clone() {
             decider.use_queue(Arc::new(queue.clone()));
             tasks.spawn(running.track_future(Dispatcher { queue, decider }.run(stop.clone())));

@@ -83,12 +83,15 @@ impl Reloader {
     }
 
     pub fn install(&self, Loaded { rules, warnings }: Loaded) {
-        let (count, domains, hash) = (rules.rules().len(), rules.domain_count(), rules_hash(&rules));
+        let count = rules.rules().len();
+        let domains = rules.domain_count();
+        let hash = rules_hash(&rules);
         let is_same = hash == self.log.rules_hash();
         let diff =
             if is_same { RuleDiff::default() } else { RuleDiff::between(&self.decider.rules(), &rules) };
         // A control plane sends all rules again at every change, and their warnings with them.
-        let (mut warnings, warned) = (warnings.lines().collect::<Vec<_>>(), self.log.last().warnings);
+        let mut warnings = warnings.lines().collect::<Vec<_>>();
+        let warned = self.log.last().warnings;
         warnings.iter().filter(|line| !warned.contains(line)).for_each(|line| warn!("{line}"));
         // For files, one of the warnings has said so, and what was read.
         let is_silently_empty = domains == 0 && warnings.is_empty();

@@ -36,7 +36,8 @@ impl RuleSource {
     /// Finds every mistake that can be found without the network.
     pub fn open(settings: &Settings, store: &StoreConfig) -> anyhow::Result<Self> {
         let hangups = signal(SignalKind::hangup())?;
-        let (source, no_queue) = (&settings.source, Queue::why_unavailable(&settings.queue, store));
+        let source = &settings.source;
+        let no_queue = Queue::why_unavailable(&settings.queue, store);
         let max_log_entries = Some(MemoryStore::max_log_entries(store.max_counters));
         let options = Options {
             no_queue,
@@ -56,8 +57,8 @@ impl RuleSource {
                 }
             }
         };
-        let (start_without_rules, health_needs_rules) =
-            (source.start_without_rules, source.health_needs_rules);
+        let start_without_rules = source.start_without_rules;
+        let health_needs_rules = source.health_needs_rules;
         Ok(Self { kind, first, hangups, start_without_rules, health_needs_rules })
     }
 

@@ -71,7 +71,8 @@ impl Decider {
             )
             .await;
         }
-        let (rules, request) = (self.rules.load(), &call.request);
+        let rules = self.rules.load();
+        let request = &call.request;
         let matches = self.matches(&rules, request, recorded);
         let mut checks =
             matches.plan(request.hits_addend, self.store.secret(), call.deadline.map(clock::micros));
@@ -115,7 +116,8 @@ impl Decider {
     fn respond(&self, call: &Call, decision: &Decision<'_>, queued: Option<String>) -> Answer {
         let mut response = response::of(decision);
         response.response_headers_to_add.extend(queued.iter().map(|id| HeaderValue::new(QUEUED_HEADER, id)));
-        let (delay, is_overdrawn) = (decision.delay(), decision.is_overdrawn());
+        let delay = decision.delay();
+        let is_overdrawn = decision.is_overdrawn();
         let mut answer = Answer { queued, delay, is_overdrawn, ..response.into() };
         self.hooks.writers.iter().for_each(|writer| writer.write(call, decision, &mut answer));
         self.hooks.observers.iter().for_each(|observer| observer.observe(call, decision));
@@ -130,7 +132,8 @@ impl Decider {
         let deciding = Unstoppable::new(async move { self.decide(&call, None).await });
         async move {
             let answer = deciding.await;
-            let (response, elapsed) = (answer.as_ref().map(|answer| &answer.response), received.elapsed());
+            let response = answer.as_ref().map(|answer| &answer.response);
+            let elapsed = received.elapsed();
             self.recorder.count_call(answer.as_ref(), elapsed);
             self.hooks.observers.iter().for_each(|observer| observer.answered(origin, response, elapsed));
 

@@ -95,7 +95,8 @@ impl Drop for LeaseGuard {
         if !*self.is_delivered.get_mut()
             && let Ok(runtime) = Handle::try_current()
         {
-            let (keeper, token) = (self.keeper.clone(), self.token.clone());
+            let keeper = self.keeper.clone();
+            let token = self.token.clone();
             runtime.spawn(async move {
                 keeper.store.release(&token, Timing::within(None)).await;
                 keeper.events.undelivered.increment();

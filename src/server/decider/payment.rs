@@ -29,7 +29,8 @@ pub enum Payment {
 impl Decider {
     /// Charges a queued call under the rules in force, if it fits them. Backlogs do not count.
     pub async fn pay(&self, call: &Call, receipt: Receipt<'_>) -> Result<Payment, Unavailable> {
-        let (rules, request) = (self.rules(), &call.request);
+        let rules = self.rules();
+        let request = &call.request;
         if rules.domain(&request.domain).is_none() {
             return Ok(Payment::Paused);
         }

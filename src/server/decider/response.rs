@@ -34,7 +34,8 @@ pub(super) fn of(decision: &Decision<'_>) -> Response {
 }
 
 fn limited(result: LimitResult<'_>) -> DescriptorStatus {
-    let (limit, outcome) = (result.request.limit, result.outcome);
+    let limit = result.request.limit;
+    let outcome = result.outcome;
     let seconds = outcome.reset_seconds.min(MAX_WIRE_SECONDS) as i64;
     DescriptorStatus {
         code: code(result.is_over()),

@@ -14,7 +14,8 @@ pub fn router(decider: &'static Decider, stats: Option<Arc<CompatStats>>) -> Rou
 }
 
 async fn rules_in_force(State(decider): State<&'static Decider>) -> String {
-    let (rules, mut page) = (decider.rules(), String::new());
+    let rules = decider.rules();
+    let mut page = String::new();
     for rule in rules.rules() {
         for stated in &rule.limits {
             let (unit, multiplier, rate) = stated.limit.as_ref().map_or(("unknown", 1, 0), |limit| {

@@ -57,7 +57,8 @@ impl RateLimitRequest {
             return Ok(());
         }
         // What was counted before a malformed part stands; the real decoder reports that part.
-        let (mut descriptors, mut merged) = (CountedDescriptors::default(), MergedDescriptors::default());
+        let mut descriptors = CountedDescriptors::default();
+        let mut merged = MergedDescriptors::default();
         let _ = (descriptors.merge(encoded), merged.merge(encoded));
         TooLarge::check(descriptors.0.len(), merged.0.0.len())
     }

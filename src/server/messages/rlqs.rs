@@ -38,7 +38,8 @@ impl UsageReports {
         if encoded.len() <= 2 * MAX_BUCKETS {
             return Ok(());
         }
-        let (mut buckets, mut merged) = (CountedBuckets::default(), MergedUsages::default());
+        let mut buckets = CountedBuckets::default();
+        let mut merged = MergedUsages::default();
         let _ = (buckets.merge(encoded), merged.merge(encoded));
         TooLarge::at_most("buckets", buckets.0.len(), MAX_BUCKETS)?;
         TooLarge::at_most("entries", merged.0.0.0.len(), MAX_ENTRIES)

@@ -52,7 +52,8 @@ impl Delivery {
     pub async fn run(mut self) {
         static DEAD_LETTERS: Throttle = Throttle::new();
         let result = self.advance().await.unwrap_or_else(|result| result);
-        let (Queue { queue_store, metrics, .. }, claim) = (&self.queue, &self.claim);
+        let Queue { queue_store, metrics, .. } = &self.queue;
+        let claim = &self.claim;
         match result {
             DeliveryResult::Delivered => {
                 metrics.delivered.fetch_add(1, Relaxed);

@@ -65,7 +65,8 @@ impl QueueMetrics {
             "Calls that wait in the queue.",
             reader(|it| it.stats().depth),
         );
-        let (help, age) = ("How long the oldest has waited.", reader(|it| it.stats().oldest_age.as_secs()));
+        let help = "How long the oldest has waited.";
+        let age = reader(|it| it.stats().oldest_age.as_secs());
         registry.gauge("ratelimitd_overflow_oldest_age_seconds", help, age);
         let help = "Queued calls that were given up on, and are kept.";
         registry.gauge("ratelimitd_overflow_dead_letters", help, reader(|it| it.stats().dead_letters));
@@ -81,7 +82,8 @@ impl QueueMetrics {
         registry.counter("ratelimitd_overflow_delivered", help, reader(|it| it.delivered.load(Relaxed)));
         let help = "Attempts to deliver that failed.";
         registry.counter("ratelimitd_overflow_failed", help, reader(|it| it.failed.load(Relaxed)));
-        let (help, shared) = ("Calls that could not be queued, or were given up on.", metrics.clone());
+        let help = "Calls that could not be queued, or were given up on.";
+        let shared = metrics.clone();
         registry.counters("ratelimitd_overflow_dropped", help, "reason", move || shared.dropped());
         metrics
     }
@@ -111,7 +113,8 @@ impl Queue {
 
     /// The state of the whole queue now, and what this replica has done since it started.
     pub async fn summary(&self) -> anyhow::Result<Value> {
-        let (stats, metrics) = (self.refresh_stats().await?, &self.metrics);
+        let stats = self.refresh_stats().await?;
+        let metrics = &self.metrics;
         Ok(json!({
             "depth": stats.depth,
             "oldest_age_seconds": stats.oldest_age.as_secs(),

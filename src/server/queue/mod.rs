@@ -85,7 +85,8 @@ impl Queue {
         if urls == [None; 2] {
             return Ok(None);
         }
-        let (text, file) = (settings.overflow_secret.as_deref(), settings.overflow_secret_file.as_deref());
+        let text = settings.overflow_secret.as_deref();
+        let file = settings.overflow_secret_file.as_deref();
         let secret = Credential::key("--overflow-secret", text, file)?;
         let open = |flag, url: Option<&str>| {
             url.map(|url| Webhook::new(flag, url, settings, secret.clone()).map(Arc::new)).transpose()

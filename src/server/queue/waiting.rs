@@ -53,7 +53,8 @@ impl Queue {
         let mut calls = Vec::new();
         loop {
             let listed = calls.len() as u32;
-            let (skip, most) = (skip.saturating_add(listed), (limit - listed).min(IDS_AT_ONCE));
+            let skip = skip.saturating_add(listed);
+            let most = (limit - listed).min(IDS_AT_ONCE);
             let (total, more) = self.queue_store.waiting_calls(counter.clone(), skip, most).await?;
             let is_last = more.is_empty();
             calls.extend(more.into_iter().map(WaitingCallView::from));

@@ -82,7 +82,8 @@ impl RlqsBucket {
         domain: &Bytes,
         report: Option<ReportedUsage>,
     ) -> Vec<ShareUpdate> {
-        let (rules, store) = (context.decider.rules(), context.decider.store());
+        let rules = context.decider.rules();
+        let store = context.decider.store();
         let mut entries = self.key.entries();
         if let Some(tree) = rules.domain(domain) {
             tree.put_in_order(&mut entries);
@@ -109,7 +110,8 @@ impl RlqsBucket {
         for (index, limit) in
             limits.iter_mut().enumerate().filter(|(_, it)| takes_shares && is_divided(&it.request))
         {
-            let (counter, request) = (checks.counter_name(index), limit.request);
+            let counter = checks.counter_name(index);
+            let request = limit.request;
             let known = earlier.iter().position(|share| *share.counter == counter);
             let mut share =
                 known.map_or_else(|| BucketShare::new(counter.into()), |at| earlier.swap_remove(at));
@@ -155,7 +157,8 @@ impl RlqsBucket {
         allowed: Option<u64>,
     ) {
         let hits = (self.uncharged + allowed.unwrap_or(0)).min(MAX_HITS);
-        let (mut requests, mut hasher) = (Few::new(), DefaultHasher::new());
+        let mut requests = Few::new();
+        let mut hasher = DefaultHasher::new();
         for (index, LimitUsage { request, .. }) in
             limits.iter().enumerate().filter(|it| is_charged(&it.1.request))
         {

@@ -79,7 +79,8 @@ impl Coordinator {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let is_in_use = !self.limits.is_empty() || self.context.streams.in_use() > 0;
-            let (mut done, mut has_ticked) = (None, false);
+            let mut done = None;
+            let mut has_ticked = false;
             tokio::select! {
                 Some(received) = from_streams.recv() => {
                     self.update(&received.inbox, received.updates);
@@ -159,7 +160,8 @@ impl Coordinator {
     }
 
     fn divide(&mut self) {
-        let (now, mut with_news) = (Instant::now(), Vec::new());
+        let now = Instant::now();
+        let mut with_news = Vec::new();
         for counter in mem::take(&mut self.divide_now) {
             let Some(limit) = self.limits.get_mut(&counter) else { continue };
             let budget =
@@ -195,7 +197,8 @@ impl Coordinator {
     fn start_round(&mut self, has_ticked: bool) {
         let has_work = !self.to_renew.is_empty() || has_ticked && !self.limits.is_empty();
         let Some(redis) = self.redis.as_ref().filter(|_| has_work && self.round.is_empty()) else { return };
-        let (now, mut requests) = (Instant::now(), Vec::new());
+        let now = Instant::now();
+        let mut requests = Vec::new();
         for counter in self.to_renew.drain(..self.to_renew.len().min(LIMITS_PER_ROUND)) {
             let Some(limit) = self.limits.get_mut(&counter) else { continue };
             limit.is_queued = false;

@@ -100,7 +100,8 @@ impl DemandMeter {
             self.unmeasured = usage;
             return;
         }
-        let (latest, seconds) = (usage.rate_of(usage.requests()), usage.elapsed.as_secs_f64());
+        let latest = usage.rate_of(usage.requests());
+        let seconds = usage.elapsed.as_secs_f64();
         let before = self.average.unwrap_or(latest);
         let average = before + (latest - before) * seconds / (seconds + limit.period.seconds() as f64);
         self.average = Some(if usage.denied > 0 { average.max(latest) } else { average });

@@ -46,7 +46,8 @@ pub fn count(
     let candidates = limits.iter().map(|limit| limit.request).filter(|request| !request.dry_run);
     let refuser = candidates.min_by_key(rank).map(|request| request.position);
     let matched = matches.of_descriptor(0);
-    let (mut shadowed, mut cause) = (0, Cause { rule: matched.rule(), stated: None, limit: None });
+    let mut shadowed = 0;
+    let mut cause = Cause { rule: matched.rule(), stated: None, limit: None };
     for LimitUsage { request, over } in limits {
         let Some((stated, stats)) = matches.source_of(request) else { continue };
         add(&stats.allowed, usage.allowed - over);
@@ -88,7 +89,8 @@ fn warn_of_unused_options(request: &LimitRequest<'_>, stated: &RuleLimit, stats:
     ];
     let unused: Vec<_> = options.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect();
     if !unused.is_empty() && !stats.warned_of_quota.swap(true, Relaxed) {
-        let (LimitLabels { domain, rule, limit, .. }, options) = (&stats.labels, unused.join(", "));
+        let LimitLabels { domain, rule, limit, .. } = &stats.labels;
+        let options = unused.join(", ");
         warn!(domain = &**domain, rule, limit, options, "these options have no effect on a gateway's quota");
     }
 }

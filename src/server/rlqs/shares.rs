@@ -249,7 +249,9 @@ mod tests {
     fn the_shares_that_were_sent_never_add_up_to_more_than_the_limit() {
         let mut random = fastrand::Rng::with_seed(17);
         for _ in 0..200 {
-            let (mut shared, mut now, mut sent) = (SharedLimit::default(), Instant::now(), BTreeMap::new());
+            let mut shared = SharedLimit::default();
+            let mut now = Instant::now();
+            let mut sent = BTreeMap::new();
             let limit = random.u64(1..100) * 10_u64.pow(random.u32(..4));
             for _ in 0..100 {
                 now += Duration::from_millis(random.u64(..2_000));
@@ -273,7 +275,8 @@ mod tests {
     fn replicas_that_know_each_others_groups_want_what_one_replica_would_give() {
         let mut random = fastrand::Rng::with_seed(18);
         for _ in 0..100 {
-            let (now, limit) = (Instant::now(), random.u64(100_000..1_000_000));
+            let now = Instant::now();
+            let limit = random.u64(100_000..1_000_000);
             let [mut whole, mut here, mut there] = [(); 3].map(|()| SharedLimit::default());
             for id in 0..random.u64(2..200) {
                 let request = asking(limit, random.u64(..20_000), now);
@@ -298,7 +301,8 @@ mod tests {
 
     #[test]
     fn a_share_is_kept_for_a_broken_stream_and_taken_from_a_silent_gateway() {
-        let (mut shared, start) = (SharedLimit::default(), Instant::now());
+        let mut shared = SharedLimit::default();
+        let start = Instant::now();
         let after = |seconds| start + Duration::from_secs(seconds);
         for id in 0..3 {
             shared.request(id, asking(900, 900, start), start, || ());
@@ -316,7 +320,8 @@ mod tests {
 
     #[test]
     fn a_new_bucket_waits_for_a_allotment_but_not_for_long() {
-        let (mut shared, now) = (SharedLimit::default(), Instant::now());
+        let mut shared = SharedLimit::default();
+        let now = Instant::now();
         shared.request(0, asking(900, 900, now), now, || ());
         shared.divide(Budget::Asking { replicas: 3 }, now, |_, _, _| {});
         assert_eq!(shares(&shared), [None]);

@@ -96,7 +96,9 @@ impl RlqsStream {
     ) -> Result<(), Status> {
         static FAILURES: Throttle = Throttle::new();
         let mut limits_changed = self.context.limits_changed.subscribe();
-        let (mut heard_at, mut next_refresh, mut has_finished) = (Instant::now(), Instant::now(), false);
+        let mut heard_at = Instant::now();
+        let mut next_refresh = Instant::now();
+        let mut has_finished = false;
         // This wakes the coordinator, which then follows the limits for us.
         self.tell_coordinator(Vec::new()).await;
         while !has_finished || self.buckets.values().any(|bucket| bucket.sent.is_none()) {
@@ -264,7 +266,8 @@ impl RlqsStream {
     async fn respond(&mut self) -> Result<(), Status> {
         let mut actions = mem::take(&mut self.actions).into_iter().peekable();
         while actions.peek().is_some() {
-            let (mut response, mut bytes) = (QuotaResponse::default(), 0);
+            let mut response = QuotaResponse::default();
+            let mut bytes = 0;
             while let Some((key, assignment)) = actions.next_if(|_| bytes < RESPONSE_BYTES) {
                 bytes += key.bytes() + ACTION_BYTES;
                 response.bucket_action.push(key.action(assignment));

@@ -87,7 +87,8 @@ impl Credential {
         let mut last = handled.clone();
         loop {
             sleep(POLL_INTERVAL).await;
-            let (polled, file) = (source.clone(), file.clone());
+            let polled = source.clone();
+            let file = file.clone();
             let Ok(read) = spawn_blocking(move || polled.read(&file)).await else { return };
             let read = read.map_err(|error| format!("{error:#}"));
             if read == last && read != handled {

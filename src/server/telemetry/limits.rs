@@ -51,8 +51,8 @@ fn encode(live: &[Arc<LimitStats>], page: &mut DescriptorEncoder<'_>) -> fmt::Re
     for (name, help, field) in SERIES {
         let mut metric = page.encode_descriptor(name, help, None, MetricType::Counter)?;
         for stats in live {
-            let (count, LimitLabels { domain, rule, limit, dry_run }) =
-                (field(stats).load(Relaxed), &stats.labels);
+            let count = field(stats).load(Relaxed);
+            let LimitLabels { domain, rule, limit, dry_run } = &stats.labels;
             if count > 0 || live.len() <= MAX_LIMITS_SHOWN_IDLE {
                 let dry_run = if *dry_run { "true" } else { "false" };
                 let labels = [("domain", &**domain), ("rule", rule), ("limit", limit), ("dry_run", dry_run)];

@@ -33,24 +33,29 @@ pub fn register(store: &Arc<dyn Store>, metrics: &Metrics) {
     if let Some(stats) = status.remote {
         let help = "1 while the store is down, or more than a few percent of calls are decided without it.";
         metrics.gauge("ratelimitd_store_degraded", help, read(|status| status.trouble.is_some().into()));
-        let (help, shared) =
-            ("Calls for which Redis gave no answer in time, and --on-store-error applied.", stats.clone());
+        let help = "Calls for which Redis gave no answer in time, and --on-store-error applied.";
+        let shared = stats.clone();
         metrics.counter("ratelimitd_store_fallbacks", help, move || shared.fallbacks.get());
-        let (help, shared) = ("Calls of a flood that were refused from a recent report.", stats.clone());
+        let help = "Calls of a flood that were refused from a recent report.";
+        let shared = stats.clone();
         metrics.counter("ratelimitd_store_cached_refusals", help, move || shared.cached_refusals.get());
-        let (help, shared) = ("Attempts to reach Redis that failed.", stats.clone());
+        let help = "Attempts to reach Redis that failed.";
+        let shared = stats.clone();
         metrics.counter("ratelimitd_store_errors", help, move || shared.errors.load(Relaxed));
-        let (help, shared) = ("Counters with hits that the store may not have.", stats.clone());
+        let help = "Counters with hits that the store may not have.";
+        let shared = stats.clone();
         metrics
             .gauge("ratelimitd_store_pending_counters", help, move || shared.pending_counters.load(Relaxed));
-        let (help, shared) =
-            ("Counters whose hits will not be written back, for lack of memory.", stats.clone());
+        let help = "Counters whose hits will not be written back, for lack of memory.";
+        let shared = stats.clone();
         metrics.counter("ratelimitd_store_dropped_counters", help, move || {
             shared.dropped_counters.load(Relaxed)
         });
-        let (help, shared) = ("Keys that Redis has evicted, whoever wrote them.", stats.clone());
+        let help = "Keys that Redis has evicted, whoever wrote them.";
+        let shared = stats.clone();
         metrics.counter("ratelimitd_store_evictions", help, move || shared.evictions.load(Relaxed));
-        let (help, shared) = ("The share of maxmemory that the fullest Redis server uses.", stats.clone());
+        let help = "The share of maxmemory that the fullest Redis server uses.";
+        let shared = stats.clone();
         metrics.collect(move |page| {
             let shares = shared.memory_shares.lock().unwrap_or_else(PoisonError::into_inner);
             let fullest = shares.values().copied().fold(0.0, f64::max);
@@ -58,7 +63,8 @@ pub fn register(store: &Arc<dyn Store>, metrics: &Metrics) {
                 .encode_gauge(&fullest)
         });
         metrics.collect(move |page| {
-            let (name, help) = ("ratelimitd_store_round_trip_seconds", "Time for Redis to answer a batch.");
+            let name = "ratelimitd_store_round_trip_seconds";
+            let help = "Time for Redis to answer a batch.";
             stats.round_trips.encode(page.encode_descriptor(name, help, None, MetricType::Histogram)?)
         });
     }

@@ -56,7 +56,8 @@ pub struct AdmissionControl {
 
 impl AdmissionControl {
     pub fn new(max_calls: usize, read_timeout: Duration) -> Self {
-        let (shared_permits, large_bytes) = (Capacity::new(max_calls), Capacity::new(LARGE_CALLS_BYTES));
+        let shared_permits = Capacity::new(max_calls);
+        let large_bytes = Capacity::new(LARGE_CALLS_BYTES);
         Self { max_calls, permits_per_thread: 0, shared_permits, large_bytes, read_timeout }
     }
 
@@ -133,7 +134,9 @@ impl Permit {
     /// Counts the answer's bytes in place of the call's. One answer may be larger than what is left, so
     /// that a page of any size can be served.
     pub fn count_answer(&mut self, bytes: usize) -> Result<(), AdmissionError> {
-        let (before, after, capacity) = (excess(self.bytes), excess(bytes), &self.admission.large_bytes);
+        let before = excess(self.bytes);
+        let after = excess(bytes);
+        let capacity = &self.admission.large_bytes;
         if after < before {
             capacity.give(before - after);
         } else if after > before && !capacity.overdraw(after - before) {

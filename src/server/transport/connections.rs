@@ -134,7 +134,8 @@ impl ConnectionTable {
     /// While many connections have never made a call, the oldest of them goes. While few have not, they
     /// are likely probes that just arrived, and the one that has been idle longest goes.
     fn evict_one(&mut self) {
-        let (arrivals, mut unused) = (self.arrivals, 0);
+        let arrivals = self.arrivals;
+        let mut unused = 0;
         for connection in self.open() {
             let events = connection.activity.events();
             if events != connection.events {

@@ -26,7 +26,8 @@ pub fn unpack(headers: &HeaderMap, body: Bytes, permit: &mut Permit) -> Result<B
 }
 
 fn unpack_message(packed: &[u8], permit: &mut Permit) -> Result<Bytes, AdmissionError> {
-    let (mut decoder, mut framed) = (MultiGzDecoder::new(packed), vec![0; PREFIX_BYTES]);
+    let mut decoder = MultiGzDecoder::new(packed);
+    let mut framed = vec![0; PREFIX_BYTES];
     loop {
         let added =
             (&mut decoder).take(STEP_BYTES).read_to_end(&mut framed).or(Err(AdmissionError::NotGzip))?;

@@ -135,7 +135,8 @@ impl Lifetime {
 /// Checks a few times in each `span`, which spares each call a timer.
 async fn quiet_for(span: Duration, activity: &ConnectionActivity) {
     const CHECKS: u32 = 4;
-    let (mut events, mut quiet_checks) = (activity.events(), 0);
+    let mut events = activity.events();
+    let mut quiet_checks = 0;
     while quiet_checks < CHECKS {
         sleep(span / CHECKS).await;
         quiet_checks = if activity.events() == events && !activity.is_busy() { quiet_checks + 1 } else { 0 };

@@ -74,13 +74,15 @@ impl Listener {
     where
         C: Connection + Send + 'static,
     {
-        let (address, max_connections) = (self.socket.endpoint()?, self.config.max_connections);
+        let address = self.socket.endpoint()?;
+        let max_connections = self.config.max_connections;
         info!(listener = self.name, %address, max_connections, "listening");
         let drain = drain.clone();
         Ok(async move {
             while let Some((accepted, activity)) = drain.started.run_until_cancelled(self.accept()).await {
-                let (serve_connection, config, stop) =
-                    (serve_connection.clone(), self.config.clone(), drain.started.child_token());
+                let serve_connection = serve_connection.clone();
+                let config = self.config.clone();
+                let stop = drain.started.child_token();
                 workers.assign(drain.connections.track_future(async move {
                     if let Some(stream) = config.open(accepted, &activity).await {
                         config
@@ -104,7 +106,8 @@ impl Listener {
                 Ok(accepted) => {
                     let (activity, evicted_another) = self.connections.admit();
                     if evicted_another && FULL.allows() {
-                        let (listener, limit) = (self.name, self.config.max_connections);
+                        let listener = self.name;
+                        let limit = self.config.max_connections;
                         warn!(listener, limit, "at --max-connections, so the least used are being closed");
                     }
                     return (accepted, activity);

@@ -91,15 +91,18 @@ fn add(
     deltas: &[UsageDelta],
     max_records: u64,
 ) -> anyhow::Result<UsageAdded> {
-    let (transaction, mut added) = (database.begin_write()?, UsageAdded::default());
+    let transaction = database.begin_write()?;
+    let mut added = UsageAdded::default();
     if transaction.open_table(LAST_BATCH)?.insert((), sequence)?.is_some_and(|last| last.value() == sequence)
     {
         return Ok(added);
     }
-    let (mut records, mut events) = (transaction.open_table(RECORDS)?, transaction.open_table(EVENTS)?);
+    let mut records = transaction.open_table(RECORDS)?;
+    let mut events = transaction.open_table(EVENTS)?;
     for delta in deltas {
         let key = &*delta.window.key;
-        let (bound, mut known) = (UsageRecord::bound(key, delta.latest_end()), Vec::new());
+        let bound = UsageRecord::bound(key, delta.latest_end());
+        let mut known = Vec::new();
         for line in records.range(key..&*bound)?.rev().take(RECORDS_COMPARED) {
             known.extend(UsageRecord::decode(line?.0.value()));
         }

@@ -54,7 +54,8 @@ impl LimitsInForce {
     }
 
     fn reached_by(&self, call: &Request, record: &UsageRecord) -> Option<Limit> {
-        let (name, mut matches) = (record.names()[2], self.decider.matches(&self.rules, call, None));
+        let name = record.names()[2];
+        let mut matches = self.decider.matches(&self.rules, call, None);
         matches.drop_modes();
         let checks = matches.plan(0, self.decider.store().secret(), None);
         let request = checks.iter().map(|check| &check.request).find(|request| {

@@ -176,10 +176,12 @@ impl UsageMeter {
     }
 
     async fn sweep(&self, decider: &'static Decider) -> anyhow::Result<()> {
-        let (mut after, mut limits) = (String::new(), None);
+        let mut after = String::new();
+        let mut limits = None;
         loop {
             self.records.store(self.store.count().await?, Relaxed);
-            let (mut lines, oldest) = (self.store.read(after, char::MAX.into()).await?, self.oldest_kept());
+            let mut lines = self.store.read(after, char::MAX.into()).await?;
+            let oldest = self.oldest_kept();
             let next = lines.get(READ_AT_ONCE - 1).cloned();
             if !lines.is_empty() && !decider.overrides().is_empty() {
                 let limits = limits.get_or_insert_with(|| LimitsInForce::new(decider));
@@ -249,12 +251,13 @@ impl Meter for UsageMeter {
                 continue;
             }
             let LimitResult { request, outcome, .. } = result;
-            let (limit, end) = (request.limit, outcome.window_end);
+            let limit = request.limit;
+            let end = outcome.window_end;
             let key = record::key_of(domain, request, result.name());
 
             let mut unflushed = self.unflushed();
-            let (round, is_full) =
-                (unflushed.rounds, unflushed.deltas.len() >= self.settings.usage_max_records as usize);
+            let round = unflushed.rounds;
+            let is_full = unflushed.deltas.len() >= self.settings.usage_max_records as usize;
             let delta = match unflushed.deltas.entry((key, end.0, limit.rate)) {
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(_) if is_full && self.flushed.borrow().is_failing => {

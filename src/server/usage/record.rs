@@ -159,8 +159,8 @@ impl fmt::Display for UsageRecord {
 
 impl UsageDelta {
     pub fn new(key: String, period: &Period, end: Moment, rate: u64, notify_at: &[u64]) -> Self {
-        let (start, next_end) =
-            (period.window_start(Moment(end.0.saturating_sub(1))), period.window_end(end));
+        let start = period.window_start(Moment(end.0.saturating_sub(1)));
+        let next_end = period.window_end(end);
         let [end_second, start, next_end] = [end, start, next_end].map(Moment::seconds);
         let moved = period.moved_end().filter(|moved| moved.end == end);
         Self {

@@ -36,7 +36,9 @@ fn packed(delta: &UsageDelta) -> (&str, String) {
     } = delta;
     let thresholds: String =
         delta.thresholds.iter().map(|(percent, hits)| format!("{percent}:{hits},")).collect();
-    let ((from, to), latest, exact) = (moved, delta.latest_end(), u8::from(delta.has_exact_start));
+    let (from, to) = moved;
+    let latest = delta.latest_end();
+    let exact = u8::from(delta.has_exact_start);
     (
         key,
         format!(

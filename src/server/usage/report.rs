@@ -66,12 +66,13 @@ impl UsageReport {
         conditions: Conditions,
         period: UsagePeriod,
     ) -> Self {
-        let (limits, prefix) =
-            (LimitsInForce::new(decider), format!("{}\t", notation::write_text(domain.as_bytes())));
+        let limits = LimitsInForce::new(decider);
+        let prefix = format!("{}\t", notation::write_text(domain.as_bytes()));
         let start = |key: &[u8], value: &[u8]| format!("{prefix}{}", notation::write_whole_entry(key, value));
         let plain = conditions.texts().filter(|(key, _)| !is_repeated(&limits.rules, domain, key));
         let shortcuts = plain.map(|(key, value)| (start(key, b""), start(key, value))).collect();
-        let (position, now) = (Some(prefix.clone()), clock::now().seconds());
+        let position = Some(prefix.clone());
+        let now = clock::now().seconds();
         Self { meter, limits, limit, conditions, period, now, prefix, shortcuts, position }
     }
 

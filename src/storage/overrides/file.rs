@@ -41,7 +41,8 @@ impl OverrideFile {
         file.if_present(|database| {
             for row in database.begin_read()?.open_table(RECORDS)?.iter()? {
                 let (id, stored) = row?;
-                let (id, (written, value)) = (id.value(), stored.value());
+                let id = id.value();
+                let (written, value) = stored.value();
                 if !table.apply(OverrideRecord {
                     id: id.into(),
                     written: Moment(written),
@@ -100,12 +101,14 @@ fn store(
     token: Option<&str>,
 ) -> anyhow::Result<Vec<Option<OverrideRecord>>> {
     let transaction = database.begin_write()?;
-    let (mut records, mut writes) = (transaction.open_table(RECORDS)?, transaction.open_table(WRITES)?);
+    let mut records = transaction.open_table(RECORDS)?;
+    let mut writes = transaction.open_table(WRITES)?;
     let last_write = writes.last()?.map_or(0, |(time, _)| time.value());
     let first = clock::now().max(table.newest().plus(1)).0.max(last_write + 1);
     let mut stored = Vec::new();
     for (time, change) in (first..).zip(changes) {
-        let (id, value) = (&*change.0, table.value_of(change, Moment(time)));
+        let id = &*change.0;
+        let value = table.value_of(change, Moment(time));
         let old = if value.is_empty() { records.remove(id)? } else { records.insert(id, (time, &*value))? };
         let old = old.map(|old| old.value().1.to_owned()).unwrap_or_default();
         let is_change = !(old.is_empty() && value.is_empty());

@@ -71,8 +71,8 @@ struct ServerTask {
 
 impl MemcachedServer {
     pub fn start(address: MemcachedAddress, context: Arc<ServerContext>) -> Self {
-        let ((sender, requests), (reported, reachability)) =
-            (mpsc::channel(MAX_WAITING), watch::channel(Reachability::Connecting));
+        let (sender, requests) = mpsc::channel(MAX_WAITING);
+        let (reported, reachability) = watch::channel(Reachability::Connecting);
         let task = ServerTask { address, context, requests, reachability: reported };
         Self { requests: sender, reachability, task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
     }
@@ -86,7 +86,8 @@ impl MemcachedServer {
         if !self.is_up() {
             return Err(Failure::NotRun);
         }
-        let (mut bytes, (reply, replied)) = (Vec::new(), oneshot::channel());
+        let mut bytes = Vec::new();
+        let (reply, replied) = oneshot::channel();
         commands.iter().for_each(|command| command.write(key, &mut bytes));
         self.requests
             .try_send(KeyRequest { bytes, commands: commands.len(), reply })
@@ -164,8 +165,8 @@ impl ServerTask {
     /// A request that is dropped tells its caller that it may have run.
     async fn exchange(&self, (reader, writer): &mut Halves, mut batch: Vec<KeyRequest>) -> io::Result<()> {
         batch.retain(|request| !request.reply.is_closed());
-        let (started, bytes) =
-            (Instant::now(), Vec::from_iter(batch.iter().flat_map(|it| it.bytes.iter().copied())));
+        let started = Instant::now();
+        let bytes = Vec::from_iter(batch.iter().flat_map(|it| it.bytes.iter().copied()));
         let write = async {
             writer.write_all(&bytes).await?;
             writer.flush().await
@@ -190,8 +191,8 @@ impl ServerTask {
     }
 
     fn note(&self, error: &io::Error) -> Trouble {
-        let (cause, needs_operator) =
-            (format!("{}: {error}", self.address), tls::is_about_a_certificate(error));
+        let cause = format!("{}: {error}", self.address);
+        let needs_operator = tls::is_about_a_certificate(error);
         let remedy = if needs_operator {
             "check the certificates and the host's name"
         } else if cause.contains("out of memory") {

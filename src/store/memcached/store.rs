@@ -160,12 +160,15 @@ impl RemoteStore for MemcachedStore {
 
     fn check_and_charge(&self, group: Group<'_, '_, MemcachedKey>) -> RemoteReply<Reports> {
         let counter = group.counters[0];
-        let (key, limit) = (counter.key.clone(), group.checks.limit_on(counter.index));
+        let key = counter.key.clone();
+        let limit = group.checks.limit_on(counter.index);
         if limit.algorithm != Algorithm::FixedWindow {
             return Box::pin(future::err(Failure::NotRun));
         }
-        let (hits, is_new) = (group.checks.counters[counter.index].hits, group.is_new(counter));
-        let (end, expiry) = (limit.period.window_end(key.now), self.expiry(&key, limit));
+        let hits = group.checks.counters[counter.index].hits;
+        let is_new = group.is_new(counter);
+        let end = limit.period.window_end(key.now);
+        let expiry = self.expiry(&key, limit);
         let added = charge(limit, hits.unsigned_abs());
         Box::pin(async move {
             let before = if hits < 0 {
@@ -185,7 +188,8 @@ impl RemoteStore for MemcachedStore {
         _: &Reported,
         _: Option<Moment>,
     ) -> RemoteReply<()> {
-        let (key, hits) = (key.clone(), charge(limit, hits.unsigned_abs()));
+        let key = key.clone();
+        let hits = charge(limit, hits.unsigned_abs());
         Box::pin(async move { key.server.send(&key.bytes, &[Decrement(hits)]).await.map(drop) })
     }
 
@@ -199,8 +203,10 @@ impl RemoteStore for MemcachedStore {
         if limit.algorithm != Algorithm::FixedWindow {
             return Box::pin(future::err(Failure::Unknown));
         }
-        let (key, refund) = (key.clone(), delta.refund);
-        let (end, expiry) = (limit.period.window_end(key.now), self.expiry(&key, limit));
+        let key = key.clone();
+        let refund = delta.refund;
+        let end = limit.period.window_end(key.now);
+        let expiry = self.expiry(&key, limit);
         let hits = charge(limit, limit.hits(delta.added.amounts()[0]));
         Box::pin(async move {
             if refund > 0 {

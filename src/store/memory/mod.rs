@@ -92,8 +92,9 @@ impl MemoryStore {
     ) -> CheckResult {
         // Counters come sorted, so all calls take their locks in one order and cannot deadlock.
         let count = checks.counters.len();
-        let (mut locks, mut found, mut last_locked) =
-            (Few::with_capacity(count), Few::with_capacity(count), None);
+        let mut locks = Few::with_capacity(count);
+        let mut found = Few::with_capacity(count);
+        let mut last_locked = None;
         for counter in &checks.counters {
             let shard = Table::index_of(counter.key);
             if last_locked.replace(shard) != Some(shard) {
@@ -122,7 +123,8 @@ impl MemoryStore {
 
         for ((counter, mut current), &(lock, old)) in checks.counters.iter().zip(loaded.drain(..)).zip(&found)
         {
-            let (shard, request) = (&mut locks[lock], checks.request_on(counter));
+            let shard = &mut locks[lock];
+            let request = checks.request_on(counter);
             let fullness = fullness(&current, checked.outcomes[counter.check].used, request, old.is_some());
             if !current.charged && !current.changed {
                 match table::find(shard, counter.key) {
@@ -194,8 +196,8 @@ impl MemoryStore {
     ) {
         let mut shard = self.table.shard(Table::index_of(key)).write();
         let slot = table::find(&mut shard, key);
-        let (old, fullness) =
-            (slot.as_deref().map(Slot::footprint), slot.as_deref().map_or(0, |slot| slot.fullness));
+        let old = slot.as_deref().map(Slot::footprint);
+        let fullness = slot.as_deref().map_or(0, |slot| slot.fullness);
         let mut state = slot.map_or_else(|| State::empty(limit.algorithm), Slot::take_state);
         change(&mut state);
         self.keep_to_its_share(&mut state);

@@ -59,7 +59,8 @@ impl MemoryStore {
         else {
             return false;
         };
-        let (old, mut state) = (slot.footprint(), slot.take_state());
+        let old = slot.footprint();
+        let mut state = slot.take_state();
         if let State::SlidingLog(log) = &mut state {
             log.coarsen(log.len() / 2);
         }
@@ -129,8 +130,10 @@ impl MemoryStore {
 
     fn pick_victim(&self, is_spared: impl Fn(Key) -> bool, now: Moment) -> Option<Key> {
         // An odd stride reaches every shard once.
-        let (first, stride) = (fastrand::usize(..SHARDS), fastrand::usize(..SHARDS) | 1);
-        let (mut victim, mut sampled) = (None, 0);
+        let first = fastrand::usize(..SHARDS);
+        let stride = fastrand::usize(..SHARDS) | 1;
+        let mut victim = None;
+        let mut sampled = 0;
         for step in 0..SHARDS {
             let shard = self.table.shard((first + step * stride) % SHARDS).read();
             let candidates = table::slots(&shard, fastrand::usize(..))

@@ -92,8 +92,8 @@ impl MemoryStore {
             let _lock = self.table.shard(index).read();
             !self.extras.shard(index).is_empty()
         });
-        let (mut output, mut bytes) =
-            (CrcWriter::new(output), preamble(if has_extras { VERSION } else { 1 }));
+        let mut output = CrcWriter::new(output);
+        let mut bytes = preamble(if has_extras { VERSION } else { 1 });
         bytes.put_slice(&self.secret.0);
         bytes.put_u64_le(now.0);
         for index in 0..SHARDS {
@@ -134,8 +134,8 @@ impl MemoryStore {
             1..=VERSION => {}
             _ => return Err(SnapshotError::Newer(version)),
         }
-        let (store, saved_at) =
-            (Self::new(Secret(input.bytes()?), max_counters, TimeSource::default()), input.time()?);
+        let store = Self::new(Secret(input.bytes()?), max_counters, TimeSource::default());
+        let saved_at = input.time()?;
         while let Some((kind, key)) = input.next_record()? {
             if kind >= LOCKOUT {
                 let mut state = store.extras.take(key).unwrap_or_default();
@@ -255,7 +255,8 @@ impl<R: Read> FieldReader<R> {
         match kind {
             FAIR_SHARES => state.shares = Some(self.fair_shares()?.into()),
             LEASE => {
-                let (slots, expiry) = (self.number(MAX_HITS)?, self.time()?);
+                let slots = self.number(MAX_HITS)?;
+                let expiry = self.time()?;
                 state.leases.take(Lease { id: LeaseId(self.bytes()?), slots, expiry });
             }
             LOCKOUT => {
@@ -280,7 +281,8 @@ impl<R: Read> FieldReader<R> {
             *number = self.number(MAX_HITS)?;
         }
         for _ in 0..self.number(MAX_HITS)? {
-            let (id, earlier) = (self.number(u64::MAX)?, self.number(MAX_HITS)?);
+            let id = self.number(u64::MAX)?;
+            let earlier = self.number(MAX_HITS)?;
             shares.restore(
                 id,
                 earlier,
@@ -292,7 +294,8 @@ impl<R: Read> FieldReader<R> {
 
     fn slot(&mut self, kind: u8) -> Result<Slot, SnapshotError> {
         let expiry = Moment::from_seconds(self.word()?.into());
-        let (owner, [fullness]) = (Owner(u16::from_le_bytes(self.bytes()?)), self.bytes()?);
+        let owner = Owner(u16::from_le_bytes(self.bytes()?));
+        let [fullness] = self.bytes()?;
         Ok(Slot::new(self.state(kind)?, expiry, owner, fullness))
     }
 
@@ -311,9 +314,11 @@ impl<R: Read> FieldReader<R> {
                 within(u128::from_le_bytes(self.bytes()?), MAX_LEVEL)?,
             )),
             SLIDING_LOG => {
-                let (mut log, mut room) = (SlidingLog::default(), MAX_HITS);
+                let mut log = SlidingLog::default();
+                let mut room = MAX_HITS;
                 for _ in 0..self.number(MAX_HITS)? {
-                    let (at, hits) = (self.time()?, self.number(room)?);
+                    let at = self.time()?;
+                    let hits = self.number(room)?;
                     log.append(at, hits);
                     room -= hits;
                 }
@@ -353,7 +358,8 @@ mod tests {
 
     #[test]
     fn every_algorithm_comes_back_as_it_was_saved() {
-        let (store, mut bytes) = (store_of(100), Vec::new());
+        let store = store_of(100);
+        let mut bytes = Vec::new();
         for algorithm in Algorithm::ALL {
             store.hit(&hourly(algorithm, 10), "ada", 3, START);
             store.hit(&hourly(algorithm, 10), "ada", 4, START.plus(1));

@@ -36,7 +36,9 @@ fn flood(store: &MemoryStore, limit: &Limit, keys: usize, calls_each: usize) {
 #[test]
 fn many_threads_on_one_counter_admit_exactly_the_limit() {
     for algorithm in Algorithm::ALL {
-        let (store, limit, together) = (store_of(10), hourly(algorithm, 5_000), Barrier::new(8));
+        let store = store_of(10);
+        let limit = hourly(algorithm, 5_000);
+        let together = Barrier::new(8);
         let press = || {
             together.wait();
             (0..1_500).filter(|_| store.hit(&limit, "all", 1, START).fits).count()
@@ -51,10 +53,13 @@ fn many_threads_on_one_counter_admit_exactly_the_limit() {
 #[test]
 fn calls_that_name_counters_in_opposite_order_are_atomic_and_do_not_deadlock() {
     let store: &MemoryStore = Box::leak(Box::new(store_of(100)));
-    let (wide, narrow) = (hourly(Algorithm::TokenBucket, 1_000_000), hourly(Algorithm::FixedWindow, 9_000));
+    let wide = hourly(Algorithm::TokenBucket, 1_000_000);
+    let narrow = hourly(Algorithm::FixedWindow, 9_000);
     let (done, admitted) = mpsc::channel();
     for reversed in [false, true, false, true] {
-        let (wide, narrow, done) = (wide.clone(), narrow.clone(), done.clone());
+        let wide = wide.clone();
+        let narrow = narrow.clone();
+        let done = done.clone();
         thread::spawn(move || {
             let mut hits = [Hit::new(&wide, "a", 1), Hit::new(&narrow, "b", 1), Hit::new(&wide, "c", 1)];
             if reversed {
@@ -71,7 +76,8 @@ fn calls_that_name_counters_in_opposite_order_are_atomic_and_do_not_deadlock() {
 
 #[test]
 fn a_call_with_more_counters_than_shards_locks_each_shard_once() {
-    let (store, limit) = (store_of(10_000), hourly(Algorithm::FixedWindow, 1));
+    let store = store_of(10_000);
+    let limit = hourly(Algorithm::FixedWindow, 1);
     let users: Vec<_> = names("user", 3_000).collect();
     let hits: Vec<_> = users.iter().map(|user| Hit::new(&limit, user, 1)).collect();
     assert!(store.call(&hits, None, START).admitted);
@@ -90,7 +96,8 @@ fn a_peek_or_a_refund_on_an_unknown_key_stores_nothing() {
 #[test]
 fn a_sweep_frees_a_counter_only_once_it_no_longer_matters() {
     for algorithm in Algorithm::ALL {
-        let (store, limit) = (store_of(10), hourly(algorithm, 10));
+        let store = store_of(10);
+        let limit = hourly(algorithm, 10);
         let reset = store.hit(&limit, "ada", 10, START).reset_seconds;
         store.sweep_at(after_seconds(reset - 1));
         assert_eq!(store.hit(&limit, "ada", 0, after_seconds(reset - 1)).used.min(1), 1, "{algorithm:?}");
@@ -103,7 +110,9 @@ fn a_sweep_frees_a_counter_only_once_it_no_longer_matters() {
 fn a_flood_frees_nobody_erases_no_other_budget_and_leaves_newcomers_limited() {
     // With a limit of 1, each key of the flood is itself at its limit.
     for rate in [3, 1] {
-        let (store, limit, budget) = (store_of(2_000), hourly(Algorithm::FixedWindow, rate), monthly(1_000));
+        let store = store_of(2_000);
+        let limit = hourly(Algorithm::FixedWindow, rate);
+        let budget = monthly(1_000);
         for user in names("user", 300) {
             store.hit(&budget, &user, 1, START);
             (0..=rate).for_each(|_| _ = store.hit(&limit, &user, 1, START));
@@ -121,7 +130,9 @@ fn a_flood_frees_nobody_erases_no_other_budget_and_leaves_newcomers_limited() {
 
 #[test]
 fn a_flood_that_exhausts_each_of_its_keys_cannot_push_out_a_small_rule() {
-    let (store, limit, budget) = (store_of(2_000), hourly(Algorithm::FixedWindow, 1), monthly(1_000));
+    let store = store_of(2_000);
+    let limit = hourly(Algorithm::FixedWindow, 1);
+    let budget = monthly(1_000);
     names("user", 300).for_each(|user| _ = store.hit(&budget, &user, 1, START));
     flood(&store, &limit, 10_000, 2);
     assert!(names("user", 300).all(|user| store.hit(&budget, &user, 0, START).used == 1));
@@ -129,7 +140,8 @@ fn a_flood_that_exhausts_each_of_its_keys_cannot_push_out_a_small_rule() {
 
 #[test]
 fn expired_counters_make_room_first_and_are_no_evictions() {
-    let (store, budget) = (store_of(1_000), monthly(1_000));
+    let store = store_of(1_000);
+    let budget = monthly(1_000);
     flood(&store, &hourly(Algorithm::FixedWindow, 5), 1_000, 1);
     names("user", 200).for_each(|user| _ = store.hit(&budget, &user, 1, after_seconds(3_600)));
     assert_eq!((store.counters(), store.evictions.load(Relaxed)), (1_000, 0));
@@ -137,7 +149,8 @@ fn expired_counters_make_room_first_and_are_no_evictions() {
 
 #[test]
 fn a_long_log_counts_toward_the_cap_by_its_size() {
-    let (store, log) = (store_of(1_000), hourly(Algorithm::SlidingWindowLog, 10_000));
+    let store = store_of(1_000);
+    let log = hourly(Algorithm::SlidingWindowLog, 10_000);
     flood(&store, &hourly(Algorithm::FixedWindow, 5), 1_000, 1);
     (0..120).for_each(|micros| _ = store.hit(&log, "ada", 1, START.plus(micros)));
     assert_eq!((store.counters(), store.evictions.load(Relaxed)), (1_000, 16));
@@ -147,7 +160,9 @@ fn a_long_log_counts_toward_the_cap_by_its_size() {
 
 #[test]
 fn calls_larger_than_the_cap_keep_to_it_and_erase_no_other_budget() {
-    let (store, limit, budget) = (store_of(100), hourly(Algorithm::FixedWindow, 5), monthly(1_000));
+    let store = store_of(100);
+    let limit = hourly(Algorithm::FixedWindow, 5);
+    let budget = monthly(1_000);
     names("user", 5).for_each(|user| _ = store.hit(&budget, &user, 1, START));
     for users in Vec::from_iter(names("flood", 1_500)).chunks(150) {
         store.call(&Vec::from_iter(users.iter().map(|user| Hit::new(&limit, user, 1))), None, START);
@@ -159,7 +174,8 @@ fn calls_larger_than_the_cap_keep_to_it_and_erase_no_other_budget() {
 #[test]
 fn busy_logs_free_nobody_and_are_never_reset_by_their_own_size() {
     for logs in [1, 30] {
-        let (store, small) = (store_of(2_000), hourly(Algorithm::FixedWindow, 1));
+        let store = store_of(2_000);
+        let small = hourly(Algorithm::FixedWindow, 1);
         let log = hourly(Algorithm::SlidingWindowLog, 60_000 / logs);
         names("user", 200).for_each(|user| (0..2).for_each(|_| _ = store.hit(&small, &user, 1, START)));
         let busy: Vec<_> = names("busy", logs as usize).collect();
@@ -177,7 +193,8 @@ fn busy_logs_free_nobody_and_are_never_reset_by_their_own_size() {
 
 #[test]
 fn a_flood_makes_a_long_log_coarser_and_does_not_evict_it() {
-    let (store, log) = (store_of(16_000), hourly(Algorithm::SlidingWindowLog, 10_000));
+    let store = store_of(16_000);
+    let log = hourly(Algorithm::SlidingWindowLog, 10_000);
     (0..5_000).for_each(|micros| _ = store.hit(&log, "ada", 1, START.plus(micros)));
     flood(&store, &hourly(Algorithm::FixedWindow, 5), 30_000, 1);
     assert_eq!(store.hit(&log, "ada", 0, START.plus(5_000)).used, 5_000);

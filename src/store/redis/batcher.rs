@@ -48,7 +48,8 @@ impl Batcher {
         let mut changes = self.health.subscribe();
         self.connect().await;
         loop {
-            let (busy, has_work) = (self.in_flight.len(), !self.waiting.is_empty());
+            let busy = self.in_flight.len();
+            let has_work = !self.waiting.is_empty();
             if !has_work || busy >= USUAL_BATCHES_IN_FLIGHT {
                 tokio::select! {
                     biased;
@@ -75,7 +76,9 @@ impl Batcher {
     }
 
     fn next_batch(&mut self, jobs: &mut mpsc::Receiver<PendingJob>) -> Vec<PendingJob> {
-        let (mut batch, mut weight, is_up) = (Vec::new(), 0, self.health.is_up());
+        let mut batch = Vec::new();
+        let mut weight = 0;
+        let is_up = self.health.is_up();
         while let Some(pending) = self.waiting.pop_front().or_else(|| jobs.try_recv().ok()) {
             if pending.reply.is_closed() || !is_up && pending.mode != SendMode::Probe {
                 drop(pending.reply.send(Err(JobError::NotRun)));
@@ -108,7 +111,8 @@ impl Batcher {
     }
 
     async fn connect(&mut self) {
-        let (health, started) = (&self.health, Instant::now());
+        let health = &self.health;
+        let started = Instant::now();
         let connected = health.context.connector.connect(&health.address).await;
         self.connection = connected.inspect_err(|error| health.failed(started, error)).ok().map(Arc::new);
     }
@@ -116,7 +120,8 @@ impl Batcher {
 
 /// Sends one batch, and again with their source the scripts that the server lacks.
 async fn exchange(health: Arc<NodeHealth>, connection: Arc<RedisConnection>, mut commands: Vec<JoinedJobs>) {
-    let (started, timeout) = (Instant::now(), health.context.timeout);
+    let started = Instant::now();
+    let timeout = health.context.timeout;
     let proves_health = !commands.iter().all(JoinedJobs::are_optional);
     let mut batch = SentBatch { health: &health, failed: Vec::new(), error: None };
     let both_rounds = async {

@@ -67,7 +67,8 @@ impl JoinedJobs {
 
     /// Adds the command, with those that go around it. Returns where in the pipeline the command itself is.
     pub fn write(&self, pipeline: &mut Pipeline, with_source: bool) -> usize {
-        let (first, jobs) = (&self.0[0], || self.0.iter().map(|pending| &pending.job));
+        let first = &self.0[0];
+        let jobs = || self.0.iter().map(|pending| &pending.job);
         let mut add = |command| {
             if first.mode == SendMode::Asking {
                 pipeline.cmd("ASKING");

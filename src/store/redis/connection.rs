@@ -172,7 +172,8 @@ impl RedisConnection {
     ) -> Result<Self, NodeError> {
         // The client library drops a reply that comes before any command.
         let turned_away = Arc::new(AtomicBool::new(false));
-        let (seen, mut is_first) = (turned_away.clone(), true);
+        let seen = turned_away.clone();
+        let mut is_first = true;
         let stream = InspectReader::new(stream, move |bytes| {
             if mem::take(&mut is_first) && bytes.starts_with(NO_ROOM) {
                 seen.store(true, Relaxed);

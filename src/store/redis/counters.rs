@@ -77,7 +77,8 @@ pub fn check_and_charge(
     let mut packed = header(operation, recorded, [counters.len(), numbered.len(), quotas]);
     let mut weight = 0;
     for counter in counters {
-        let (limit, hits) = (checks.limit_on(counter.index), checks.counters[counter.index].hits);
+        let limit = checks.limit_on(counter.index);
+        let hits = checks.counters[counter.index].hits;
         put_counter(&mut packed, &counter.key, limit, hits, LogDetail::wanted(group, counter));
         weight += weight_of(limit, hits);
     }
@@ -113,7 +114,8 @@ fn single_check(
 ) -> Option<Job> {
     let mut on_counter = checks.checks_on(*index);
     let check = on_counter.next().filter(|_| on_counter.next().is_none() && key.extra.is_none())?;
-    let (limit, hits) = (check.request.limit, checks.counters[*index].hits);
+    let limit = check.request.limit;
+    let hits = checks.counters[*index].hits;
     let (kind, [a, b, c]) = kind_of(key, limit, &LogDetail::default());
     let script = match kind {
         Kind::FixedWindow => &lua::SINGLE_FIXED_WINDOW,
@@ -139,7 +141,8 @@ pub fn write_extra(
     recorded: Option<Moment>,
     shared_in: Option<u16>,
 ) -> Job {
-    let (start, mut keys) = (|operation| header(operation, recorded, [0; 3]), smallvec![key.bytes.clone()]);
+    let start = |operation| header(operation, recorded, [0; 3]);
+    let mut keys = smallvec![key.bytes.clone()];
     let mut packed;
     match write {
         ExtraWrite::Lockout(lockout) => {
@@ -183,7 +186,8 @@ pub fn write_back(
     recorded: Option<Moment>,
     shared_in: Option<u16>,
 ) -> Job {
-    let (mut packed, refund) = (header(Operation::WriteBack, recorded, [1, 0, 0]), -(delta.refund as i64));
+    let mut packed = header(Operation::WriteBack, recorded, [1, 0, 0]);
+    let refund = -(delta.refund as i64);
     put_counter(&mut packed, key, limit, refund, LogDetail::default());
     let (start, end) = delta.added.window(limit).unwrap_or_default();
     let not_before = if key.is_go_key || delta.added.is_empty() { 0 } else { start.0 };
@@ -283,7 +287,8 @@ impl LogDetail {
 
 /// With the kind's three parameters.
 fn kind_of(key: &RedisKey, limit: &Limit, detail: &LogDetail) -> (Kind, [f64; 3]) {
-    let (period, now) = (&limit.period, key.now);
+    let period = &limit.period;
+    let now = key.now;
     match limit.algorithm {
         Algorithm::FixedWindow if key.is_go_key => {
             // A whole period, as envoyproxy/ratelimit keeps it, covers replicas whose clocks lag.
@@ -310,7 +315,8 @@ fn kind_of(key: &RedisKey, limit: &Limit, detail: &LogDetail) -> (Kind, [f64; 3]
 }
 
 fn put_counter(packed: &mut Vec<u8>, key: &RedisKey, limit: &Limit, hits: i64, detail: LogDetail) {
-    let (period, (kind, parameters)) = (&limit.period, kind_of(key, limit, &detail));
+    let period = &limit.period;
+    let (kind, parameters) = kind_of(key, limit, &detail);
     packed.put_u8(kind as u8);
     packed.put_f64_le(hits as f64);
     packed.put_f64_le(period.micros() as f64);
@@ -413,7 +419,8 @@ fn state(shape: &CounterShape, numbers: [u64; 3], rest: &mut &[u8]) -> Option<St
 fn abridged_log(total: u64, mut marks: Vec<[u64; 2]>) -> Option<SlidingLog> {
     marks.sort_unstable();
     marks.dedup();
-    let (mut log, mut older) = (SlidingLog::default(), total + 1);
+    let mut log = SlidingLog::default();
+    let mut older = total + 1;
     for [nth, time] in marks.into_iter().rev() {
         log.append(Moment(time), older.checked_sub(nth)?);
         older = nth;

@@ -63,10 +63,12 @@ pub fn take<const N: usize>(packed: &mut &[u8]) -> Option<[u64; N]> {
 
 /// The outer `None` is for a reply that is cut short.
 pub fn read_report(packed: &mut &[u8], now: Moment) -> Option<Option<Box<ExtraReport>>> {
-    let ([parts], mut report) = (take(packed)?, ExtraReport::default());
+    let [parts] = take(packed)?;
+    let mut report = ExtraReport::default();
     if parts & HAS_LOCKOUT != 0 {
         let [offences, until, forgiven_at, resumed] = take(packed)?;
-        let (until, forgiven_at) = (Moment(until), Moment(forgiven_at));
+        let until = Moment(until);
+        let forgiven_at = Moment(forgiven_at);
         report.lockout = Some(Lockout { offences, until, forgiven_at, resumed: resumed == 1 });
     }
     if parts & HAS_LEASES != 0 {
@@ -81,7 +83,9 @@ pub fn read_report(packed: &mut &[u8], now: Moment) -> Option<Option<Box<ExtraRe
 
 /// The slots that are not listed are older, and so take the last expiry that is.
 fn read_leases(packed: &mut &[u8], now: Moment) -> Option<Leases> {
-    let ([total, listed], mut leases, mut expiry) = (take(packed)?, Leases::default(), now);
+    let [total, listed] = take(packed)?;
+    let mut leases = Leases::default();
+    let mut expiry = now;
     for _ in 0..listed {
         let [slots, ends] = take(packed)?;
         let id = u128::from_str_radix(str::from_utf8(packed.split_off(..32)?).ok()?, 16).ok()?;

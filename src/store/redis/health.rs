@@ -124,7 +124,8 @@ impl NodeHealth {
     }
 
     pub fn failed(&self, started: Instant, error: &NodeError) {
-        let (context, kind) = (&self.context, error.kind());
+        let context = &self.context;
+        let kind = error.kind();
         let trouble = context.note_error(&self.address, error);
         let mut attempts = self.attempts();
         // One stall fails the attempts of all threads at once, and is still one stall.

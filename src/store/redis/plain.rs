@@ -46,7 +46,8 @@ impl Increment {
 
     /// For a group of one counter that is charged whatever its count is, or not at all.
     pub fn of(group: &Group<'_, '_, RedisKey>) -> Option<Self> {
-        let (checks, counter) = (group.checks, group.counters[0]);
+        let checks = group.checks;
+        let counter = group.counters[0];
         let hits = checks.counters[counter.index].hits;
         let may_refuse = checks.counters.len() == 1;
         let is_always_charged = || {

@@ -44,8 +44,8 @@ impl Router {
     }
 
     pub async fn run(&self, job: Arc<Job>) -> JobResult {
-        let (mut node, mut mode) =
-            (self.node_for(self.slot(&job.keys[0])).ok_or(JobError::NotRun)?, SendMode::Plain);
+        let mut node = self.node_for(self.slot(&job.keys[0])).ok_or(JobError::NotRun)?;
+        let mut mode = SendMode::Plain;
         for _ in 0..=MAX_REDIRECTS {
             let (to, asking) = match node.run(job.clone(), mode).await {
                 Err(JobError::Redirected { to, asking }) => (to, asking),

@@ -79,7 +79,8 @@ impl RedisStore {
         if options.scratch {
             keys.prefix += &format!("replay-{:016x}:", fastrand::u64(..));
         }
-        let (clock, stats) = (Arc::new(ServerClock::new(time)), Arc::<RemoteStats>::default());
+        let clock = Arc::new(ServerClock::new(time));
+        let stats = Arc::<RemoteStats>::default();
         let installations = options.installations(url, timeout)?.into_iter().map(|(url, connector)| {
             let router = Arc::new(Router::new(NodeContext {
                 connector: Box::new(connector.clone()),
@@ -107,7 +108,8 @@ impl RedisStore {
                 supervisor: AbortOnDropHandle::new(tokio::spawn(supervisor.run())),
             }
         });
-        let (installations, scratch_keys) = (installations.collect(), options.scratch.then(Mutex::default));
+        let installations = installations.collect();
+        let scratch_keys = options.scratch.then(Mutex::default);
         Ok(Self {
             installations,
             keys,
@@ -157,8 +159,8 @@ impl RedisStore {
     }
 
     fn increment(&self, key: &RedisKey, increment: Increment, is_new: bool) -> RemoteReply<Reports> {
-        let (router, job) =
-            (self.router(key.server).clone(), Arc::new(increment.job(key.bytes.clone(), is_new)));
+        let router = self.router(key.server).clone();
+        let job = Arc::new(increment.job(key.bytes.clone(), is_new));
         let expiries = (!is_new).then(|| self.expiries.clone());
         Box::pin(async move {
             let reply = router.run(job.clone()).await.map_err(Failure::from);
@@ -217,7 +219,8 @@ impl RemoteStore for RedisStore {
     }
 
     fn check_and_charge(&self, group: Group<'_, '_, RedisKey>) -> RemoteReply<Reports> {
-        let (first, router) = (&group.counters[0].key, self.router(group.counters[0].key.server));
+        let first = &group.counters[0].key;
+        let router = self.router(group.counters[0].key.server);
         if let Some(increment) = Increment::of(&group).filter(|_| group.receipt.is_none()) {
             return self.increment(first, increment, group.is_new(group.counters[0]));
         }

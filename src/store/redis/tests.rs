@@ -38,7 +38,8 @@ impl Connect for Arc<PlayedServer> {
         if self.refuses_connections {
             return Box::pin(async { Err(io::Error::from(io::ErrorKind::ConnectionRefused).into()) });
         }
-        let ((ours, mut theirs), server) = (duplex(1 << 20), self.clone());
+        let (ours, mut theirs) = duplex(1 << 20);
+        let server = self.clone();
         tokio::spawn(async move {
             let mut bytes = Vec::with_capacity(1 << 16);
             while theirs.read_buf(&mut bytes).await.is_ok_and(|read| read > 0) {

@@ -144,7 +144,8 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         let undo_one = |RemoteCounter { index, key, .. }: &RemoteCounter<R::Key>| {
             let report =
                 self.replies[*index].as_ref().ok().filter(|report| report.charged && !counts(*index))?;
-            let (limit, counter) = (self.checks.limit_on(*index), &self.checks.counters[*index]);
+            let limit = self.checks.limit_on(*index);
+            let counter = &self.checks.counters[*index];
             let undoing = undo(self.store, key, limit, counter.hits, report, self.recorded);
             let lease = self.checks.lease_on(*index, report.now).filter(|_| self.recorded.is_none());
             Some(self.view.follow_undo(undoing, counter.key, key, lease))

@@ -56,7 +56,8 @@ struct CallCounts {
 
 impl CallCounts {
     fn read(stats: &RemoteStats) -> Self {
-        let (late, errors) = (stats.late_replies.load(Relaxed), stats.errors.load(Relaxed));
+        let late = stats.late_replies.load(Relaxed);
+        let errors = stats.errors.load(Relaxed);
         Self { fallbacks: stats.fallbacks.get(), calls: stats.calls.get(), late, errors }
     }
 
@@ -90,7 +91,8 @@ pub struct Monitor<R> {
 
 impl<R: RemoteStore> Monitor<R> {
     pub fn new(store: Arc<R>, options: SharedStoreOptions, mode: watch::Sender<StoreMode>) -> Self {
-        let (readings, period_start) = ([CallCounts::default()].into(), Instant::now());
+        let readings = [CallCounts::default()].into();
+        let period_start = Instant::now();
         Self {
             store,
             options,
@@ -108,7 +110,8 @@ impl<R: RemoteStore> Monitor<R> {
     pub async fn run(mut self) {
         while self.store.is_running() {
             let old = self.mode.borrow().clone();
-            let (counts, reachability) = (CallCounts::read(self.store.stats()), self.store.reachability());
+            let counts = CallCounts::read(self.store.stats());
+            let reachability = self.store.reachability();
             self.end_period(counts);
             let new = self.next_mode(&old, counts, &reachability);
             if new != old {
@@ -235,8 +238,8 @@ impl<R: RemoteStore> Monitor<R> {
                     let is_relapse = self.mended_at.is_some_and(|at| at.elapsed() < RELAPSE_WITHIN);
                     self.hold = if is_relapse { (2 * self.hold).min(MAX_HOLD) } else { HOLD };
                 }
-                let (Trouble { cause, remedy, .. }, on_store_error) =
-                    (trouble, self.options.on_store_error.name());
+                let Trouble { cause, remedy, .. } = trouble;
+                let on_store_error = self.options.on_store_error.name();
                 let message = if *is_down {
                     format!("{} is unavailable", R::TITLE)
                 } else {

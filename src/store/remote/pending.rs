@@ -123,7 +123,8 @@ impl PendingHits {
     /// `sent_later` is in flight, and certainly not in the report.
     pub fn bounds(&self, limit: &Limit, reported: Amounts, sent_later: Level) -> Bounds {
         let sending = self.sending.as_deref();
-        let (unsent, lost) = (self.unsent.added.amounts(), self.lost.amounts());
+        let unsent = self.unsent.added.amounts();
+        let lost = self.lost.amounts();
         let on_its_way = sending.map_or([0, 0], |delta| delta.added.amounts());
         let refunded = reported[0].saturating_sub(limit.level(self.unsent.refund));
         let perhaps_refunded = refunded.saturating_sub(limit.level(sending.map_or(0, |delta| delta.refund)));

@@ -163,7 +163,9 @@ impl<K: Clone> PendingExtras<K> {
         remote: &R,
         after: &mut Option<WriteId>,
     ) -> Option<Vec<(WriteId, K, ExtraWrite)>> {
-        let (mut writes, now, mut batch) = (self.writes(), Instant::now(), Vec::new());
+        let mut writes = self.writes();
+        let now = Instant::now();
+        let mut batch = Vec::new();
         self.has_writes.store(!writes.is_empty(), Relaxed);
         for (id, pending) in
             writes.range_mut((after.take().map_or(Unbounded, Excluded), Unbounded)).take(WRITES_AT_ONCE)

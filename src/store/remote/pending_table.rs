@@ -61,7 +61,8 @@ impl<K> PendingTable<K> {
         }
         change(shard.entry(id).or_insert_with(|| {
             self.stats.pending_counters.fetch_add(1, Relaxed);
-            let (counter, now) = (counter(), Instant::now());
+            let counter = counter();
+            let now = Instant::now();
             let hits = PendingHits::new(&counter.limit);
             Box::new(PendingCounter { counter, hits, due_since: None, next_visit: now, last_used: now })
         }))

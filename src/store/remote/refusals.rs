@@ -121,7 +121,9 @@ impl<K: Clone> RefusalCache<K> {
     /// The result, if the cached reports prove that the call is refused.
     pub fn refuse(&self, checks: &Checks<'_>) -> Option<CheckResult> {
         self.stripe(checks.counters[0].key).cached.as_ref().filter(|_| can_be_cached(checks))?;
-        let (now, mut loaded, mut is_over) = (Instant::now(), Few::new(), Few::new());
+        let now = Instant::now();
+        let mut loaded = Few::new();
+        let mut is_over = Few::new();
         for (index, counter) in checks.counters.iter().enumerate() {
             let mut stripe = self.stripe(counter.key);
             let age = now - stripe.asked_at;
@@ -200,7 +202,8 @@ impl<K: Clone> RefusalCache<K> {
 
     pub async fn write(&self, remote: &impl RemoteStore<Key = K>, all: Vec<RefusedHits<K>>) {
         let write_one = async |RefusedHits { counter, hits, above }: RefusedHits<K>| {
-            let (key, limit) = (&counter.key, &counter.limit);
+            let key = &counter.key;
+            let limit = &counter.limit;
             let mut found = remote.write_back(key, limit, &Delta::empty(limit), None).await?;
             found.state.advance(limit, found.now);
             if found.state.used(limit, found.now) > above {
@@ -227,7 +230,8 @@ impl<K> Stripe<K> {
 
 impl<K: Clone> CachedReport<K> {
     fn new(checks: &Checks<'_>, counter: &RemoteCounter<K>, mut report: Reported, asked_at: Instant) -> Self {
-        let (limit, room) = (checks.limit_on(counter.index), most_room(checks, counter.index));
+        let limit = checks.limit_on(counter.index);
+        let room = most_room(checks, counter.index);
         report.state.advance(limit, report.now);
         // Refused hits keep any counter but a fixed window full, so they must be written before it has room.
         let is_kept_full = limit.algorithm != Algorithm::FixedWindow
@@ -237,7 +241,8 @@ impl<K: Clone> CachedReport<K> {
             let lasts = Duration::from_micros(report.state.falls_to(limit, room).since(report.now));
             (room, asked_at + lasts.saturating_sub(margin).min(MAX_AGE))
         });
-        let (counter, unsent) = (counter.to_owned(checks), State::empty(limit.algorithm));
+        let counter = counter.to_owned(checks);
+        let unsent = State::empty(limit.algorithm);
         Self { counter, report, above, is_renewing: false, unsent }
     }
 

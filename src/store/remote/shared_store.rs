@@ -51,7 +51,8 @@ impl<R: RemoteStore> SharedStore<R> {
 
     /// Ends when the store has been tried once, or after `wait_at_start`.
     pub async fn start(remote: R, memory: MemoryStore, options: SharedStoreOptions) -> Self {
-        let (view, remote) = (Arc::new(LocalView::new(memory, remote.stats().clone())), Arc::new(remote));
+        let view = Arc::new(LocalView::new(memory, remote.stats().clone()));
+        let remote = Arc::new(remote);
         let refusals = Arc::new(RefusalCache::new());
         let write_back = Arc::new(WriteBack {
             remote: remote.clone(),
@@ -102,8 +103,8 @@ impl<R: RemoteStore> SharedStore<R> {
         timing: Timing,
         receipt: Option<Receipt<'_>>,
     ) -> Result<Option<CheckResult>, Unavailable> {
-        let (sent_at, timeout) =
-            (Instant::now(), timing.timeout.unwrap_or(Duration::MAX).min(self.options.timeout));
+        let sent_at = Instant::now();
+        let timeout = timing.timeout.unwrap_or(Duration::MAX).min(self.options.timeout);
         let refused_hits = self.refusals.take_hits_before(checks);
         if !refused_hits.is_empty() {
             let _ =
@@ -184,7 +185,8 @@ impl<R: RemoteStore> SharedStore<R> {
                     .map(|at| in_flight.swap_remove(at).1),
             };
             let counters = group.members.iter().map(counter).collect();
-            let (remote, view) = (self.remote.clone(), self.view.clone());
+            let remote = self.remote.clone();
+            let view = self.view.clone();
             let decides_from_view = self.options.on_store_error == OnStoreError::Local;
             let late = LateReply { remote, view, decides_from_view, counters, sent_at, timeout };
             tokio::spawn(late.wait_for(group.reply));
@@ -245,7 +247,8 @@ impl<R: RemoteStore> Store for SharedStore<R> {
             self.view.memory.release_at(token, timing.recorded.unwrap_or_else(|| self.remote.now(None)));
         let releases = token.counters.iter().map(|counter| {
             let id = self.secret().key_of_name(counter.name.as_bytes());
-            let (key, view) = (self.remote.locate_leases(&counter.name), self.view.clone());
+            let key = self.remote.locate_leases(&counter.name);
+            let view = self.view.clone();
             let write = ExtraWrite::Release { id: token.id, slots: counter.slots };
             let reply = self.remote.write_extra(&key, write, timing.recorded);
             let was_only_here = view.pending_extras.cancel(id, token.id);

@@ -128,8 +128,9 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         view: &mut LoadedCounter,
         mode: LocalMode,
     ) -> Before {
-        let (id, limit, mut set_aside) =
-            (checks.counters[counter.index].key, checks.limit_on(counter.index), None);
+        let id = checks.counters[counter.index].key;
+        let limit = checks.limit_on(counter.index);
+        let mut set_aside = None;
         view.now = report.map_or(counter.now, |report| report.now);
         if let Some(report) = report {
             view.changed = true;
@@ -169,7 +170,8 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         failure: Failure,
         mode: LocalMode,
     ) -> (Option<InFlight>, Duration) {
-        let (limit, at) = (checks.limit_on(counter.index), view.state.time_reached(view.now));
+        let limit = checks.limit_on(counter.index);
+        let at = view.state.time_reached(view.now);
         let in_background = mode.overdue_after.is_some();
         let hits = match checks.counters[counter.index].hits {
             _ if !view.charged => 0,
@@ -246,10 +248,12 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         report: Option<Reported>,
         change: impl FnOnce(&mut PendingCounter<K>, Moment, Level) -> Level,
     ) {
-        let (id, limit) = (counter.id, &counter.limit);
+        let id = counter.id;
+        let limit = &counter.limit;
         self.memory.update(id, limit, counter.owner, now, |view| {
             view.advance(limit, now);
-            let (at, level) = (view.time_reached(now), view.amounts()[0]);
+            let at = view.time_reached(now);
+            let level = view.amounts()[0];
             let mut report = report.map(|report| (self.is_newest(id, report.now), report));
             let mut take_in = |view: &mut State, pending: Option<(&mut PendingHits, Level)>| {
                 if let Some((is_newest, report)) = report.take() {
@@ -284,7 +288,8 @@ impl InFlight {
 
     /// Files hits that the store did not charge, or may not have. Returns how long the counter has been due.
     fn end<K>(&self, entry: &mut PendingCounter<K>, at: Moment, failure: Failure) -> Duration {
-        let (limit, now) = (&entry.counter.limit, Instant::now());
+        let limit = &entry.counter.limit;
+        let now = Instant::now();
         entry.last_used = now;
         match failure {
             Failure::Unknown => {
@@ -327,7 +332,8 @@ fn merge(
     }
     reported.advance(limit, now);
     view.advance(limit, reported.time_reached(now));
-    let (at, own) = (view.time_reached(now), view.amounts());
+    let at = view.time_reached(now);
+    let own = view.amounts();
     reported.advance(limit, at);
 
     let Bounds { least, most } = match pending {

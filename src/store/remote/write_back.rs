@@ -38,7 +38,8 @@ pub struct WriteBack<R: RemoteStore> {
 
 impl<R: RemoteStore> WriteBack<R> {
     pub async fn run(self: Arc<Self>) {
-        let (remote, extras) = (&*self.remote, &self.view.pending_extras);
+        let remote = &*self.remote;
+        let extras = &self.view.pending_extras;
         join3(self.keep_visiting(), extras.keep_sending(remote), self.refusals.keep_writing(remote)).await;
     }
 
@@ -56,7 +57,8 @@ impl<R: RemoteStore> WriteBack<R> {
 
     /// Ends when all is written back. A store that is down may come back meanwhile.
     pub async fn flush(&self) {
-        let (remote, extras) = (&*self.remote, &self.view.pending_extras);
+        let remote = &*self.remote;
+        let extras = &self.view.pending_extras;
         loop {
             let visits = self.visit_all(Instant::now() + RETRY_AFTER);
             join3(visits, extras.send(remote), self.refusals.write_all(remote)).await;
@@ -71,7 +73,8 @@ impl<R: RemoteStore> WriteBack<R> {
     async fn visit_all(&self, by: Instant) -> u32 {
         let (at_once, pause) =
             if self.options.sync_interval.is_some() { PACE_IN_BACKGROUND_MODE } else { PACE };
-        let (mut writes, mut idle_visits) = (Vec::new(), 0);
+        let mut writes = Vec::new();
+        let mut idle_visits = 0;
         for shard in 0..SHARDS {
             let counters = self.view.pending.to_visit(shard, by);
             if !counters.is_empty() {
@@ -94,8 +97,9 @@ impl<R: RemoteStore> WriteBack<R> {
 
     /// What to send for this counter, if anything.
     fn visit(&self, counter: &OwnedCounter<R::Key>) -> Option<Delta> {
-        let (now, time, is_up) =
-            (Instant::now(), self.remote.now(Some(&counter.key)), self.remote.is_up(&counter.key));
+        let now = Instant::now();
+        let time = self.remote.now(Some(&counter.key));
+        let is_up = self.remote.is_up(&counter.key);
         let recent_from =
             Moment(time.0.saturating_sub(self.options.overdue_after().map_or(0, clock::micros)));
         // A reply that is still on its way may be older than our write, and must find the counter here.
@@ -127,7 +131,8 @@ impl<R: RemoteStore> WriteBack<R> {
     }
 
     async fn write(&self, counter: OwnedCounter<R::Key>, delta: Delta) {
-        let (limit, sent_at) = (&counter.limit, Instant::now());
+        let limit = &counter.limit;
+        let sent_at = Instant::now();
         let reply = self.remote.write_back(&counter.key, limit, &delta, None).await;
         let failure = reply.as_ref().err().copied();
         self.view.update(&counter, self.remote.now(Some(&counter.key)), reply.ok(), |entry, _, _| {

@@ -87,7 +87,10 @@ impl Lines {
     /// at the first one that is broken.
     fn read_object(&mut self) -> io::Result<Option<u64>> {
         self.text.clear();
-        let (mut number, mut depth, mut in_string, mut is_escaped) = (None, 0_u64, false, false);
+        let mut number = None;
+        let mut depth = 0_u64;
+        let mut in_string = false;
+        let mut is_escaped = false;
         for byte in self.input.by_ref().bytes() {
             let byte = byte?;
             self.line_feeds += u64::from(byte == b'\n');

@@ -63,8 +63,9 @@ impl<'a> MergedLog<'a> {
         names: FieldNames<'a>,
         window: Duration,
     ) -> anyhow::Result<Self> {
-        let (mut parser, mut skipped, mut files) =
-            (LineParser::new(templates, names), Skipped::default(), Vec::new());
+        let mut parser = LineParser::new(templates, names);
+        let mut skipped = Skipped::default();
+        let mut files = Vec::new();
         for (name, input) in inputs {
             let mut log_file = LogFile::new(name, input)?;
             log_file.look_ahead(&mut parser, &mut skipped)?;
@@ -111,7 +112,8 @@ impl<'a> MergedLog<'a> {
 
     /// Returns the time that the file has come to, or `None` at its end.
     fn read_batch(&mut self, file: usize) -> anyhow::Result<Option<Moment>> {
-        let (log_file, mut times) = (&mut self.files[file], [Moment(0); BATCH]);
+        let log_file = &mut self.files[file];
+        let mut times = [Moment(0); BATCH];
         for time in &mut times {
             let Some((line, record)) = log_file.read(&mut self.parser, &mut self.skipped)? else {
                 return Ok(None);

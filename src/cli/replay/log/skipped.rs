@@ -70,7 +70,8 @@ impl Skipped {
             _ => &mut self.unreadable,
         } += 1;
         if self.examples.len() < EXAMPLES {
-            let (file, text) = (file.to_owned(), Escaped(text).to_string());
+            let file = file.to_owned();
+            let text = Escaped(text).to_string();
             self.examples.push(SkippedLine { file, line, cause: cause.text(), text });
         }
     }

@@ -58,7 +58,8 @@ impl Templates {
 
     /// The call for what [`Self::encode`] wrote. It may have no descriptors.
     pub fn request(&self, record: LogRecord) -> Request {
-        let (hits_addend, mut values) = (record.hits, Bytes::from(record.values));
+        let hits_addend = record.hits;
+        let mut values = Bytes::from(record.values);
         let mut descriptor = |entries: &TemplateEntries<LogField>| {
             let is_present = values.get_u8() == 1;
             let entry = |(key, value): &(Bytes, Vec<_>)| Entry {

@@ -62,7 +62,8 @@ impl ChangeReport {
 
 fn by_rule(changed: &ChangedRequests, rules: &RuleSet) -> Vec<RuleChangeReport> {
     let reports = changed.by_rule.iter().map(|(&index, (requests, callers))| {
-        let (rule, top) = (&rules.rules()[index], callers.most_refused(MAX_CALLERS));
+        let rule = &rules.rules()[index];
+        let top = callers.most_refused(MAX_CALLERS);
         RuleChangeReport {
             rule: rule.path.clone(),
             defined_at: rule.location.to_string(),

@@ -27,7 +27,8 @@ pub struct HtmlReport<'a>(pub &'a ReplayReport);
 impl Display for HtmlReport<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let report = self.0;
-        let (domain, span) = (HtmlText(&report.domain), span(report.from, report.to));
+        let domain = HtmlText(&report.domain);
+        let span = span(report.from, report.to);
         writeln!(
             f,
             r#"<!doctype html>
@@ -144,7 +145,9 @@ impl HtmlReport<'_> {
             r#"<figure><figcaption><b>Requests refused</b></figcaption><svg class="bars" viewBox="0 0 480 160">"#,
         )?;
         for (compared, y) in algorithms.iter().zip((10..).step_by(28)) {
-            let (name, refused, line) = (compared.algorithm, compared.figures.refused, y + 13);
+            let name = compared.algorithm;
+            let refused = compared.figures.refused;
+            let line = y + 13;
             let width = 250.0 * refused as f64 / most as f64;
             write!(f, r#"<text x="150" y="{line}" text-anchor="end">{name}</text>"#)?;
             write!(f, r#"<rect class="refused" x="158" y="{y}" width="{width:.1}" height="18" rx="2"/>"#)?;
@@ -177,7 +180,8 @@ fn folded(
 }
 
 fn figure(f: &mut Formatter<'_>, name: &str, share: &str, plot: &Plot<'_>) -> fmt::Result {
-    let (name, share) = (HtmlText(name), HtmlText(share));
+    let name = HtmlText(name);
+    let share = HtmlText(share);
     write!(f, "<figure><figcaption><b>{name}</b> {share} refused</figcaption>{plot}</figure>")
 }
 

@@ -248,7 +248,8 @@ impl LimitSize {
         if limit.is_concurrency() {
             return Self::Concurrency { max_in_flight: limit.rate };
         }
-        let (unit, unit_multiplier) = (limit.period.unit().name(), limit.period.multiplier());
+        let unit = limit.period.unit().name();
+        let unit_multiplier = limit.period.multiplier();
         Self::Rate { requests_per_unit: limit.rate, unit, unit_multiplier }
     }
 

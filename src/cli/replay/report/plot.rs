@@ -46,7 +46,8 @@ impl<'a> Plot<'a> {
 
     fn axes(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for count in [0, self.ceiling / 2, self.ceiling] {
-            let (y, end) = (self.y(count), self.width - RIGHT);
+            let y = self.y(count);
+            let end = self.width - RIGHT;
             write!(f, r#"<path class="grid" d="M{LEFT} {y:.1}H{end}"/>"#)?;
             write!(
                 f,
@@ -68,7 +69,9 @@ impl<'a> Plot<'a> {
             _ => "%F",
         };
         for step in (0..=steps.len()).filter(|&step| (start / width + step as u64).is_multiple_of(every)) {
-            let (x, y, label) = (self.x(step), self.height - 6.0, self.time(step).strftime(format));
+            let x = self.x(step);
+            let y = self.height - 6.0;
+            let label = self.time(step).strftime(format);
             write!(f, r#"<path class="grid" d="M{x:.1} {:.1}v5"/>"#, self.y(0))?;
             write!(f, r#"<text x="{x:.1}" y="{y}" text-anchor="middle">{label}</text>"#)?;
         }
@@ -80,13 +83,15 @@ impl<'a> Plot<'a> {
         for (place, step) in
             self.timeline.steps.iter().enumerate().filter(|(_, it)| it.admitted + it.refused > 0)
         {
-            let (admitted, refused) = (grouped(step.admitted), grouped(step.refused));
+            let admitted = grouped(step.admitted);
+            let refused = grouped(step.refused);
             write!(
                 f,
                 "<g><title>{}: {admitted} admitted, {refused} refused</title>",
                 self.time(place).strftime("%F %T")
             )?;
-            let (x, mut y) = (self.x(place), self.y(0));
+            let x = self.x(place);
+            let mut y = self.y(0);
             for (class, count) in [("admitted", step.admitted), ("refused", step.refused)] {
                 if count > 0 {
                     // Even one request shows.

@@ -11,7 +11,8 @@ use super::{
 
 impl Display for ReplayReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (requests, refused) = (self.total.requests, self.total.refused);
+        let requests = self.total.requests;
+        let refused = self.total.refused;
         writeln!(f, "{}, {}", self.domain, span(self.from, self.to))?;
         write!(
             f,

@@ -12,8 +12,8 @@ pub(super) fn of(results: &ReplayResults<'_>) -> Vec<String> {
     let mut warnings = Vec::new();
     for unmatched in results.stats.unmatched.values() {
         let walk = results.rules.walk(results.domain.as_bytes(), &unmatched.example);
-        let (count, example) =
-            (counted(unmatched.count, "descriptor"), notation::write_short(&unmatched.example));
+        let count = counted(unmatched.count, "descriptor");
+        let example = notation::write_short(&unmatched.example);
         let why = walk.summary.trim_start_matches("no rule: ");
         warnings.push(format!("{count} matched no rule, such as {example}, which {why}"));
     }
@@ -27,7 +27,8 @@ pub(super) fn of(results: &ReplayResults<'_>) -> Vec<String> {
     if let Some(old) =
         results.old.as_ref().filter(|old| old.rules.domain(results.domain.as_bytes()).is_none())
     {
-        let (path, domain) = (old.path.display(), results.domain);
+        let path = old.path.display();
+        let domain = results.domain;
         warnings.push(format!("the old rules in {path} have no domain `{domain}`, so they refuse nothing"));
     }
     if results.stats.without_duration > 0 {

@@ -50,7 +50,8 @@ impl Row {
 impl PatternIndex {
     /// `None` if the literals are too many to search for.
     pub fn new<'a>(matchers: impl Iterator<Item = &'a Matcher>, regexes: &mut Regexes) -> Option<Self> {
-        let (mut tokenizer, mut rows) = (Tokenizer::default(), Vec::new());
+        let mut tokenizer = Tokenizer::default();
+        let mut rows = Vec::new();
         for (position, matcher) in matchers.enumerate() {
             let row = |tokens: Vec<_>| Row { position, literals: tokens::literals(&tokens), tokens };
             rows.extend(tokenizer.rows(matcher).into_iter().map(row));
@@ -58,7 +59,9 @@ impl PatternIndex {
         let counts = put_rarest_first(&mut rows);
         let (families, family_of) = families(&rows, &tokenizer, regexes);
 
-        let (mut texts, mut literals, mut without_literal) = (Vec::new(), Vec::new(), Vec::new());
+        let mut texts = Vec::new();
+        let mut literals = Vec::new();
+        let mut without_literal = Vec::new();
         let mut numbers = HashMap::default();
         for (row, family) in rows.iter().zip(family_of) {
             let Some(rarest) = row.literals.first().map(|range| row.literal(range)) else {
@@ -73,8 +76,8 @@ impl PatternIndex {
                 })
             };
             let second = row.literals.get(1).filter(|_| counts[&rarest] > FEW_ROWS);
-            let (rarest, also_needs) =
-                (number(rarest), second.map(|range| number(row.literal(range)) as u32));
+            let rarest = number(rarest);
+            let also_needs = second.map(|range| number(row.literal(range)) as u32);
             literals[rarest].candidates.push(Candidate { position: row.position as u32, also_needs, family });
         }
         without_literal.dedup();
@@ -118,7 +121,8 @@ fn families(rows: &[Row], tokenizer: &Tokenizer, regexes: &mut Regexes) -> (Vec<
     // The room for automata may not be enough for all.
     groups.sort_unstable_by_key(|(_, members)| (Reverse(members.len()), members[0]));
 
-    let (mut families, mut family_of) = (Vec::new(), vec![None; rows.len()]);
+    let mut families = Vec::new();
+    let mut family_of = vec![None; rows.len()];
     for (frame, members) in groups {
         let member = |&number: &usize| (rows[number].position, rows[number].text(&rows[number].literals[0]));
         if let Some(family) = Family::new(frame, members.iter().map(member).collect(), tokenizer, regexes) {

@@ -60,7 +60,9 @@ impl PatternIndex {
     /// `covers` tries the pattern at a position on the value.
     pub fn first_to_cover(&self, value: &[u8], mut covers: impl FnMut(usize) -> bool) -> Option<usize> {
         let found = self.literals_in(value);
-        let (mut first, mut failures, mut searched_families) = (usize::MAX, 0, None);
+        let mut first = usize::MAX;
+        let mut failures = 0;
+        let mut searched_families = None;
         for literal in found.iter() {
             for candidate in &self.literals[literal].candidates {
                 let position = candidate.position as usize;
@@ -90,7 +92,8 @@ impl PatternIndex {
     }
 
     fn literals_in(&self, value: &[u8]) -> Bits {
-        let (mut found, length) = (Bits::new(self.literals.len()), value.len());
+        let mut found = Bits::new(self.literals.len());
+        let length = value.len();
         let mut search = |range| {
             for hit in self.search.find_overlapping_iter(Input::new(value).range(range)) {
                 let Placement { at_start, at_end } = self.literals[hit.pattern()].placement;

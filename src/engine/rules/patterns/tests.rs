@@ -54,12 +54,14 @@ const REGEX: [&str; 20] = [
 
 /// Some that have nothing in common, or many that differ in one literal.
 fn random_matchers(random: &mut Rng) -> Vec<String> {
-    let (is_regex, flag) = (random.bool(), if random.u8(..4) == 0 { "(?i)" } else { "" });
+    let is_regex = random.bool();
+    let flag = if random.u8(..4) == 0 { "(?i)" } else { "" };
     let part = |random: &mut Rng| match is_regex {
         true => pieces(random, &REGEX, 3),
         false => pieces(random, &["a", "b", "/", "1", "*", "*"], 3),
     };
-    let (frame, is_family) = ([part(random), part(random)], random.bool());
+    let frame = [part(random), part(random)];
+    let is_family = random.bool();
     let gaps = if is_regex { [".*", "[^/]*", r".*\b"] } else { ["*"; 3] };
     let [left, right] = [(); 2].map(|()| gaps[random.usize(..3)]);
     let one = |_| {
@@ -80,7 +82,9 @@ fn random_matchers(random: &mut Rng) -> Vec<String> {
 
 #[test]
 fn the_result_is_that_of_trying_each_in_order() {
-    let (mut matched, mut unmatched, mut by_family) = (0, 0, 0);
+    let mut matched = 0;
+    let mut unmatched = 0;
+    let mut by_family = 0;
     for seed in 0..60 {
         let random = &mut Rng::with_seed(seed);
         let distinct: BTreeSet<_> = (0..random.usize(1..4)).flat_map(|_| random_matchers(random)).collect();

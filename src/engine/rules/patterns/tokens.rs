@@ -121,7 +121,8 @@ fn letter_of(class: &Class) -> Option<u8> {
 
 /// Where a row has plain text, which every value that it covers must contain.
 pub fn literals(row: &[Token]) -> Vec<Range<usize>> {
-    let (mut found, mut end) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut end = 0;
     for stretch in row.chunk_by(|a, b| a.byte().is_some() && b.byte().is_some()) {
         let start = end;
         end += stretch.len();

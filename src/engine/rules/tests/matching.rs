@@ -16,7 +16,8 @@ fn assert_reaches(descriptors: &[&str], cases: &[(impl AsRef<[u8]>, &str)]) {
 
 #[track_caller]
 fn assert_counts_as(rule: &str, descriptor: &str, expected: &[(&str, Pooling)]) {
-    let (set, entries) = (load(file(&[rule])), entries(descriptor));
+    let set = load(file(&[rule]));
+    let entries = entries(descriptor);
     let subject = set.domain(b"d").unwrap().find(&entries).unwrap().subject;
     let parts: Vec<_> =
         subject.iter().map(|part| (str::from_utf8(&part.value).unwrap(), part.pooling)).collect();
@@ -124,7 +125,8 @@ fn a_mapped_address_matches_by_either_spelling() {
 fn one_address_has_one_subject() {
     assert_counts_as("{key: k}", "k=::ffff:1.2.3.4", &[("1.2.3.4", Pooling::None)]);
     assert_counts_as("{key: k, cidr: '::/0'}", "k=2001:DB8:0::7", &[("2001:db8::7", Pooling::None)]);
-    let (mapped, plain) = (entries("k=::ffff:1.2.3.4"), entries("k=1.2.3.4"));
+    let mapped = entries("k=::ffff:1.2.3.4");
+    let plain = entries("k=1.2.3.4");
     let set = load(file(&["{key: k}"]));
     let domain = set.domain(b"d").unwrap();
     assert_eq!(domain.plain_subject(&mapped), domain.plain_subject(&plain));

@@ -28,7 +28,8 @@ pub fn rule_files(
         manifest.get("data").filter(|_| manifest.get("kind").and_then(YamlNode::text) == Some("ConfigMap"));
     let Some(Value::Map(entries)) = data.map(|data| &data.value) else { return Vec::new() };
 
-    let (mut rule_files, mut others) = (Vec::new(), Vec::new());
+    let mut rule_files = Vec::new();
+    let mut others = Vec::new();
     for entry in entries.iter().filter(|entry| !entry.key.starts_with('.')) {
         let Some(text) = entry.node.text() else {
             if entry.node.get("domain").is_some() || &*entry.key == "descriptors" {

@@ -65,7 +65,8 @@ impl<'a> SpecReader<'a> {
     }
 
     fn fill<S>(&mut self, field: &SpecField<S>, pair: &Pair, spec: &mut S) -> Result<(), Fault> {
-        let (name, node) = (field.name, &pair.node);
+        let name = field.name;
+        let node = &pair.node;
         let new_limit = |span| LimitSpec { span, ..Default::default() };
         match field.slot {
             FieldSlot::Text(slot) | FieldSlot::Word(slot, _) => {

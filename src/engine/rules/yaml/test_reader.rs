@@ -127,7 +127,8 @@ fn call(
         }
         repeat => repeat.map_or(1, |repeat| repeat.value),
     };
-    let (time, every) = (time(&spec, previous)?, duration(&spec.every)?.map_or(0, clock::micros));
+    let time = time(&spec, previous)?;
+    let every = duration(&spec.every)?.map_or(0, clock::micros);
     let end = every.checked_mul(repeat - 1).and_then(|length| time.0.checked_add(length));
     let end = end.and_then(|end| jiff::Timestamp::from_microsecond(end.try_into().ok()?).ok());
     if end.and_then(Moment::from_timestamp).is_none() {

@@ -77,7 +77,8 @@ pub(super) async fn list(
     let top = top.ok_or_else(|| HttpError::bad_request(format!("`top` is {MAX_TOP} at most")))?;
     let writes = timeout(WRITES_TIMEOUT, replica.overrides.writes(Moment(u64::MAX), top));
     let (sections, writes) = tokio::join!(replica.sections::<ReloadSection>(&listing), writes);
-    let (sections, writes) = (sections?, writes.ok().and_then(Result::ok));
+    let sections = sections?;
+    let writes = writes.ok().and_then(Result::ok);
     let warning =
         writes.is_none().then(|| "the writes of overrides cannot be read now, and are left out".to_owned());
     let made = spawn_blocking(move || {

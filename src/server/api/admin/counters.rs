@@ -105,13 +105,16 @@ pub(super) async fn reset(
     body: Result<Json<NamedCall>, JsonRejection>,
 ) -> Result<Json<Reset>, HttpError> {
     let Json(named) = body.map_err(|error| HttpError::new(StatusCode::BAD_REQUEST, error.body_text()))?;
-    let (request, reason, token) = (named.read()?, named.reason, token.name);
+    let request = named.read()?;
+    let reason = named.reason;
+    let token = token.name;
     if reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
         return Err(HttpError::bad_request(format!("`reason` is limited to {MAX_REASON_BYTES} bytes")));
     }
     // In a task of its own, so that a client who hangs up cannot leave a change out of the log.
     let task = tokio::spawn(async move {
-        let (outcome, call) = (replica.decider.reset(&request).await, notation::write_short_call(&request));
+        let outcome = replica.decider.reset(&request).await;
+        let call = notation::write_short_call(&request);
         outcome
             .inspect(|counters| info!(call, counters, token, reason, "counters reset"))
             .inspect_err(|error| warn!(call, %error, token, reason, "counters reset on this replica only"))

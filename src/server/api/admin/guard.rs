@@ -151,7 +151,8 @@ mod tests {
 
     #[tokio::test]
     async fn off_loopback_the_api_needs_a_token_and_is_off_without_one() {
-        let (host, token) = (("host", "limits.internal:6070"), ("authorization", "Bearer s3cret"));
+        let host = ("host", "limits.internal:6070");
+        let token = ("authorization", "Bearer s3cret");
         for listener in ["0.0.0.0:6070", "[::]:6070", "192.0.2.1:6070"] {
             assert_eq!(status(listener, None, "/api/refused", &[("host", "localhost"), token]).await, 403);
             assert_eq!(status(listener, Some("s3cret"), "/api/refused", &[host]).await, 401);

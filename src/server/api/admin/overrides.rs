@@ -136,7 +136,8 @@ impl OverrideApi {
 
     /// In a task of its own, so that a change is finished and logged even if its client hangs up.
     async fn write(&self, changes: Vec<OverrideChange>, token: TokenName) -> Result<Vec<bool>, HttpError> {
-        let (storage, token) = (self.storage.clone(), token.name.unwrap_or_default());
+        let storage = self.storage.clone();
+        let token = token.name.unwrap_or_default();
         let task = tokio::spawn(async move {
             let only =
                 if let [(id, stated)] = &changes[..] { Some((id.clone(), stated.is_some())) } else { None };
@@ -188,7 +189,8 @@ async fn list(
     let Query(filter) = filter.map_err(|error| HttpError::bad_request(error.body_text()))?;
     let entries =
         filter.entries.as_deref().map(Conditions::read).transpose().map_err(HttpError::bad_request)?;
-    let (most, now) = (page_size(filter.page_size)?, clock::now());
+    let most = page_size(filter.page_size)?;
+    let now = clock::now();
     let is_wanted = |ActiveOverride { stated, .. }: &ActiveOverride| {
         let fields = &stated.fields;
         let texts =
@@ -224,12 +226,13 @@ async fn put(
     path: Result<Path<String>, PathRejection>,
     body: Bytes,
 ) -> OverrideResult<OverrideRow> {
-    let (id, object) = (id_in(path)?, Override::object_in(&body).map_err(HttpError::bad_request)?);
+    let id = id_in(path)?;
+    let object = Override::object_in(&body).map_err(HttpError::bad_request)?;
     if object.get("id").is_some_and(|sent| *sent != id) {
         return Err(HttpError::bad_request("the `id` in the body is not the one in the path"));
     }
-    let (stated, rules) =
-        (Override::from_object(object).map_err(HttpError::bad_request)?, api.decider.rules());
+    let stated = Override::from_object(object).map_err(HttpError::bad_request)?;
+    let rules = api.decider.rules();
     let names = RuleNames::of(&rules);
     names.check(&stated).map_err(HttpError::bad_request)?;
     api.write(vec![(id.clone(), Some(stated.clone()))], token).await?;
@@ -260,8 +263,10 @@ async fn import(
     if batch.overrides.len() > MAX_IMPORTED_AT_ONCE {
         return Err(HttpError::bad_request(format!("send at most {MAX_IMPORTED_AT_ONCE} overrides at once")));
     }
-    let (rules, table) = (api.decider.rules(), api.decider.overrides());
-    let (names, mut changes) = (RuleNames::of(&rules), Vec::new());
+    let rules = api.decider.rules();
+    let table = api.decider.overrides();
+    let names = RuleNames::of(&rules);
+    let mut changes = Vec::new();
     let mut result = ImportResult { room: table.room(), ..ImportResult::default() };
     for (index, object) in batch.overrides.into_iter().enumerate() {
         match lines::read_one(object).and_then(|(id, stated)| names.check(&stated).map(|()| (id, stated))) {

@@ -107,7 +107,8 @@ impl CallerSum<'_> {
 
     /// `silence` is the age of the section. That of a replica that has stopped grows no older by itself.
     fn add(&mut self, section: RefusedSection, silence: Duration) {
-        let (window, now) = (self.listing.window, clock::wall().to_timestamp());
+        let window = self.listing.window;
+        let now = clock::wall().to_timestamp();
         let is_over = |age: Duration, minutes: u64| age.as_secs() > 60 * minutes;
         for mut caller in section.callers {
             let age = Duration::try_from(now.duration_since(caller.last_at)).unwrap_or_default();
@@ -206,7 +207,9 @@ impl Replica {
             sum.add(RefusedSection::of(&self.fleet.this, usize::MAX), Duration::ZERO);
         }
         let fleet = sections.read_others(|member, section| sum.add(section, member.silence));
-        let (matching, rules, top) = (sum.callers.len(), sum.rules(), listing.top.unwrap_or(DEFAULT_TOP));
+        let matching = sum.callers.len();
+        let rules = sum.rules();
+        let top = listing.top.unwrap_or(DEFAULT_TOP);
         let mut callers: Vec<_> = sum.callers.into_values().collect();
         if listing.by_rule {
             keep_evenly(&mut callers, listing.window, top.saturating_add(listing.offset));
@@ -218,7 +221,9 @@ impl Replica {
 
     fn refused_row(&self, caller: RefusedCaller) -> Refused {
         let RefusedCaller { caller, rule, counted_as, limit, recent, hour, first_at, last_at } = caller;
-        let (recent, last_hour, blocked) = (recent.into(), hour.into(), limit.is_none());
+        let recent = recent.into();
+        let last_hour = hour.into();
+        let blocked = limit.is_none();
         let block_ended = blocked && self.is_unblocked(&caller);
         Refused {
             caller,
@@ -236,7 +241,8 @@ impl Replica {
 
     /// `false` if that is unknown, as for a descriptor that was cut short.
     fn is_unblocked(&self, CallerView { domain, descriptor, truncated }: &CallerView) -> bool {
-        let (rules, call) = (self.decider.rules(), notation::read_call(domain, slice::from_ref(descriptor)));
+        let rules = self.decider.rules();
+        let call = notation::read_call(domain, slice::from_ref(descriptor));
         !truncated && call.is_ok_and(|call| !self.decider.matches(&rules, &call, None).is_blocked())
     }
 }

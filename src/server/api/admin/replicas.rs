@@ -68,7 +68,8 @@ fn usual_rules(members: &[Member]) -> String {
 }
 
 fn row(Member { name, is_this, state, silence, heartbeat, .. }: Member, usual_rules: &str) -> ReplicaRow {
-    let (quiet, rules_differ) = (state == MemberState::Quiet, heartbeat.rules_hash != usual_rules);
+    let quiet = state == MemberState::Quiet;
+    let rules_differ = heartbeat.rules_hash != usual_rules;
     let problems = [
         quiet.then(|| {
             format!("it has been quiet for {} s, so it is down or cannot write to Redis", silence.as_secs())

@@ -16,10 +16,13 @@ use crate::{
 
 impl Replica {
     pub(super) fn status(&self, listing: &ListQuery, sections: Sections<StatusSection>) -> Value {
-        let (this, has_this, now) = (&self.fleet.this, sections.this.is_some(), clock::wall().to_timestamp());
+        let this = &self.fleet.this;
+        let has_this = sections.this.is_some();
+        let now = clock::wall().to_timestamp();
         let (mut calls, ends_at) = {
             let history = this.activity.history();
-            let (series, ends_at) = (&history.calls, history.ends_at);
+            let series = &history.calls;
+            let ends_at = history.ends_at;
             (
                 if has_this { Plot::of(series, ends_at) } else { Plot::zeros(series.points.len(), ends_at) },
                 ends_at,

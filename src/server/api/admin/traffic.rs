@@ -83,8 +83,10 @@ impl TrafficRates {
 impl Replica {
     /// The busiest first: in the last minutes, then since the start.
     pub(super) fn rules(&self, listing: &ListQuery, sections: Sections<LimitSection>) -> RuleList {
-        let (activity, has_this) = (&self.fleet.this.activity, sections.this.is_some());
-        let (mut others, ends_at) = (HashMap::new(), activity.history().ends_at);
+        let activity = &self.fleet.this.activity;
+        let has_this = sections.this.is_some();
+        let mut others = HashMap::new();
+        let ends_at = activity.history().ends_at;
         let fleet = sections.read_others(|member, section| {
             for (key, mut traffic) in section.limits {
                 // Totals are since each replica's start, and end with it.
@@ -95,7 +97,8 @@ impl Replica {
             }
         });
 
-        let (rules, history) = (self.decider.rules(), activity.history());
+        let rules = self.decider.rules();
+        let history = activity.history();
         let traffic = |limit: &RuleLimit, with_plot: bool| {
             let Some(stats) = rules.stats(limit) else { return LimitTraffic::default() };
             let mut sum = LimitTraffic::default();

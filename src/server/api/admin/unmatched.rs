@@ -132,7 +132,8 @@ impl Replica {
             sum.add(UnmatchedSection::of(&self.fleet.this, usize::MAX), listing);
         }
         let fleet = sections.read_others(|_, section| sum.add(section, listing));
-        let (rules, top) = (self.decider.rules(), listing.top.unwrap_or(DEFAULT_TOP).min(MAX_TOP));
+        let rules = self.decider.rules();
+        let top = listing.top.unwrap_or(DEFAULT_TOP).min(MAX_TOP);
 
         let mut groups: Vec<_> = sum.groups.iter().collect();
         groups.sort_unstable_by_key(|(key, group)| (Reverse(group.calls), *key));

@@ -67,7 +67,8 @@ impl Subscriber {
     }
 
     pub fn follow(self, reloader: Arc<Reloader>, metrics: &Metrics) -> impl Future<Output = ()> + use<> {
-        let (connected, help) = (self.connected.clone(), "1 while the control plane's stream is up.");
+        let connected = self.connected.clone();
+        let help = "1 while the control plane's stream is up.";
         metrics.gauge("ratelimitd_xds_connected", help, move || connected.load(Relaxed).into());
         async move {
             let mut pause = self.settings.xds_backoff;
@@ -113,7 +114,8 @@ impl Subscriber {
                 warn!(r#type = ?response.type_url, "ignored an xDS response that holds no rules");
                 continue;
             }
-            let (resources, options) = (Arc::<[Any]>::from(response.resources), self.options);
+            let resources = Arc::<[Any]>::from(response.resources);
+            let options = self.options;
             let refusal = match refused.take() {
                 Some((seen, reason)) if are_the_same(&seen, &resources) => {
                     sleep(REPEATED_NACK_PAUSE).await;

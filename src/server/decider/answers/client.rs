@@ -77,7 +77,8 @@ impl<'a> Advice<'a> {
     }
 
     fn headers(&self) -> Vec<HeaderValue> {
-        let (limit, outcome) = (self.result.request.limit, self.result.outcome);
+        let limit = self.result.request.limit;
+        let outcome = self.result.outcome;
         let name = self.policy.replace('\\', r"\\").replace('"', "\\\"");
         let [quota, window, remaining, more_in] =
             [limit.rate, limit.period.seconds(), outcome.remaining, outcome.more_in_seconds]

@@ -89,7 +89,8 @@ fn object<const N: usize>(fields: [(&str, Option<Value>); N]) -> Struct {
 }
 
 fn passed_metadata(decision: &Decision<'_>, response: &Response) -> Metadata {
-    let (mut merged, mut seen) = (Metadata::new(), HashSet::new());
+    let mut merged = Metadata::new();
+    let mut seen = HashSet::new();
     for (matched, status) in decision.matched.iter().zip(&response.statuses) {
         if status.code() == Code::Ok
             && status.current_limit.is_some()

@@ -12,11 +12,13 @@ pub type Hits = [u64; STATS.len()];
 
 /// Of hits that cross the limit only those past it are over, and the rest are not within.
 pub fn split(result: &LimitResult<'_>, near_limit_ratio: f32) -> Hits {
-    let (limit, hits) = (result.request.limit, result.request.hits.unsigned_abs());
+    let limit = result.request.limit;
+    let hits = result.request.hits.unsigned_abs();
     if result.request.hits < 0 {
         return [0, 0, 0, 0, 0, hits];
     }
-    let (before, after) = (result.outcome.used_before, result.outcome.used_before.saturating_add(hits));
+    let before = result.outcome.used_before;
+    let after = result.outcome.used_before.saturating_add(hits);
     // In single precision, so that the threshold is the same hit as there.
     let near_from = before.max((limit.capacity as f32 * near_limit_ratio) as u64);
     if result.outcome.fits {

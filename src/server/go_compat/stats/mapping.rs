@@ -39,7 +39,8 @@ impl Mapping {
     pub fn new(settings: &TelemetrySettings) -> Self {
         let file = settings.compat_mapping.as_ref().and_then(|path| {
             let complain = |error: &anyhow::Error| {
-                let (file, error) = (path.display(), format!("{error:#}"));
+                let file = path.display();
+                let error = format!("{error:#}");
                 warn!(%file, error, "cannot use the mapping file, so metrics have their default names");
             };
             MappingFile::read(path).inspect_err(complain).ok()
@@ -87,7 +88,8 @@ fn built_in(name: &str, in_milliseconds: bool) -> MappedMetric<'static> {
     } else if let Some(error) = name.strip_prefix("ratelimit.service.call.should_rate_limit.") {
         metric("ratelimit_service_should_rate_limit_error", [("err_type", error.into())])
     } else if name == RESPONSE_TIME {
-        let (scale, buckets) = (if in_milliseconds { 1.0 } else { 0.001 }, Some(&DEFAULT_BUCKETS[..]));
+        let scale = if in_milliseconds { 1.0 } else { 0.001 };
+        let buckets = Some(&DEFAULT_BUCKETS[..]);
         MappedMetric { scale, buckets, ..metric("ratelimit_service_response_time_seconds", method) }
     } else if name.starts_with("ratelimit_server.") {
         metric("ratelimit_service_total_requests", method)

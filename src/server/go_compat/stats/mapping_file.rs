@@ -94,7 +94,8 @@ impl MappingFile {
         // From text again, since only then may a label's value be written as a number.
         let document: Option<MappingDocument> = serde_yaml::from_str(&serde_yaml::to_string(&tree)?)?;
         let MappingDocument { defaults, mappings } = document.unwrap_or_default();
-        let (defaults, mut mappings) = (defaults.unwrap_or_default(), mappings.unwrap_or_default());
+        let defaults = defaults.unwrap_or_default();
+        let mut mappings = mappings.unwrap_or_default();
         defaults.check_buckets()?;
         // Globs come before regexes. Without ordering, a word comes before a `*`.
         mappings.sort_by_cached_key(|fields| {

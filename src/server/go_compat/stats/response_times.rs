@@ -42,7 +42,8 @@ impl ResponseTimes {
 
     /// A summary gets no quantiles.
     pub fn write(&self, page: &mut String, name: &str, labels: &str, is_histogram: bool) -> fmt::Result {
-        let (mut calls, comma) = (0, if labels.is_empty() { "" } else { "," });
+        let mut calls = 0;
+        let comma = if labels.is_empty() { "" } else { "," };
         for (bound, count) in &self.buckets {
             calls += count.get();
             let bound = as_go_writes(*bound);

@@ -39,7 +39,8 @@ impl Statsd {
             sent: HashMap::new(),
             failing: false,
         };
-        let ((stop, stopping), (done, stopped)) = (mpsc::channel(), oneshot::channel());
+        let (stop, stopping) = mpsc::channel();
+        let (done, stopped) = oneshot::channel();
         let interval = settings.statsd_interval;
         thread::Builder::new().name("statsd".into()).spawn(move || {
             while stopping.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {

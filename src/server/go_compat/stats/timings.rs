@@ -39,7 +39,8 @@ impl Timings {
     pub fn take_samples(&self) -> (Vec<usize>, f64) {
         let instant = self.instant.get();
         let instant = instant - self.instant_taken.swap(instant, Relaxed);
-        let (mut calls, mut up_to) = (0, Vec::new());
+        let mut calls = 0;
+        let mut up_to = Vec::new();
         for count in iter::once(instant).chain(self.slower.iter().map(|count| count.swap(0, Relaxed))) {
             calls += count;
             up_to.push(calls);

@@ -28,7 +28,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn sort(command: &Command, arguments: Vec<OsString>, drop_unknown: bool) -> Self {
-        let (mut sorted, mut arguments) = (Self::default(), arguments.into_iter());
+        let mut sorted = Self::default();
+        let mut arguments = arguments.into_iter();
         while let Some(argument) = arguments.next() {
             let text = argument.to_string_lossy().into_owned();
             let (name, value) =

@@ -53,6 +53,7 @@ fn url(go: &mut Translation, is_used: bool) -> Option<String> {
     }
     let options = options.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", escape(&value?))));
     let query = Vec::from_iter(options).join("&");
-    let (secure, mark) = (if has_tls { "s" } else { "" }, if query.is_empty() { "" } else { "?" });
+    let secure = if has_tls { "s" } else { "" };
+    let mark = if query.is_empty() { "" } else { "?" };
     Some(format!("memcached{secure}://{}{mark}{query}", servers.join(",")))
 }

@@ -145,7 +145,8 @@ impl GoRedisOptions {
     }
 
     fn url(&self, kind: &str, location: &str) -> String {
-        let (secure, db) = (if self.tls { "s" } else { "" }, self.db.map(|db| format!("/{db}")));
+        let secure = if self.tls { "s" } else { "" };
+        let db = self.db.map(|db| format!("/{db}"));
         format!("redis{secure}{kind}://{}{location}{}", self.userinfo(), db.unwrap_or_default())
     }
 
@@ -167,8 +168,8 @@ impl GoRedisOptions {
             Some((_, value)) => escape(&value),
             None => escape(&percent_decode_str(otherwise).decode_utf8_lossy()),
         };
-        let (user, password) =
-            (option("username", url.username()), option("password", url.password().unwrap_or("")));
+        let user = option("username", url.username());
+        let password = option("password", url.password().unwrap_or(""));
         let login = (!password.is_empty()).then_some(GoLogin { user, password });
         let db = option("db", url.path().trim_start_matches('/'));
         if !db.is_empty() {

@@ -241,7 +241,8 @@ fn consulted() -> BTreeSet<String> {
 
 #[test]
 fn the_manual_lists_exactly_the_variables_that_are_read() {
-    let (row, name) = (Regex::new(r"(?m)^\| (`[A-Z][^|]*)\|").unwrap(), Regex::new("`([A-Z_]+)`").unwrap());
+    let row = Regex::new(r"(?m)^\| (`[A-Z][^|]*)\|").unwrap();
+    let name = Regex::new("`([A-Z_]+)`").unwrap();
     let cells = row.captures_iter(include_str!("../../../../docs/migrating.md")).map(|row| row[1].to_owned());
     let cells: String = cells.collect();
     let listed: BTreeSet<_> = name.captures_iter(&cells).map(|name| name[1].to_owned()).collect();

@@ -76,7 +76,8 @@ impl<'a> Translation<'a> {
     pub fn set<V: IntoIterator<Item = String>>(&mut self, flag: &str, read: impl FnOnce(&mut Self) -> V) {
         self.unless_given(flag, |go| {
             go.sources.clear();
-            let (values, sources) = (read(go), Vec::from_iter(mem::take(&mut go.sources)).join(" or "));
+            let values = read(go);
+            let sources = Vec::from_iter(mem::take(&mut go.sources)).join(" or ");
             for value in values {
                 match validate(go.flag(flag), &value) {
                     Ok(()) if go.idle.is_none() => go.flags.push(format!("--{flag}={value}")),

@@ -42,7 +42,8 @@ mod tests {
     #[test]
     fn an_entry_of_version_1_is_read_as_it_always_was() {
         let stored = b"\x0a\x01c\x10\x02\x18\x03\x20\x04\x28\x01\x30\x06\x3a\x03why";
-        let (counter, cause) = ("c".to_owned(), Some("why".to_owned()));
+        let counter = "c".to_owned();
+        let cause = Some("why".to_owned());
         let entry = CallEntry { counter, sequence: 2, since: 3, size: 4, paid: true, attempts: 6, cause };
         assert_eq!(CallEntry::decode(&stored[..]).unwrap(), entry);
     }

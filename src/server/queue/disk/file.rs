@@ -52,9 +52,11 @@ impl QueueFile {
         work: impl FnOnce(&mut Transaction<'_>) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let transaction = self.database.begin_write()?;
-        let (entries, records) = (transaction.open_table(ENTRIES)?, transaction.open_table(RECORDS)?);
+        let entries = transaction.open_table(ENTRIES)?;
+        let records = transaction.open_table(RECORDS)?;
         let mut tables = Transaction { index: &mut self.index, entries, records, settings, changed: false };
-        let (done, changed) = (work(&mut tables)?, tables.changed);
+        let done = work(&mut tables)?;
+        let changed = tables.changed;
         drop(tables);
         if changed {
             transaction.commit()?

@@ -130,7 +130,8 @@ impl QueueStore for DiskQueue {
     }
 
     fn finish<'a>(&'a self, claim: &'a Claim, cause: Option<&'a str>) -> QueueFuture<'a, u64> {
-        let (claim, cause) = (claim.without_record(), cause.map(str::to_owned));
+        let claim = claim.without_record();
+        let cause = cause.map(str::to_owned);
         self.run(move |transaction| transaction.finish(&claim, cause))
     }
 
@@ -184,7 +185,8 @@ mod tests {
     #[tokio::test]
     async fn a_panic_on_the_files_thread_is_reported_and_the_queue_resumes() {
         let defaults = QueueSettings::augment_args(Command::new("test")).get_matches_from(["test"]);
-        let (folder, settings) = (tempfile::tempdir().unwrap(), QueueSettings::from_arg_matches(&defaults));
+        let folder = tempfile::tempdir().unwrap();
+        let settings = QueueSettings::from_arg_matches(&defaults);
         let queue = DiskQueue::open(Some(folder.path()), settings.unwrap().into()).unwrap();
         assert!(queue.run::<()>(|_| panic!("a damaged page")).await.is_err());
         assert!(queue.check().await.err().unwrap().to_string().contains("an internal error"));

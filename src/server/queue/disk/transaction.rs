@@ -83,14 +83,17 @@ impl Transaction<'_> {
     }
 
     pub fn claim(&mut self, limit: usize) -> Result<(Vec<Claim>, Option<Duration>)> {
-        let (mut claims, now, token) = (Vec::new(), Instant::now(), fastrand::u64(..));
+        let mut claims = Vec::new();
+        let now = Instant::now();
+        let token = fastrand::u64(..);
         while claims.len() < limit
             && let Some((due, counter)) = self.index.next_due().filter(|(due, _)| *due <= now).cloned()
         {
             let (_, flow) = self.index.state_of(&counter).context("a due queue is missing")?;
             self.index.set_state(&counter, QueueState::Claimed { token }, flow);
             let (id, entry) = self.index.first_of(&counter).context("a queue has no first call")?;
-            let (&CallEntry { sequence, paid, attempts, .. }, record) = (entry, self.record(id)?);
+            let &CallEntry { sequence, paid, attempts, .. } = entry;
+            let record = self.record(id)?;
             claims.push(Claim {
                 counter,
                 id: id.to_owned(),
@@ -152,7 +155,8 @@ impl Transaction<'_> {
     }
 
     pub fn requeue(&mut self, ids: &[String]) -> Result<(u64, u64)> {
-        let (mut requeued, mut no_room) = (0, 0);
+        let mut requeued = 0;
+        let mut no_room = 0;
         for id in ids {
             let Some(entry) = self.dead_entry(id).cloned() else { continue };
             if matches!(self.room_for(&entry), Pushed::First | Pushed::Behind) {

@@ -66,7 +66,8 @@ impl FileWorker {
         settings: Arc<QueueSettings>,
         status: Arc<FileStatus>,
     ) -> anyhow::Result<Self> {
-        let (schedule, next_opening) = (Schedule::default(), Instant::now());
+        let schedule = Schedule::default();
+        let next_opening = Instant::now();
         let mut worker =
             Self { path, settings, status, file: None, schedule, next_opening, recovers_at: None };
         match worker.open_file() {

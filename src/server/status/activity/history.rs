@@ -119,7 +119,8 @@ mod tests {
 
     #[test]
     fn only_the_busiest_limits_have_a_plot_and_idle_or_removed_ones_none() {
-        let (metrics, mut history) = (LimitRegistry::default(), History::default());
+        let metrics = LimitRegistry::default();
+        let mut history = History::default();
         let labels = |n: usize| LimitLabels {
             domain: "d".into(),
             rule: n.to_string(),

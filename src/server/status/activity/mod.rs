@@ -81,7 +81,8 @@ impl Activity {
     fn read(&self, last: Instant) -> Instant {
         self.refused.collect(self.minute());
         self.unmatched.collect(self.minute());
-        let (mut history, now) = (self.history(), Instant::now());
+        let mut history = self.history();
+        let now = Instant::now();
         history.ends_at = clock::wall();
         history.calls.advance([self.admitted_calls.get(), self.refused_calls.get(), 0], now - last);
         self.call_rates.store(Arc::new(history.calls.rates()));
@@ -142,7 +143,9 @@ impl Activity {
     ) {
         self.admitted_calls.add(allowed);
         self.refused_calls.add(denied);
-        let (domain, descriptor, at) = (&call.domain, &call.descriptors[0], Instant::now());
+        let domain = &call.domain;
+        let descriptor = &call.descriptors[0];
+        let at = Instant::now();
         let id = match matched {
             Matched::Rule(found) => self.caller_id(domain, &found.subject, None),
             _ => self.descriptor_id(domain, descriptor),
@@ -161,7 +164,8 @@ impl Activity {
     }
 
     fn count_refusal(&self, call: &Call, index: usize, id: u64, column: usize, cause: &Cause<'_>) {
-        let (domain, descriptor) = (&call.request.domain, &call.request.descriptors[index]);
+        let domain = &call.request.domain;
+        let descriptor = &call.request.descriptors[index];
         let counts = [REFUSED, SHADOWED].map(|it| u64::from(it == column));
         let seen = Sighting { id, domain, descriptor, counts, at: call.received, cause: Some(cause) };
         self.refused.add(&seen, || cause.group());

@@ -105,7 +105,9 @@ impl Ranking {
             descriptors.retain(|_, tracked| tracked.timeline.keep(minute, self.minutes));
             groups.retain(|_, timeline| timeline.keep(minute, self.minutes));
         }
-        let (minute, now, mut has_news) = (*newest, (Instant::now(), clock::wall()), false);
+        let minute = *newest;
+        let now = (Instant::now(), clock::wall());
+        let mut has_news = false;
         for sketch in &self.sketches {
             mem::swap(spare, &mut sketch.lock().unwrap_or_else(PoisonError::into_inner));
             spare.drain(|id, slot| {
@@ -131,7 +133,8 @@ impl Ranking {
         let collected = self.collected_until(minute);
         let sums =
             |timeline: &Timeline| [RECENT, self.minutes].map(|span| timeline.sum(collected.minute, span));
-        let (mut groups, mut places) = (Vec::new(), HashMap::new());
+        let mut groups = Vec::new();
+        let mut places = HashMap::new();
         let descriptors = collected.in_order().into_iter().take(most).map(|id| {
             let Tracked { sample, group, limit, timeline, first, last } = &collected.descriptors[&id];
             let group = *places.entry(group).or_insert_with(|| {
@@ -139,7 +142,9 @@ impl Ranking {
                 groups.push(RankedGroup { domain: group.0.clone(), name: group.1.clone(), recent, whole });
                 groups.len() - 1
             });
-            let ([recent, whole], sample, limit) = (sums(timeline), sample.clone(), limit.clone());
+            let [recent, whole] = sums(timeline);
+            let sample = sample.clone();
+            let limit = limit.clone();
             RankedDescriptor { sample, group, limit, recent, whole, first: *first, last: *last }
         });
         Listing { descriptors: descriptors.collect(), groups }
@@ -148,7 +153,8 @@ impl Ranking {
 
 impl Tracked {
     fn new(sample: DescriptorSample, group: GroupKey) -> Self {
-        let (first, last) = (Moment(u64::MAX), Moment(0));
+        let first = Moment(u64::MAX);
+        let last = Moment(0);
         Self { sample, group, limit: None, timeline: Timeline::default(), first, last }
     }
 
@@ -219,7 +225,8 @@ mod tests {
     }
 
     fn count(ranking: &Ranking, id: u64, domain: &str, counts: EventCounts) {
-        let (descriptor, at) = (&Descriptor::default(), Instant::now());
+        let descriptor = &Descriptor::default();
+        let at = Instant::now();
         let group = domain.bytes().fold(0_u64, |hash, byte| hash.wrapping_mul(31) + u64::from(byte));
         ranking
             .add(&Sighting { id, domain: domain.as_bytes(), descriptor, counts, at, cause: None }, || group);
@@ -243,7 +250,8 @@ mod tests {
 
     #[test]
     fn a_slow_caller_rises_above_a_flood_in_bounded_memory() {
-        let (ranking, mut random) = (ranking(4_096), fastrand::Rng::with_seed(2));
+        let ranking = ranking(4_096);
+        let mut random = fastrand::Rng::with_seed(2);
         for round in 0..40 {
             if round >= 20 {
                 count(&ranking, 1, "d", [0, 1]);

@@ -98,7 +98,8 @@ impl TopSketch {
         let set = seen.id as usize % SETS;
         let known = self.index[set].iter().position(|&(held, weight)| held == seen.id && weight > 0);
         let Some(way) = known.or_else(|| self.take_slot(set, group(), seen)) else { return };
-        let ((id, weight), slot) = (&mut self.index[set][way], &mut self.slots[set * WAYS + way]);
+        let (id, weight) = &mut self.index[set][way];
+        let slot = &mut self.slots[set * WAYS + way];
         (*id, *weight, slot.last) = (seen.id, weight.saturating_add(total(seen.counts)), seen.at);
         add_counts(&mut slot.counts, seen.counts);
         // A real refusal says more than a dry run's.
@@ -108,12 +109,14 @@ impl TopSketch {
     }
 
     fn take_slot(&mut self, set: usize, group: u64, seen: &Sighting<'_>) -> Option<usize> {
-        let (ways, groups) = (&mut self.index[set], &mut self.groups[set]);
+        let ways = &mut self.index[set];
+        let groups = &mut self.groups[set];
         let slots = &mut self.slots[set * WAYS..][..WAYS];
         let giver = if ways[WAYS - 1].1 == 0 { None } else { giving_group(groups, group) };
         let candidates = (0..WAYS).filter(|&way| giver.is_none_or(|giver| groups[way] == giver));
         let way = candidates.min_by_key(|&way| ways[way].1)?;
-        let (weight, events) = (ways[way].1, total(seen.counts));
+        let weight = ways[way].1;
+        let events = total(seen.counts);
         let is_own = giver == Some(group);
         if giver.is_some() && !is_own {
             ways[way].1 = 0;
@@ -192,8 +195,10 @@ mod tests {
 
     #[test]
     fn callers_with_a_thousandth_of_a_flood_are_found_even_if_they_come_late() {
-        let (mut sketch, mut random) = (TopSketch::default(), fastrand::Rng::with_seed(1));
-        let (one_off, heavy) = (user("one-off"), user("heavy"));
+        let mut sketch = TopSketch::default();
+        let mut random = fastrand::Rng::with_seed(1);
+        let one_off = user("one-off");
+        let heavy = user("heavy");
         for call in 0..400_000 {
             sketch.count(random.u64(..), 0, b"d", &one_off);
             if call >= 100_000 && call % 1_000 < 10 {
@@ -209,15 +214,18 @@ mod tests {
 
     #[test]
     fn a_flood_keeps_no_other_group_out_and_each_group_has_its_exact_total() {
-        let (mut sketch, mut random) = (TopSketch::default(), fastrand::Rng::with_seed(1));
-        let (flood, rare) = (user("flood"), user("rare"));
+        let mut sketch = TopSketch::default();
+        let mut random = fastrand::Rng::with_seed(1);
+        let flood = user("flood");
+        let rare = user("rare");
         for call in 0..100_000 {
             sketch.count(random.u64(..), 1, b"d", &flood);
             if call % 2_000 == 1_999 {
                 sketch.count(call / 2_000, 2, b"d", &rare);
             }
         }
-        let (mut totals, mut rare_ones) = ([0; 2], 0);
+        let mut totals = [0; 2];
+        let mut rare_ones = 0;
         sketch.drain(|_, slot| {
             let is_rare = slot.sample().descriptor == rare;
             totals[usize::from(is_rare)] += slot.counts[0] + slot.others[0];
@@ -228,7 +236,9 @@ mod tests {
 
     #[test]
     fn a_burst_of_five_hundred_callers_is_kept_whole() {
-        let (mut sketch, mut random, mut kept) = (TopSketch::default(), fastrand::Rng::with_seed(1), 0);
+        let mut sketch = TopSketch::default();
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut kept = 0;
         (0..500).for_each(|_| sketch.count(random.u64(..), 0, b"d", &user("one")));
         sketch.drain(|_, _| kept += 1);
         assert_eq!(kept, 500);

@@ -11,7 +11,8 @@ impl From<OverrideWrite> for Change {
     fn from(OverrideWrite { time, id, token, old, new }: OverrideWrite) -> Self {
         let verb = if new.is_some() { "written" } else { "removed" };
         let [old, new] = [old, new].map(|json| serde_json::from_value::<OverrideFields>(json?).ok());
-        let (before, after) = (old.as_ref(), new.as_ref());
+        let before = old.as_ref();
+        let after = new.as_ref();
         let details = match before.zip(after).filter(|(old, new)| target(old) == target(new)) {
             Some((old, new)) => vec![format!("{}: {}", target(new), changes(old, new))],
             None => {
@@ -31,7 +32,8 @@ impl From<OverrideWrite> for Change {
         rules.dedup();
         let summary = format!("override {} {verb}", quoted(&id));
         let reason = after.and_then(|new| new.reason.clone());
-        let (old, new) = (old.map(Box::new), new.map(Box::new));
+        let old = old.map(Box::new);
+        let new = new.map(Box::new);
         let source = ChangeSource::Override { id, token, reason, old, new };
         Self { time, source, summary, details, more: 0, rules }
     }

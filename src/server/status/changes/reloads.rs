@@ -64,11 +64,13 @@ impl ReloadLog {
 
     /// The first rules are no change, and neither are rules that mean the same as those before.
     pub fn succeeded(&self, rules_hash: &str, diff: &RuleDiff, warnings: Vec<String>) {
-        let (mut reloads, time) = (self.lock(), clock::wall().to_timestamp());
+        let mut reloads = self.lock();
+        let time = clock::wall().to_timestamp();
         let previous_hash = std::mem::replace(&mut reloads.rules_hash, rules_hash.to_owned());
         if reloads.last.loaded_at.is_some() && previous_hash != rules_hash {
             let RuleDiff { added, changed, removed, more, .. } = *diff;
-            let (rules_hash, replicas) = (rules_hash.to_owned(), Vec::new());
+            let rules_hash = rules_hash.to_owned();
+            let replicas = Vec::new();
             reloads.changes.truncate(MAX_RELOADS - 1);
             reloads.changes.push_front(Change {
                 time,

@@ -11,7 +11,8 @@ fn rules(descriptors: &str) -> RuleSet {
 
 #[track_caller]
 fn changes(old: &str, new: &str) -> Vec<String> {
-    let (old, new) = (rules(old), rules(new));
+    let old = rules(old);
+    let new = rules(new);
     let lines: Vec<_> = RuleDiff::between(&old, &new).lines.into_iter().map(|line| line.text).collect();
     assert_eq!(rules_hash(&old) == rules_hash(&new), lines.is_empty(), "{lines:?}");
     lines

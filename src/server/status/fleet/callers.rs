@@ -27,7 +27,8 @@ pub struct CallerView {
 
 impl From<&DescriptorSample> for CallerView {
     fn from(DescriptorSample { domain, descriptor, truncated }: &DescriptorSample) -> Self {
-        let (domain, mut text) = (notation::write_text(domain), notation::write(descriptor));
+        let domain = notation::write_text(domain);
+        let mut text = notation::write(descriptor);
         text.extend(truncated.then_some(notation::CUT));
         Self { domain, descriptor: text, truncated: *truncated }
     }
@@ -68,7 +69,8 @@ impl Section for RefusedSection {
     const COVERS: Duration = ONE_HOUR;
 
     fn of(this: &ThisReplica, most: usize) -> Self {
-        let (rules, Listing { descriptors, groups }) = (this.decider.rules(), this.activity.refused(most));
+        let rules = this.decider.rules();
+        let Listing { descriptors, groups } = this.activity.refused(most);
         let rule_of = |group: usize| Some(groups[group].name.clone()).filter(|path| !path.is_empty());
         let caller = |RankedDescriptor { sample, group, limit, recent, whole, first, last, .. }| {
             let DescriptorSample { domain, descriptor, .. } = &sample;
@@ -149,7 +151,8 @@ impl Section for UnmatchedSection {
 
     /// Leaves out those that a reload has given a limit.
     fn of(this: &ThisReplica, most: usize) -> Self {
-        let (rules, Listing { descriptors, groups }) = (this.decider.rules(), this.activity.unmatched(most));
+        let rules = this.decider.rules();
+        let Listing { descriptors, groups } = this.activity.unmatched(most);
         let groups = groups.into_iter().map(|group| UnmatchedGroup {
             domain: notation::write_text(&group.domain),
             keys: group.name,

@@ -64,7 +64,8 @@ pub enum MemberState {
 
 impl ThisReplica {
     pub fn heartbeat(&self) -> Heartbeat {
-        let (store, reload) = (self.decider.store().status(), self.reloads.last());
+        let store = self.decider.store().status();
+        let reload = self.reloads.last();
         let trouble = store.trouble.map(|trouble| trouble.chars().take(MAX_TROUBLE_CHARS).collect());
         Heartbeat {
             name: self.name.clone(),

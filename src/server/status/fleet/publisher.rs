@@ -106,7 +106,8 @@ impl Publisher {
 
     /// The store logs its own errors.
     pub async fn follow(&self) {
-        let (mut pause, mut failures) = (INTERVAL, 0_u64);
+        let mut pause = INTERVAL;
+        let mut failures = 0_u64;
         loop {
             sleep(pause).await;
             self.redis.forget_unread().await;
@@ -133,7 +134,8 @@ impl Publisher {
         if progress.has_left {
             return true;
         }
-        let (this, mut writers) = (self.this.clone(), progress.sections);
+        let this = self.this.clone();
+        let mut writers = progress.sections;
         let packing = spawn_blocking(move || {
             let changed = writers.iter_mut().filter_map(|it| Some((it.name, it.pack_if_changed(&this)?)));
             (changed.collect::<Vec<_>>(), writers, this.heartbeat())

@@ -64,7 +64,8 @@ impl RedisFleet {
 
     /// Asks Redis only if the section has changed since it was last read.
     pub async fn read(&self, member: &Member, name: &'static str) -> Option<Bytes> {
-        let (key, digest) = ((member.id.clone(), name), *member.heartbeat.sections.get(name)?);
+        let key = (member.id.clone(), name);
+        let digest = *member.heartbeat.sections.get(name)?;
         if let Some(kept) = self.sections.lock().await.get_mut(&key).filter(|kept| kept.digest == digest) {
             kept.used = Instant::now();
             return Some(kept.packed.clone());
@@ -91,7 +92,8 @@ fn summary_key(id: &str) -> String {
 
 /// Times are in milliseconds.
 pub(super) fn read_list(now: u64, stored: Vec<(String, String)>) -> Listed {
-    let (mut members, mut unknown) = (Vec::new(), 0);
+    let mut members = Vec::new();
+    let mut unknown = 0;
     for (id, text) in stored {
         let Some((heard, versioned)) = text.split_once(' ') else { continue };
         let silence = Duration::from_millis(now.saturating_sub(heard.parse().unwrap_or(0)));

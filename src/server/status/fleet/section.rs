@@ -57,8 +57,9 @@ impl Section for StatusSection {
     const COVERS: Duration = FIVE_MINUTES;
 
     fn of(this: &ThisReplica, most: usize) -> Self {
-        let (store, mut reload, history) =
-            (this.decider.store().status(), this.reloads.last(), this.activity.history());
+        let store = this.decider.store().status();
+        let mut reload = this.reloads.last();
+        let history = this.activity.history();
         reload.errors.truncate(most);
         reload.warnings.truncate(most);
         Self {

@@ -33,7 +33,8 @@ impl ThisReplica {
         shadow_mode: bool,
         admin_port: u16,
     ) -> anyhow::Result<Self> {
-        let (id, started_at) = (format!("{:016x}", getrandom::u64()?), clock::wall().to_timestamp());
+        let id = format!("{:016x}", getrandom::u64()?);
+        let started_at = clock::wall().to_timestamp();
         Ok(Self { decider, activity, reloads, shadow_mode, name: name(admin_port), id, started_at })
     }
 }

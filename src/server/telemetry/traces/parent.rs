@@ -34,13 +34,15 @@ fn single_b3(headers: &Headers<'_>) -> Option<SpanContext> {
 }
 
 fn multiple_b3(headers: &Headers<'_>) -> Option<SpanContext> {
-    let (trace, span) = (headers.get("x-b3-traceid")?, headers.get("x-b3-spanid")?);
+    let trace = headers.get("x-b3-traceid")?;
+    let span = headers.get("x-b3-spanid")?;
     let debug = headers.get("x-b3-flags") == Some("1");
     b3(trace, span, debug || matches!(headers.get("x-b3-sampled"), Some("1" | "true")))
 }
 
 fn b3(trace: &str, span: &str, sampled: bool) -> Option<SpanContext> {
-    let (trace, span) = (TraceId::from_hex(trace).ok()?, SpanId::from_hex(span).ok()?);
+    let trace = TraceId::from_hex(trace).ok()?;
+    let span = SpanId::from_hex(span).ok()?;
     let flags = TraceFlags::default().with_sampled(sampled);
     Some(SpanContext::new(trace, span, flags, true, TraceState::NONE)).filter(SpanContext::is_valid)
 }

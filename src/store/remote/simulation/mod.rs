@@ -78,7 +78,8 @@ impl Fleet {
 
     /// With what Envoy's default deadline leaves. Returns the hits in use after the call.
     async fn call(&self, replica: usize, user: &str, hits: i64) -> u64 {
-        let (replica, at) = (&self.replicas[replica % self.replicas.len()], self.server.now());
+        let replica = &self.replicas[replica % self.replicas.len()];
+        let at = self.server.now();
         let call = TestCall::new(&[Hit::new(&self.limit, user, hits)]);
         let checks = call.plan(replica.secret(), None);
         let checked = replica.check_and_charge(&checks, Timing::within(Some(millis(12)))).await.unwrap();
@@ -195,7 +196,8 @@ async fn the_store_ends_with_each_hit_at_most_once_and_with_all_that_it_certainl
                 Fleet::start(seed, 3, limit_of(algorithm, 1_000, Unit::Year, 10), sync_interval).await;
             fleet.traffic_through(faults, seed, 80, 40).await;
             for user in ["user0", "user1"] {
-                let (charged, admitted) = (fleet.charged(user), fleet.admitted(user).len());
+                let charged = fleet.charged(user);
+                let admitted = fleet.admitted(user).len();
                 assert!(
                     charged == admitted || !is_exact && charged < admitted,
                     "{algorithm:?}, seed {seed}: {charged} of {admitted}"
@@ -293,7 +295,8 @@ async fn a_flood_in_an_outage_takes_bounded_memory_and_its_write_back_is_paced()
         fleet.call(0, &format!("flood{number}"), 1).await;
     }
     let stats = fleet.replicas[0].status().remote.unwrap();
-    let (pending, dropped) = (stats.pending_counters.load(Relaxed), stats.dropped_counters.load(Relaxed));
+    let pending = stats.pending_counters.load(Relaxed);
+    let dropped = stats.dropped_counters.load(Relaxed);
     assert!(pending <= 4_096 && pending + dropped == 6_001, "{pending} and {dropped}");
 
     fleet.server.set_all(HEALTHY);

@@ -90,7 +90,9 @@ impl Server {
         limit: &Limit,
         work: impl FnOnce(&mut State, &Limit, Moment) -> (T, i64) + Send + 'static,
     ) -> RemoteReply<T> {
-        let (server, user, limit) = (self.clone(), user.to_owned(), limit.clone());
+        let server = self.clone();
+        let user = user.to_owned();
+        let limit = limit.clone();
         Box::pin(async move {
             let behaviour = server.shard_of(&user).lock().unwrap().behaviour;
             // Each way takes its own time, so replies overtake each other.
@@ -179,9 +181,11 @@ impl RemoteStore for Client {
     }
 
     fn check_and_charge(&self, group: Group<'_, '_, String>) -> RemoteReply<Reports> {
-        let (counter, is_whole) = (group.counters[0], group.checks.counters.len() == 1);
+        let counter = group.counters[0];
+        let is_whole = group.checks.counters.len() == 1;
         let check = group.checks.checks_on(counter.index).next().unwrap();
-        let (room, hits) = (check.room, check.hits);
+        let room = check.room;
+        let hits = check.hits;
         let [if_over, if_fits] = [false, true].map(|fits| is_charged(check, fits, fits || !is_whole));
         let is_new = group.is_new(counter);
         self.server.run(&counter.key, check.request.limit, move |state, limit, now| {
