@@ -83,9 +83,9 @@ impl Traffic {
     }
 
     fn entry(&mut self, rule: &Value) -> Json {
-        let stated = text(&rule["value"]);
+        let pattern = text(&rule["value"]);
         let any = VALUES[self.random.usize(..VALUES.len())];
-        json!({"key": text(&rule["key"]), "value": if stated.is_empty() { any.into() } else { stated.replace('*', any) }})
+        json!({"key": text(&rule["key"]), "value": if pattern.is_empty() { any.into() } else { pattern.replace('*', any) }})
     }
 }
 

@@ -52,13 +52,13 @@ pub fn overrides(input: &[u8]) -> bool {
         [&[("a", "x")], &[("b", "x"), ("a", "x")], &[("c", "x")], &[("e", "x")], &[("i", "1.2.3.4")]];
     let mut ids = BTreeSet::new();
     for line in lines_of(input) {
-        let Ok((id, stated)) = Override::object_in(line).and_then(lines::read_one) else { continue };
+        let Ok((id, definition)) = Override::object_in(line).and_then(lines::read_one) else { continue };
         assert_eq!(
-            Override::from_json(&stated.fields.json()).ok().as_ref(),
-            Some(&stated),
+            Override::from_json(&definition.fields.json()).ok().as_ref(),
+            Some(&definition),
             "it cannot be stored"
         );
-        if limiter.set_override(&id, stated).is_ok() {
+        if limiter.set_override(&id, definition).is_ok() {
             ids.insert(id);
         }
         for entries in calls {

@@ -56,11 +56,11 @@ impl Rules {
     pub(super) fn checked(
         rules: &ActiveRules,
         id: &str,
-        stated: Override,
+        definition: Override,
     ) -> Result<OverrideChange, OverrideError> {
-        let checked = check_id(id).and_then(|()| RuleNames::of(rules).check(&stated));
+        let checked = check_id(id).and_then(|()| RuleNames::of(rules).check(&definition));
         checked
-            .map(|()| (id.to_owned(), Some(stated)))
+            .map(|()| (id.to_owned(), Some(definition)))
             .map_err(|cause| OverrideError(OverrideCause::Invalid(cause)))
     }
 

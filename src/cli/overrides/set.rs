@@ -140,8 +140,8 @@ impl WriteArguments {
         };
         fields["until"] = json!(self.until.or(self.duration.or(default_duration).map(after)));
         (fields["id"], fields["reason"]) = (self.id.into(), self.reason.into());
-        let (id, stated) = lines::read_one(fields.as_object().context("not an object")?.clone())?;
-        let row: OverrideRow = AdminClient::new(&self.target)?.put(&path_of(&id), &stated.fields)?;
+        let (id, definition) = lines::read_one(fields.as_object().context("not an object")?.clone())?;
+        let row: OverrideRow = AdminClient::new(&self.target)?.put(&path_of(&id), &definition.fields)?;
         if self.json {
             return print_json(&row);
         }

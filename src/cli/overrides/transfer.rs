@@ -68,7 +68,7 @@ fn send(
     let progress = ProgressBar::new(lines.len() as u64).with_style(style);
     for some in lines.chunks(MAX_IMPORTED_AT_ONCE) {
         let objects = some.iter().map(|line| {
-            let mut object = json!(line.stated.fields);
+            let mut object = json!(line.definition.fields);
             object["id"] = line.id.as_str().into();
             object
         });

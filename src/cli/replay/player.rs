@@ -52,7 +52,7 @@ impl Player {
         let rules = self.decider.rules();
         let mut matches = Matches::find(&rules, Policy::default(), domain, std::slice::from_ref(descriptor));
         matches.apply(self.decider.overrides(), || time);
-        matches.stated(0).iter().any(|stated| stated.postpaid)
+        matches.rule_limits(0).iter().any(|rule_limit| rule_limit.postpaid)
     }
 
     /// Of counters that decide, which those beside a remote store do not.

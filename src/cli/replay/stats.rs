@@ -106,15 +106,15 @@ impl RunStats {
         }
         self.refusals.clear();
         for result in decision.results() {
-            let Some(stated) = result.stated else { continue };
-            note(&mut self.current_limits, stated.index, !result.outcome.fits);
-            if stated.dry_run
+            let Some(rule_limit) = result.rule_limit else { continue };
+            note(&mut self.current_limits, rule_limit.index, !result.outcome.fits);
+            if rule_limit.dry_run
                 && self.kept == KeptCallers::All
                 && let Matched::Rule(found) = &decision.matched[result.request.descriptor]
             {
                 self.caller.set(&found.subject);
                 self.dry_runs
-                    .entry(stated.index)
+                    .entry(rule_limit.index)
                     .or_default()
                     .callers
                     .add(&self.caller, !result.outcome.fits);

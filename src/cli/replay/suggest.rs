@@ -130,11 +130,11 @@ impl Suggester<'_> {
         rules: &RuleSet,
         groups: &[Vec<SearchedLimit>],
     ) -> anyhow::Result<RatesByLimit> {
-        let stated: Vec<_> = rules.rules().iter().flat_map(|rule| rule.all_limits()).collect();
+        let rule_limit: Vec<_> = rules.rules().iter().flat_map(|rule| rule.all_limits()).collect();
         let mut searches = BTreeMap::new();
         for group in groups {
             for limit in group {
-                let rate = stated[limit.index].limit.as_ref().map_or(1, |limit| limit.rate);
+                let rate = rule_limit[limit.index].limit.as_ref().map_or(1, |limit| limit.rate);
                 searches.insert(limit.index, (Search::far_from(rate), self.share.split_among(group.len())));
             }
         }
@@ -216,7 +216,8 @@ impl Suggester<'_> {
 fn group_by_rule(rules: &RuleSet, stats: &RunStats) -> Vec<Vec<SearchedLimit>> {
     let mut groups = Vec::new();
     for rule in rules.rules() {
-        let reached = rule.all_limits().filter(|stated| stats.limits[stated.index].counts.requests > 0);
+        let reached =
+            rule.all_limits().filter(|rule_limit| stats.limits[rule_limit.index].counts.requests > 0);
         let limits =
             reached.map(|it| SearchedLimit { index: it.index, rule: (!it.dry_run).then_some(rule.index) });
         let (enforced, dry_runs): (Vec<_>, Vec<_>) = limits.partition(|limit| limit.rule.is_some());

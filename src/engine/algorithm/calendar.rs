@@ -14,9 +14,9 @@ pub struct Calendar {
 }
 
 impl Calendar {
-    /// The period in UTC that takes the place of `stated`, if any does.
-    pub fn window(self, stated: &Period) -> Option<Period> {
-        match Some(stated.unit()).filter(|_| stated.multiplier() == 1)? {
+    /// The period in UTC that takes the place of `period`, if any does.
+    pub fn window(self, period: &Period) -> Option<Period> {
+        match Some(period.unit()).filter(|_| period.multiplier() == 1)? {
             Unit::Month if self.months => Period::calendar(Unit::Month, TimeZone::UTC),
             Unit::Week => Period::week_from(self.week_start?),
             Unit::Year => Period::year_from(self.year_start?),

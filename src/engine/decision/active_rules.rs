@@ -81,19 +81,24 @@ impl Deref for ActiveRules {
 }
 
 /// A limit with no name is called after its counter, so that changing its size keeps its series.
-fn labels(rule: &Rule, plan: Option<&str>, list: &[RuleLimit], stated: &RuleLimit) -> Option<LimitLabels> {
-    let limit = stated.limit.as_ref()?;
+fn labels(
+    rule: &Rule,
+    plan: Option<&str>,
+    list: &[RuleLimit],
+    rule_limit: &RuleLimit,
+) -> Option<LimitLabels> {
+    let limit = rule_limit.limit.as_ref()?;
     let counter = match limit.period.timezone_name() {
         _ if limit.is_concurrency() => limit.algorithm.name().to_owned(),
         None => format!("{}/{}s", limit.algorithm.name(), limit.period.seconds()),
         Some(zone) => format!("{}/{}/{zone}", limit.algorithm.name(), limit.period.unit().name()),
     };
-    let namesakes = list.iter().filter(|it| (&it.name, it.dry_run) == (&stated.name, stated.dry_run));
-    let counter = match &stated.count_by {
+    let namesakes = list.iter().filter(|it| (&it.name, it.dry_run) == (&rule_limit.name, rule_limit.dry_run));
+    let counter = match &rule_limit.count_by {
         Some(count_by) => format!("{counter}/[{}]", count_by.key_names().join(",")),
         None => counter,
     };
-    let name = match stated.name.as_str() {
+    let name = match rule_limit.name.as_str() {
         "" => counter,
         name if namesakes.count() > 1 => format!("{name}/{counter}"),
         name => name.to_owned(),
@@ -102,6 +107,6 @@ fn labels(rule: &Rule, plan: Option<&str>, list: &[RuleLimit], stated: &RuleLimi
         domain: rule.domain.clone(),
         rule: rule.path.clone(),
         limit: plan.into_iter().chain([&*name]).collect::<Vec<_>>().join("/"),
-        dry_run: stated.dry_run,
+        dry_run: rule_limit.dry_run,
     })
 }

@@ -23,11 +23,11 @@ pub(super) fn follow(period: &mut Period, spans: &[AnchorSpan<'_>]) {
             .filter(|(active, ended)| active.anchored <= time && ended.is_none_or(|end| time < end));
         let strongest = in_force.max_by_key(|(active, _)| {
             (
-                active.stated.conditions.count(),
+                active.definition.conditions.count(),
                 if active.written <= time { active.written } else { active.anchored },
             )
         });
-        let anchor = strongest.and_then(|(active, _)| active.stated.fields.anchor);
+        let anchor = strongest.and_then(|(active, _)| active.definition.fields.anchor);
         if anchor != current {
             period.change_anchor(anchor.and_then(Moment::from_timestamp), time);
             current = anchor;

@@ -18,9 +18,9 @@ impl Matches<'_> {
             walk.limits = self.limit_views(&self.matched[index], overridden);
             let views = overridden.applied().map(|active| OverrideView {
                 id: active.id.clone(),
-                summary: active.stated.fields.effects_in_words(),
-                until: active.stated.fields.until,
-                reason: active.stated.fields.reason.clone(),
+                summary: active.definition.fields.effects_in_words(),
+                until: active.definition.fields.until,
+                reason: active.definition.fields.reason.clone(),
             });
             walk.overrides = views.collect();
         }
@@ -34,7 +34,9 @@ impl Matches<'_> {
             let mut view = match matched {
                 Matched::Nothing | Matched::Release => return None,
                 Matched::OwnLimit(limit, _) => LimitView::of(resized.or(Some(&**limit))),
-                Matched::Rule(found) => LimitView::resized(found.rule, &overridden.stated[position], resized),
+                Matched::Rule(found) => {
+                    LimitView::resized(found.rule, &overridden.rule_limits[position], resized)
+                }
             };
             view.description += match change.mode {
                 _ if replaced.contains(&&*view.name) => ", replaced in this call",

@@ -122,8 +122,8 @@ impl<'a> Matches<'a> {
     }
 
     /// The limits of a descriptor's plan, or else of its rule.
-    pub fn stated(&self, descriptor: usize) -> &'a [RuleLimit] {
-        stated_of(&self.matched, &self.overridden, descriptor)
+    pub fn rule_limits(&self, descriptor: usize) -> &'a [RuleLimit] {
+        rule_limits_of(&self.matched, &self.overridden, descriptor)
     }
 
     /// A limit as overrides leave it, and whether they shadow it. `None` if they turn it off.
@@ -192,28 +192,29 @@ impl<'a> Matches<'a> {
                 }
                 Matched::Rule(Match { rule, subject }) => {
                     let sole_limit = rule.has_sole_limit();
-                    for (position, stated) in self.stated(index).iter().enumerate() {
-                        let Some((limit, active)) = stated.limit.as_ref().zip(self.rules.active(stated))
+                    for (position, rule_limit) in self.rule_limits(index).iter().enumerate() {
+                        let Some((limit, active)) =
+                            rule_limit.limit.as_ref().zip(self.rules.active(rule_limit))
                         else {
                             continue;
                         };
-                        if replaced.binary_search(&&*stated.name).is_ok() {
+                        if replaced.binary_search(&&*rule_limit.name).is_ok() {
                             continue;
                         }
                         let Some((limit, shadow)) = self.in_force(index, position, limit) else { continue };
                         let plain = plain(subject, limit, active.owner);
                         requests.push(LimitRequest {
                             position: position as u8,
-                            count_by: stated.count_by.as_deref(),
-                            lockout: stated.lockout.as_deref(),
-                            fair_by: stated.fair_by.as_deref().map(|(_, place)| *place),
-                            count_rejected: stated.count_rejected.unwrap_or(plain.count_rejected),
-                            postpaid: stated.postpaid,
-                            dry_run: stated.dry_run,
+                            count_by: rule_limit.count_by.as_deref(),
+                            lockout: rule_limit.lockout.as_deref(),
+                            fair_by: rule_limit.fair_by.as_deref().map(|(_, place)| *place),
+                            count_rejected: rule_limit.count_rejected.unwrap_or(plain.count_rejected),
+                            postpaid: rule_limit.postpaid,
+                            dry_run: rule_limit.dry_run,
                             shadow: shadow || rule.shadow_mode,
-                            quota: (plain.quota || rule.quota_mode) && !stated.dry_run,
+                            quota: (plain.quota || rule.quota_mode) && !rule_limit.dry_run,
                             sole_limit,
-                            enqueue: stated.enqueue,
+                            enqueue: rule_limit.enqueue,
                             ..plain
                         });
                     }
@@ -224,7 +225,7 @@ impl<'a> Matches<'a> {
 
     /// Sorted.
     pub(super) fn replaced_names(&self) -> Vec<&'a str> {
-        let limits = (0..self.matched.len()).flat_map(|descriptor| self.stated(descriptor));
+        let limits = (0..self.matched.len()).flat_map(|descriptor| self.rule_limits(descriptor));
         let mut names: Vec<_> = limits.flat_map(|limit| &limit.replaces).map(String::as_str).collect();
         names.sort_unstable();
         names
@@ -232,13 +233,13 @@ impl<'a> Matches<'a> {
 }
 
 #[inline]
-pub(super) fn stated_of<'a>(
+pub(super) fn rule_limits_of<'a>(
     matched: &[Matched<'a>],
     overridden: &[Option<Overridden<'a>>],
     descriptor: usize,
 ) -> &'a [RuleLimit] {
     match overridden.get(descriptor) {
-        Some(Some(overridden)) => overridden.stated,
+        Some(Some(overridden)) => overridden.rule_limits,
         _ => matched[descriptor].rule().map_or(&[], |rule| &rule.limits),
     }
 }
@@ -249,7 +250,9 @@ pub(super) fn is_unlimited<'a>(
     overridden: &[Option<Overridden<'a>>],
     descriptor: usize,
 ) -> bool {
-    stated_of(matched, overridden, descriptor).iter().any(|stated| stated.limit.is_none() && !stated.dry_run)
+    rule_limits_of(matched, overridden, descriptor)
+        .iter()
+        .any(|rule_limit| rule_limit.limit.is_none() && !rule_limit.dry_run)
         || matches!(overridden.get(descriptor), Some(Some(overridden)) if overridden.has_limit_off())
 }
 

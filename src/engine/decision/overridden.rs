@@ -16,15 +16,15 @@ type Overrides = SmallVec<[Arc<ActiveOverride>; 2]>;
 
 pub struct Overridden<'a> {
     /// The plan's limits, or else the rule's own.
-    pub stated: &'a [RuleLimit],
-    /// One for each of `stated`, or one for the limit that the descriptor brings.
+    pub rule_limits: &'a [RuleLimit],
+    /// One for each of `rule_limits`, or one for the limit that the descriptor brings.
     pub limits: SmallVec<[OverriddenLimit; 1]>,
     pub blocked: bool,
     ranking: OverrideRanking,
 }
 
 pub struct OverriddenLimit {
-    /// `None` if its numbers and anchor are as stated.
+    /// `None` if its numbers and anchor are the rule's.
     pub resized: Option<Limit>,
     /// Never a block.
     pub mode: Option<OverrideMode>,
@@ -43,17 +43,19 @@ impl OverrideRanking {
     fn new(candidates: Overrides, go_keys: bool, now: &impl Fn() -> Moment) -> Self {
         let mut ranking = Self { in_force: SmallVec::new(), ended_anchors: Vec::new(), go_keys };
         for active in candidates {
-            match active.stated.until() {
+            match active.definition.until() {
                 // One with no id only marks the end of an anchor, whatever our clock says.
                 Some(until) if active.id.is_empty() || until <= now() => {
-                    if active.stated.fields.anchor.is_some() {
+                    if active.definition.fields.anchor.is_some() {
                         ranking.ended_anchors.push(active);
                     }
                 }
                 _ => ranking.in_force.push((active, false)),
             }
         }
-        ranking.in_force.sort_unstable_by_key(|(it, _)| Reverse((it.stated.conditions.count(), it.written)));
+        ranking
+            .in_force
+            .sort_unstable_by_key(|(it, _)| Reverse((it.definition.conditions.count(), it.written)));
         ranking
     }
 
@@ -63,7 +65,7 @@ impl OverrideRanking {
     }
 
     fn first_for<T>(&mut self, limit: &str, field: impl Fn(&OverrideFields) -> Option<T>) -> Option<T> {
-        self.first(|active| Some(&active.stated.fields).filter(|it| names(it, limit)).and_then(&field))
+        self.first(|active| Some(&active.definition.fields).filter(|it| names(it, limit)).and_then(&field))
     }
 
     fn limit(&mut self, name: &str, size: LimitSize, limit: Option<&Limit>) -> OverriddenLimit {
@@ -76,10 +78,10 @@ impl OverrideRanking {
         if limit.period.timezone_name().is_some_and(|zone| !is_fixed(zone)) {
             self.first_for(name, |fields| fields.anchor);
             let in_force = self.in_force.iter().map(|(active, _)| (&**active, None));
-            let ended = self.ended_anchors.iter().map(|active| (&**active, active.stated.until()));
+            let ended = self.ended_anchors.iter().map(|active| (&**active, active.definition.until()));
             let applies = |fields: &OverrideFields| fields.anchor.is_some() && names(fields, name);
             let spans: SmallVec<[_; 2]> =
-                in_force.chain(ended).filter(|(it, _)| applies(&it.stated.fields)).collect();
+                in_force.chain(ended).filter(|(it, _)| applies(&it.definition.fields)).collect();
             if !spans.is_empty() {
                 anchors::follow(&mut resized.get_or_insert_with(|| limit.clone()).period, &spans);
             }
@@ -94,7 +96,7 @@ fn names(fields: &OverrideFields, limit: &str) -> bool {
 }
 
 fn reaches<'a>(fields: &OverrideFields, mut limits: impl Iterator<Item = &'a RuleLimit>) -> bool {
-    fields.limit.is_none() || limits.any(|stated| names(fields, &stated.name))
+    fields.limit.is_none() || limits.any(|rule_limit| names(fields, &rule_limit.name))
 }
 
 impl<'a> Overridden<'a> {
@@ -107,21 +109,21 @@ impl<'a> Overridden<'a> {
         now: &impl Fn() -> Moment,
     ) -> Self {
         let mut ranking = OverrideRanking::new(candidates, go_keys, now);
-        let stated = rule.map_or(&[][..], |rule| {
+        let rule_limits = rule.map_or(&[][..], |rule| {
             let plan = ranking.first(|active| {
-                let fields = &active.stated.fields;
+                let fields = &active.definition.fields;
                 let name = fields.plan.as_ref().filter(|_| reaches(fields, rule.all_limits()))?;
                 Some(rule.plans.iter().find(|plan| plan.name == *name))
             });
             plan.flatten().map_or(&*rule.limits, |plan| &plan.limits)
         });
         let block = ranking.first(|active| {
-            let fields = &active.stated.fields;
-            fields.mode.filter(|mode| *mode == OverrideMode::Block && reaches(fields, stated.iter()))
+            let fields = &active.definition.fields;
+            fields.mode.filter(|mode| *mode == OverrideMode::Block && reaches(fields, rule_limits.iter()))
         });
-        let mut limits: SmallVec<_> = stated
+        let mut limits: SmallVec<_> = rule_limits
             .iter()
-            .map(|stated| ranking.limit(&stated.name, stated.size, stated.limit.as_ref()))
+            .map(|rule_limit| ranking.limit(&rule_limit.name, rule_limit.size, rule_limit.limit.as_ref()))
             .collect();
         limits.extend(own_limit.map(|limit| {
             ranking.limit(
@@ -130,7 +132,7 @@ impl<'a> Overridden<'a> {
                 Some(limit),
             )
         }));
-        Self { stated, limits, blocked: block.is_some(), ranking }
+        Self { rule_limits, limits, blocked: block.is_some(), ranking }
     }
 
     /// Those that decide at least one field, the strongest first.

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, time::Duration};
 
 use super::{
     ActiveRules, Matched, Matches, Overridden,
-    matching::{is_unlimited, stated_of},
+    matching::{is_unlimited, rule_limits_of},
 };
 use crate::engine::{
     checks::{Check, CheckResult, Checks, LimitRequest, Outcome},
@@ -38,7 +38,7 @@ pub struct Decision<'a> {
 pub struct LimitResult<'a> {
     pub request: &'a LimitRequest<'a>,
     /// `None` if the descriptor brought the limit itself.
-    pub stated: Option<&'a RuleLimit>,
+    pub rule_limit: Option<&'a RuleLimit>,
     pub stats: &'a LimitStats,
     pub outcome: &'a Outcome,
     /// The hits of all descriptors that reach its counter.
@@ -80,10 +80,17 @@ impl<'a> Decision<'a> {
         let Self { rules, matched, overridden, domain, .. } = *self;
         self.checks[first..].iter().zip(&self.outcomes[first..]).filter_map(move |(check, outcome)| {
             let request = &check.request;
-            let stated =
-                stated_of(matched, overridden, request.descriptor).get(usize::from(request.position));
-            let active = stated.map_or_else(|| rules.own_limits_of(domain), |stated| rules.active(stated))?;
-            Some(LimitResult { request, stated, stats: &active.stats, outcome, counter_hits: check.hits() })
+            let rule_limit =
+                rule_limits_of(matched, overridden, request.descriptor).get(usize::from(request.position));
+            let active = rule_limit
+                .map_or_else(|| rules.own_limits_of(domain), |rule_limit| rules.active(rule_limit))?;
+            Some(LimitResult {
+                request,
+                rule_limit,
+                stats: &active.stats,
+                outcome,
+                counter_hits: check.hits(),
+            })
         })
     }
 
@@ -178,6 +185,6 @@ impl<'a> LimitResult<'a> {
     }
 
     pub fn name(&self) -> &'a str {
-        self.stated.map_or("", |stated| &stated.name)
+        self.rule_limit.map_or("", |rule_limit| &rule_limit.name)
     }
 }

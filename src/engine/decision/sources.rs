@@ -10,7 +10,7 @@ impl<'a> Matches<'a> {
 
     /// `None` for a limit that a descriptor brought itself.
     pub fn source_of(&self, request: &LimitRequest<'_>) -> Option<(&'a RuleLimit, &'a LimitStats)> {
-        let stated = self.stated(request.descriptor).get(usize::from(request.position))?;
-        Some((stated, self.rules.stats(stated)?))
+        let rule_limit = self.rule_limits(request.descriptor).get(usize::from(request.position))?;
+        Some((rule_limit, self.rules.stats(rule_limit)?))
     }
 }

@@ -39,10 +39,10 @@ impl<'a> RuleNames<'a> {
                 let scope = scopes.entry((&*rule.domain, path)).or_default();
                 scope.keys.extend(path.is_none().then_some(&*rule.key));
                 scope.plans.extend(rule.plans.iter().map(|plan| &*plan.name));
-                for stated in rule.all_limits() {
-                    scope.limits.entry(None).or_default().push(stated);
-                    if !stated.name.is_empty() {
-                        scope.limits.entry(Some(&stated.name)).or_default().push(stated);
+                for definition in rule.all_limits() {
+                    scope.limits.entry(None).or_default().push(definition);
+                    if !definition.name.is_empty() {
+                        scope.limits.entry(Some(&definition.name)).or_default().push(definition);
                     }
                 }
             }
@@ -51,8 +51,8 @@ impl<'a> RuleNames<'a> {
     }
 
     /// Fails with the reason why it can have no effect.
-    pub fn check(&self, stated: &Override) -> anyhow::Result<()> {
-        let OverrideFields { domain, rule, limit, plan, .. } = &stated.fields;
+    pub fn check(&self, definition: &Override) -> anyhow::Result<()> {
+        let OverrideFields { domain, rule, limit, plan, .. } = &definition.fields;
         if !self.scopes.contains_key(&(domain, None)) {
             let domains = self.scopes.keys().map(|(domain, _)| *domain);
             return Err(unknown("the rules have no domain", domain, domains));
@@ -73,15 +73,15 @@ impl<'a> RuleNames<'a> {
         if let Some(name) = plan.as_deref().filter(|name| !scope.plans.contains(name)) {
             return Err(unknown(&format!("{place} has no plan"), name, scope.plans.iter().copied()));
         }
-        check_numbers(&stated.fields, limits.map_or(&[], Vec::as_slice))
+        check_numbers(&definition.fields, limits.map_or(&[], Vec::as_slice))
     }
 
     /// Why one that passes the check may not do what was meant. A block needs no rule, so this is no error.
-    pub fn warning(&self, stated: &Override) -> Option<String> {
-        let OverrideFields { domain, rule, mode, .. } = &stated.fields;
+    pub fn warning(&self, definition: &Override) -> Option<String> {
+        let OverrideFields { domain, rule, mode, .. } = &definition.fields;
         let known = &self.scopes.get(&(domain, None))?.keys;
         if let Some(key) =
-            stated.conditions.keys().map(String::from_utf8_lossy).find(|key| !known.contains(&**key))
+            definition.conditions.keys().map(String::from_utf8_lossy).find(|key| !known.contains(&**key))
         {
             return Some(
                 unknown("no rule of this domain has the key", &key, known.iter().copied()).to_string(),
@@ -97,7 +97,8 @@ impl<'a> RuleNames<'a> {
 
 /// Each field must suit at least one of the limits that the override can reach.
 fn check_numbers(fields: &OverrideFields, limits: &[&RuleLimit]) -> anyhow::Result<()> {
-    let counted = || limits.iter().filter_map(|stated| Some((stated.size, stated.limit.as_ref()?)));
+    let counted =
+        || limits.iter().filter_map(|definition| Some((definition.size, definition.limit.as_ref()?)));
     ensure!(
         fields.anchor.is_none() || counted().any(|(_, limit)| limit.period.timezone_name().is_some()),
         "`anchor` needs a limit with a `timezone`, and this override reaches none"

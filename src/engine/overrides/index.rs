@@ -51,13 +51,13 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 /// The hash of each node from the top down to this override's.
-fn path_of(stated: &Override) -> Steps {
+fn path_of(definition: &Override) -> Steps {
     let step = |Condition { key, value }: &Condition| match value {
         WantedValue::Text(text) => hash((&**key, &**text)),
         WantedValue::Network(network) => hash((&**key, network)),
     };
-    let mut steps: Steps = match &*stated.conditions.0 {
-        [] => smallvec![hash(stated.fields.rule.as_deref())],
+    let mut steps: Steps = match &*definition.conditions.0 {
+        [] => smallvec![hash(definition.fields.rule.as_deref())],
         conditions => conditions.iter().map(step).collect(),
     };
     steps.sort_unstable();
@@ -65,7 +65,7 @@ fn path_of(stated: &Override) -> Steps {
         *node = hash((*node, step));
         Some(*node)
     };
-    steps.into_iter().scan(hash(stated.fields.domain.as_bytes()), descend).collect()
+    steps.into_iter().scan(hash(definition.fields.domain.as_bytes()), descend).collect()
 }
 
 impl OverrideIndex {
@@ -75,14 +75,14 @@ impl OverrideIndex {
     }
 
     pub fn insert(&self, active: &Arc<ActiveOverride>) {
-        let conditions = &active.stated.conditions.0;
+        let conditions = &active.definition.conditions.0;
         for condition in conditions {
             if let WantedValue::Network(network) = condition.value {
                 let bit = first_bit(network) + u32::from(network.prefix_len());
                 self.prefix_lengths[bit as usize / 64].fetch_or(1 << (bit % 64), Relaxed);
             }
         }
-        for (height, key) in path_of(&active.stated).into_iter().rev().enumerate() {
+        for (height, key) in path_of(&active.definition).into_iter().rev().enumerate() {
             let mut node = self.nodes.entry(key).or_default();
             node.users += 1;
             node.overrides.extend((height == 0).then(|| active.clone()));
@@ -92,7 +92,7 @@ impl OverrideIndex {
     }
 
     pub fn remove(&self, active: &Arc<ActiveOverride>) {
-        for key in path_of(&active.stated) {
+        for key in path_of(&active.definition) {
             let MapEntry::Occupied(mut entry) = self.nodes.entry(key) else { continue };
             let node = entry.get_mut();
             node.users -= 1;
@@ -101,7 +101,7 @@ impl OverrideIndex {
                 entry.remove();
             }
         }
-        self.without_match.fetch_sub(active.stated.conditions.0.is_empty().into(), Relaxed);
+        self.without_match.fetch_sub(active.definition.conditions.0.is_empty().into(), Relaxed);
         self.count.fetch_sub(1, Relaxed);
     }
 
@@ -110,7 +110,7 @@ impl OverrideIndex {
         let mut found = Candidates::new();
         self.collect(hash(domain), &self.steps_of(entries, rule), &mut found);
         found.retain(|active| {
-            let Override { fields, conditions } = &active.stated;
+            let Override { fields, conditions } = &active.definition;
             fields.domain.as_bytes() == domain
                 && fields.rule.as_deref().is_none_or(|wanted| Some(wanted) == rule)
                 && conditions.hold_for(entries)

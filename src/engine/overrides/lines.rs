@@ -23,29 +23,29 @@ const MAX_MISTAKES_SHOWN: usize = 20;
 pub struct OverrideLine {
     pub number: usize,
     pub id: String,
-    pub stated: Override,
+    pub definition: Override,
 }
 
 /// The same for two overrides that change the same fields in the same place, so that the later replaces the
 /// earlier. It does not show the `match`, which may be a secret key.
-pub fn default_id(stated: &Override) -> String {
-    let OverrideFields { domain, rule, limit, mode, .. } = &stated.fields;
-    let fields: Vec<_> = stated.fields.effects().map(|(name, _)| name).collect();
+pub fn default_id(definition: &Override) -> String {
+    let OverrideFields { domain, rule, limit, mode, .. } = &definition.fields;
+    let fields: Vec<_> = definition.fields.effects().map(|(name, _)| name).collect();
     let kind = mode.map(|mode| mode.name()).or(fields.first().copied()).unwrap_or_default();
-    let place = serde_json::json!([domain, stated.conditions.in_one_spelling(), rule, limit, fields]);
+    let place = serde_json::json!([domain, definition.conditions.in_one_spelling(), rule, limit, fields]);
     let digest = Sha256::digest(place.to_string());
     format!("{kind}-{}", digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>())
 }
 
 pub fn read_one(object: Map<String, Value>) -> anyhow::Result<(String, Override)> {
     let id = object.get("id").cloned().unwrap_or_default();
-    let stated = Override::from_object(object)?;
+    let definition = Override::from_object(object)?;
     let id = match id {
-        Value::Null => default_id(&stated),
+        Value::Null => default_id(&definition),
         Value::String(id) => id,
         _ => bail!("`id` must be text"),
     };
-    check_id(&id).map(|()| (id, stated))
+    check_id(&id).map(|()| (id, definition))
 }
 
 /// `-` is standard input.
@@ -76,11 +76,11 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<OverrideLine>> {
         }
         match Override::object_in(line.trim_end().as_bytes()).and_then(read_one) {
             Err(error) => mistakes.push((number, format!("{error:#}"))),
-            Ok((id, stated)) => match seen.insert(id.clone(), number) {
+            Ok((id, definition)) => match seen.insert(id.clone(), number) {
                 Some(first) => {
                     mistakes.push((number, format!("line {first} has the same id, {}", quoted(&id))))
                 }
-                None => lines.push(OverrideLine { number, id, stated }),
+                None => lines.push(OverrideLine { number, id, definition }),
             },
         }
     }
@@ -106,13 +106,13 @@ pub fn table(path: &Path, rules: &RuleSet) -> anyhow::Result<(OverrideTable, Vec
     let table = OverrideTable::default();
     let names = RuleNames::of(rules);
     let mut warnings = Vec::new();
-    for OverrideLine { id, stated, .. } in read(path)? {
+    for OverrideLine { id, definition, .. } in read(path)? {
         if warnings.len() < MAX_MISTAKES_SHOWN
-            && let Err(cause) = names.check(&stated)
+            && let Err(cause) = names.check(&definition)
         {
             warnings.push(format!("the override {} has no effect: {cause}", quoted(&id)));
         }
-        table.change(&(id, Some(stated)), Moment(0))?;
+        table.change(&(id, Some(definition)), Moment(0))?;
     }
     Ok((table, warnings))
 }

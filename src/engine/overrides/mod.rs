@@ -5,17 +5,17 @@
 
 mod check;
 mod condition;
+mod definition;
 mod index;
 #[cfg(feature = "server")]
 pub mod lines;
 pub mod record;
-mod stated;
 mod table;
 
 pub use self::{
     check::RuleNames,
     condition::Conditions,
+    definition::{Override, OverrideCause, OverrideError, OverrideFields, OverrideMode, check_id},
     record::{ActiveOverride, OverrideChange, OverrideWrite},
-    stated::{Override, OverrideCause, OverrideError, OverrideFields, OverrideMode, check_id},
     table::{MAX_OVERRIDES, OverrideTable},
 };

@@ -30,7 +30,7 @@ pub struct ActiveOverride {
     pub written: Moment,
     /// When its anchor was first written.
     pub anchored: Moment,
-    pub stated: Override,
+    pub definition: Override,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,8 +43,8 @@ pub struct OverrideWrite {
     pub new: Option<Value>,
 }
 
-pub fn encode(stated: &Override, anchored: Option<Moment>) -> String {
-    format!("{VERSION} {} {}", anchored.unwrap_or_default().0, stated.fields.json())
+pub fn encode(definition: &Override, anchored: Option<Moment>) -> String {
+    format!("{VERSION} {} {}", anchored.unwrap_or_default().0, definition.fields.json())
 }
 
 fn split(value: &str) -> Option<(u64, &str)> {
@@ -60,7 +60,7 @@ impl OverrideRecord {
             id: self.id.clone(),
             written: self.written,
             anchored: if anchored == 0 { self.written } else { Moment(anchored) },
-            stated: Override::from_json(json).ok()?,
+            definition: Override::from_json(json).ok()?,
         }))
     }
 }

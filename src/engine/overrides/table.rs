@@ -115,22 +115,22 @@ impl OverrideTable {
     }
 
     pub fn check_room(&self, changes: &[OverrideChange]) -> Result<(), OverrideCause> {
-        let is_new = |(id, stated): &&OverrideChange| stated.is_some() && self.get(id).is_none();
+        let is_new = |(id, definition): &&OverrideChange| definition.is_some() && self.get(id).is_none();
         let new: HashSet<_> = changes.iter().filter(is_new).map(|(id, _)| id).collect();
         if new.len() <= self.room() { Ok(()) } else { Err(OverrideCause::TooMany(MAX_OVERRIDES)) }
     }
 
     /// What to store for a change. An anchor that is written again counts from when it was first written.
-    pub fn value_of(&self, (id, stated): &OverrideChange, now: Moment) -> String {
-        let Some(stated) = stated else { return String::new() };
+    pub fn value_of(&self, (id, definition): &OverrideChange, now: Moment) -> String {
+        let Some(definition) = definition else { return String::new() };
         let keeps_anchor = |old: &Arc<ActiveOverride>| {
-            let anchor = stated.fields.anchor;
+            let anchor = definition.fields.anchor;
             anchor.is_some()
-                && anchor == old.stated.fields.anchor
-                && old.stated.applies_as(stated)
-                && !old.stated.has_ended(now)
+                && anchor == old.definition.fields.anchor
+                && old.definition.applies_as(definition)
+                && !old.definition.has_ended(now)
         };
-        record::encode(stated, self.get(id).filter(keeps_anchor).map(|old| old.anchored))
+        record::encode(definition, self.get(id).filter(keeps_anchor).map(|old| old.anchored))
     }
 
     /// Takes a record, unless a newer one of its id is held. False if it was taken but cannot be read.
@@ -152,7 +152,7 @@ impl OverrideTable {
         }
         if let Some(old) = &old {
             let has_heir = new.as_ref().is_some_and(|new| new.anchored == old.anchored);
-            if old.stated.fields.anchor.is_some() && !has_heir {
+            if old.definition.fields.anchor.is_some() && !has_heir {
                 self.note_ended_anchor(records, old, written);
             }
         }
@@ -164,11 +164,11 @@ impl OverrideTable {
     }
 
     fn note_ended_anchor(&self, records: &mut HeldRecords, old: &ActiveOverride, ended: Moment) {
-        let OverrideFields { domain, rule, limit, anchor, .. } = old.stated.fields.clone();
-        let until = Some(old.stated.until().map_or(ended, |until| until.min(ended)).to_timestamp());
+        let OverrideFields { domain, rule, limit, anchor, .. } = old.definition.fields.clone();
+        let until = Some(old.definition.until().map_or(ended, |until| until.min(ended)).to_timestamp());
         let fields = OverrideFields { domain, rule, limit, anchor, until, ..OverrideFields::default() };
-        let stated = Override { fields, conditions: old.stated.conditions.clone() };
-        let ended = Arc::new(ActiveOverride { id: String::new(), stated, ..*old });
+        let definition = Override { fields, conditions: old.definition.conditions.clone() };
+        let ended = Arc::new(ActiveOverride { id: String::new(), definition, ..*old });
         self.index.insert(&ended);
         records.ended_anchors.push_back(ended);
         if records.ended_anchors.len() > MAX_ENDED_ANCHORS {
@@ -198,7 +198,7 @@ impl OverrideTable {
     /// Those that ended a while ago.
     pub fn long_ended(&self, now: Moment) -> Vec<Arc<ActiveOverride>> {
         let cutoff = Moment(now.0.saturating_sub(KEPT_AFTER_END));
-        self.list("", usize::MAX, |active| active.stated.has_ended(cutoff))
+        self.list("", usize::MAX, |active| active.definition.has_ended(cutoff))
     }
 
     /// The ids whose record is newer than what is `known` of them elsewhere.
@@ -214,7 +214,7 @@ impl OverrideTable {
         let records = self.records();
         let held = records.by_id.get(id)?;
         let value = match held {
-            HeldRecord::Active(active) => record::encode(&active.stated, Some(active.anchored)),
+            HeldRecord::Active(active) => record::encode(&active.definition, Some(active.anchored)),
             HeldRecord::Inactive { value, .. } => value.clone(),
         };
         Some(OverrideRecord { id: id.to_owned(), written: held.written(), value })

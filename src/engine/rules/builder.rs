@@ -294,7 +294,7 @@ impl Builder {
         for spec in specs {
             let path = self.keys_down_to(position, rule);
             match limits::validate(spec, &path, self.options, &mut warnings)
-                .and_then(|stated| metering::apply(spec, self.options, stated))
+                .and_then(|settings| metering::apply(spec, self.options, settings))
             {
                 Ok(_) if self.options.on_memcached && !valid.is_empty() => {
                     self.refuse(
@@ -309,11 +309,11 @@ impl Builder {
                     let remedy = "keep the lower one, count them apart with `count_by`, or try this one with `dry_run: true`";
                     self.refuse(position, rule, spec.span.fault(cause, remedy));
                 }
-                Ok(mut stated) => {
-                    let with_plans = stated.limit.as_mut().filter(|_| !rule.plans.is_empty());
+                Ok(mut settings) => {
+                    let with_plans = settings.limit.as_mut().filter(|_| !rule.plans.is_empty());
                     with_plans.into_iter().for_each(|limit| limit.period.expect_anchor());
                     let index = self.limit_count + valid.len();
-                    valid.push(RuleLimit { index, settings: self.limit_settings.share(stated) });
+                    valid.push(RuleLimit { index, settings: self.limit_settings.share(settings) });
                 }
                 Err(fault) => self.refuse(position, rule, fault),
             }

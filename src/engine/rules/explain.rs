@@ -108,43 +108,43 @@ pub struct CounterView {
 }
 
 impl LimitView {
-    pub fn new(rule: &Rule, stated: &RuleLimit) -> Self {
-        Self::resized(rule, stated, None)
+    pub fn new(rule: &Rule, rule_limit: &RuleLimit) -> Self {
+        Self::resized(rule, rule_limit, None)
     }
 
     /// `resized` is what an override has made of it.
-    pub fn resized(rule: &Rule, stated: &RuleLimit, resized: Option<&Limit>) -> Self {
-        let mut view = Self::of(resized.or(stated.limit.as_ref()));
-        view.metered = stated.metering.is_some();
-        view.soft_percent = Some(stated.size.soft_percent).filter(|percent| *percent > 0);
+    pub fn resized(rule: &Rule, rule_limit: &RuleLimit, resized: Option<&Limit>) -> Self {
+        let mut view = Self::of(resized.or(rule_limit.limit.as_ref()));
+        view.metered = rule_limit.metering.is_some();
+        view.soft_percent = Some(rule_limit.size.soft_percent).filter(|percent| *percent > 0);
         view.description.extend(view.soft_percent.map(|percent| format!(", soft_percent {percent}")));
-        match stated.count_by.as_ref().map(|count_by| count_by.key_names()) {
+        match rule_limit.count_by.as_ref().map(|count_by| count_by.key_names()) {
             Some(keys) if keys.is_empty() => view.description += ", one counter for everyone",
             Some(keys) => view.description += &format!(", counted by {}", keys.join(" and ")),
             None => {}
         }
-        if let Some((key, _)) = stated.fair_by.as_deref() {
+        if let Some((key, _)) = rule_limit.fair_by.as_deref() {
             view.description += &format!(", shared fairly by {key}");
         }
-        if let Some(policy) = &stated.lockout {
+        if let Some(policy) = &rule_limit.lockout {
             let durations: Vec<_> = policy.durations.iter().map(|&micros| in_words(micros)).collect();
             view.description += &format!(", lockout {}", durations.join(" then "));
         }
         let modes = [
-            (stated.dry_run, ", dry run"),
+            (rule_limit.dry_run, ", dry run"),
             (rule.shadow_mode, ", shadow mode"),
             (rule.quota_mode, ", quota mode"),
-            (stated.postpaid, ", postpaid"),
+            (rule_limit.postpaid, ", postpaid"),
             (view.metered, ", metered"),
         ];
         view.description.extend(modes.iter().filter(|(on, _)| *on).map(|(_, words)| *words));
-        if !stated.name.is_empty() {
-            view.description.insert_str(0, &format!("{}: ", stated.name));
+        if !rule_limit.name.is_empty() {
+            view.description.insert_str(0, &format!("{}: ", rule_limit.name));
         }
-        let plan = rule.plans.iter().find(|plan| plan.limits.iter().any(|it| it.index == stated.index));
+        let plan = rule.plans.iter().find(|plan| plan.limits.iter().any(|it| it.index == rule_limit.index));
         view.description.extend(plan.map(|plan| format!(", plan {}", plan.name)));
         let keys = |count_by: &CountBy| count_by.key_names().into_iter().map(str::to_owned).collect();
-        Self { name: stated.name.clone(), count_by: stated.count_by.as_deref().map(keys), ..view }
+        Self { name: rule_limit.name.clone(), count_by: rule_limit.count_by.as_deref().map(keys), ..view }
     }
 
     pub fn of(limit: Option<&Limit>) -> Self {
@@ -247,7 +247,7 @@ impl RuleSet {
                     _ => String::new(),
                 };
                 walk.outcome = Ending::Rule;
-                walk.limits = rule.limits.iter().map(|stated| LimitView::new(rule, stated)).collect();
+                walk.limits = rule.limits.iter().map(|rule_limit| LimitView::new(rule, rule_limit)).collect();
                 walk.plans = rule.plans.iter().map(|plan| plan.name.clone()).collect();
                 walk.counted_as = notation::write_pool(&subject);
                 let pool =

@@ -138,10 +138,10 @@ impl ForwardAuth {
         // A descriptor with no rule is the way to tell a queue's webhook about the request.
         let has_queue = of_domain().flat_map(Rule::all_limits).any(|limit| limit.enqueue);
         let mut warnings = Vec::new();
-        for ((template, entries), stated) in
+        for ((template, entries), written) in
             self.templates.iter().zip(&self.descriptors).zip(&spec.descriptors)
         {
-            let mut warn = |cause: String, remedy: &str| warnings.push(stated.span.fault(cause, remedy));
+            let mut warn = |cause: String, remedy: &str| warnings.push(written.span.fault(cause, remedy));
             if entries
                 .iter()
                 .flat_map(|(_, value)| value)

@@ -18,27 +18,32 @@ pub struct Metering {
     pub notify_at: Vec<u64>,
 }
 
-/// Makes `stated` metered, if its spec says so.
-pub fn apply(spec: &LimitSpec, options: Options, mut stated: LimitSettings) -> Result<LimitSettings, Fault> {
+/// Makes `settings` metered, if its spec says so.
+pub fn apply(
+    spec: &LimitSpec,
+    options: Options,
+    mut settings: LimitSettings,
+) -> Result<LimitSettings, Fault> {
     let first_threshold = spec.notify_at.first().map(|percent| percent.span);
     let Some(span) = spec.metered else {
         let fault = first_threshold.map(|span| span.fault("`notify_at` needs `metered: true`", "add that"));
-        return fault.map_or(Ok(stated), Err);
+        return fault.map_or(Ok(settings), Err);
     };
-    let Some(limit) = stated.limit.as_mut().filter(|limit| limit.algorithm == Algorithm::FixedWindow) else {
+    let Some(limit) = settings.limit.as_mut().filter(|limit| limit.algorithm == Algorithm::FixedWindow)
+    else {
         return Err(
             span.fault("`metered` needs a fixed_window", "remove it, or add such a limit beside this one")
         );
     };
     limit.period.expect_anchor();
-    if stated.name.is_empty() {
+    if settings.name.is_empty() {
         return Err(span.fault("a `metered` limit needs a `name`", "add one, as in `name: monthly`"));
     }
-    if stated.dry_run {
+    if settings.dry_run {
         return Err(span.fault("`metered` does not go with `dry_run`", "remove one of them"));
     }
     if let Some(span) =
-        span_of(&spec.count_rejected).filter(|_| stated.count_rejected != Some(CountRejected::Never))
+        span_of(&spec.count_rejected).filter(|_| settings.count_rejected != Some(CountRejected::Never))
     {
         return Err(span.fault("`metered` implies `count_rejected: never`", "remove one of them"));
     }
@@ -63,6 +68,6 @@ pub fn apply(spec: &LimitSpec, options: Options, mut stated: LimitSettings) -> R
     Ok(LimitSettings {
         metering: Some(Metering { notify_at }),
         count_rejected: Some(CountRejected::Never),
-        ..stated
+        ..settings
     })
 }

@@ -22,12 +22,12 @@ pub fn count_that_is_lost(
     earlier: &[RulePlan],
 ) -> Option<Fault> {
     let others = || own.iter().chain(earlier.iter().flat_map(|plan| &plan.limits));
-    let is_apart = |stated: &&RuleLimit| {
-        let namesakes = || others().filter(|other| other.name == stated.name && other.limit.is_some());
-        !stated.name.is_empty()
-            && stated.limit.is_some()
+    let is_apart = |rule_limit: &&RuleLimit| {
+        let namesakes = || others().filter(|other| other.name == rule_limit.name && other.limit.is_some());
+        !rule_limit.name.is_empty()
+            && rule_limit.limit.is_some()
             && namesakes().next().is_some()
-            && !namesakes().any(|other| limits::share_a_counter(other, stated))
+            && !namesakes().any(|other| limits::share_a_counter(other, rule_limit))
     };
     let name = quoted(&plan.limits.iter().find(is_apart)?.name);
     let cause = format!("{name} has a counter of its own in this plan, so a change of plan starts it afresh");

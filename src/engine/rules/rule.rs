@@ -66,8 +66,8 @@ impl Rule {
     /// limit needs a key that can follow an anchor.
     pub fn has_sole_limit(&self) -> bool {
         self.plans.is_empty()
-            && self.limits.iter().all(|stated| stated.metering.is_none())
-            && self.limits.iter().filter(|stated| !stated.dry_run).count() == 1
+            && self.limits.iter().all(|rule_limit| rule_limit.metering.is_none())
+            && self.limits.iter().filter(|rule_limit| !rule_limit.dry_run).count() == 1
     }
 
     /// Its own limits and then those of each plan, in the order of their indexes.
@@ -102,7 +102,7 @@ impl Deref for RuleLimit {
     }
 }
 
-/// All that is stated of a limit. Equal limits share it.
+/// All that a rule says of a limit. Equal limits share it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LimitSettings {
     /// Empty if it has none. Safe to send in a header.
@@ -110,7 +110,7 @@ pub struct LimitSettings {
     pub replaces: Vec<String>,
     /// `None` is `unlimited`.
     pub limit: Option<Limit>,
-    /// As stated. `limit` has it worked in.
+    /// As written. `limit` has it worked in.
     pub size: LimitSize,
     /// `None` leaves it to the algorithm and the settings.
     pub count_rejected: Option<CountRejected>,

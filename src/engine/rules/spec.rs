@@ -10,7 +10,7 @@ use super::{
 };
 use crate::engine::{algorithm::Period, clock::MICROS_PER_SECOND};
 
-/// A value, and where it was stated.
+/// A value, and where it was written.
 #[derive(Clone, Copy, Debug)]
 pub struct At<T> {
     pub value: T,
@@ -33,14 +33,14 @@ impl<T> Deref for At<T> {
 }
 
 pub type Text = Option<At<String>>;
-/// Unlike other lists, it may be stated and empty.
+/// Unlike other lists, it may be present and empty.
 pub type Keys = Option<At<Vec<At<String>>>>;
 pub type Number = Option<At<u64>>;
 /// Where it was switched on.
 pub type Flag = Option<Span>;
 
 pub fn span_of<T>(field: &Option<At<T>>) -> Option<Span> {
-    field.as_ref().map(|stated| stated.span)
+    field.as_ref().map(|field| field.span)
 }
 
 pub fn refuse_beside(flag: &str, is_on: Option<Span>, others: &[(&str, Option<Span>)]) -> Result<(), Fault> {

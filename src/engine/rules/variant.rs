@@ -9,7 +9,9 @@ impl RuleSet {
     /// Every limit keeps its rate and period, and those of its other fields that suit `algorithm`.
     pub fn under(mut self, algorithm: Algorithm) -> Self {
         for limits in self.rules_mut().iter_mut().flat_map(Rule::limit_lists_mut) {
-            limits.iter_mut().for_each(|stated| Arc::make_mut(&mut stated.settings).switch_to(algorithm));
+            limits
+                .iter_mut()
+                .for_each(|rule_limit| Arc::make_mut(&mut rule_limit.settings).switch_to(algorithm));
             drop_rivals(limits);
         }
         self
@@ -17,9 +19,9 @@ impl RuleSet {
 
     /// `rate_of` gives a new `requests_per_unit` for a limit's index.
     pub fn with_rates(mut self, rate_of: impl Fn(usize) -> Option<u64>) -> Self {
-        for stated in self.rules_mut().iter_mut().flat_map(Rule::limit_lists_mut).flatten() {
-            if let Some(rate) = rate_of(stated.index) {
-                let settings = Arc::make_mut(&mut stated.settings);
+        for rule_limit in self.rules_mut().iter_mut().flat_map(Rule::limit_lists_mut).flatten() {
+            if let Some(rate) = rate_of(rule_limit.index) {
+                let settings = Arc::make_mut(&mut rule_limit.settings);
                 settings.size.requests_per_unit = rate;
                 settings.resize();
             }
@@ -58,7 +60,7 @@ impl LimitSettings {
 
 /// Two limits on one counter would charge each call twice, so only the lower stays.
 fn drop_rivals(all: &mut [RuleLimit]) {
-    let rate = |stated: &RuleLimit| stated.limit.as_ref().map(|limit| limit.rate);
+    let rate = |rule_limit: &RuleLimit| rule_limit.limit.as_ref().map(|limit| limit.rate);
     for later in 1..all.len() {
         if let Some(earlier) = (0..later).find(|&other| limits::share_a_counter(&all[other], &all[later])) {
             let higher = if rate(&all[earlier]) > rate(&all[later]) { earlier } else { later };

@@ -145,7 +145,7 @@ fn note_lateness(result: LimitResult<'_>, no_room_to_wait: bool) {
 /// Whoever peeks first reports usage afterwards, and that report must count even when it is refused.
 fn note_peek(result: LimitResult<'_>, others_may_refuse: bool) {
     let may_drop_usage = match result.request.count_rejected {
-        _ if result.request.postpaid || result.stated.is_none() => false,
+        _ if result.request.postpaid || result.rule_limit.is_none() => false,
         // These cannot be postpaid.
         _ if result.request.limit.is_concurrency() || result.request.fair_by.is_some() => false,
         CountRejected::Never => true,

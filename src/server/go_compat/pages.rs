@@ -17,8 +17,8 @@ async fn rules_in_force(State(decider): State<&'static Decider>) -> String {
     let rules = decider.rules();
     let mut page = String::new();
     for rule in rules.rules() {
-        for stated in &rule.limits {
-            let (unit, multiplier, rate) = stated.limit.as_ref().map_or(("unknown", 1, 0), |limit| {
+        for rule_limit in &rule.limits {
+            let (unit, multiplier, rate) = rule_limit.limit.as_ref().map_or(("unknown", 1, 0), |limit| {
                 (limit.period.unit().name(), limit.period.multiplier(), limit.rate)
             });
             let _ = writeln!(
@@ -26,7 +26,7 @@ async fn rules_in_force(State(decider): State<&'static Decider>) -> String {
                 "{}: unit={} requests_per_unit={rate}, shadow_mode: {}, quota_mode: {}{}",
                 names::full_key(&rules, rule),
                 unit.to_uppercase(),
-                rule.shadow_mode || stated.dry_run,
+                rule.shadow_mode || rule_limit.dry_run,
                 rule.quota_mode,
                 if multiplier == 1 { String::new() } else { format!(", unit_multiplier: {multiplier}") },
             );

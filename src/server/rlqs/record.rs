@@ -47,9 +47,9 @@ pub fn count(
     let refuser = candidates.min_by_key(rank).map(|request| request.position);
     let matched = matches.of_descriptor(0);
     let mut shadowed = 0;
-    let mut cause = Cause { rule: matched.rule(), stated: None, limit: None };
+    let mut cause = Cause { rule: matched.rule(), rule_limit: None, limit: None };
     for LimitUsage { request, over } in limits {
-        let Some((stated, stats)) = matches.source_of(request) else { continue };
+        let Some((rule_limit, stats)) = matches.source_of(request) else { continue };
         add(&stats.allowed, usage.allowed - over);
         if request.enforced() && !context.policy.shadow_mode {
             add(&stats.overdrawn, *over);
@@ -62,9 +62,9 @@ pub fn count(
             add(&stats.refused, usage.denied);
         }
         if (refuses && usage.denied > 0) || (*over > 0 && usage.denied == 0) {
-            (cause.stated, cause.limit) = (Some(stated), Some(request.limit));
+            (cause.rule_limit, cause.limit) = (Some(rule_limit), Some(request.limit));
         }
-        warn_of_unused_options(request, stated, stats);
+        warn_of_unused_options(request, rule_limit, stats);
     }
     if usage.requests() > 0 {
         context.counts.allowed.add(usage.allowed);
@@ -73,19 +73,20 @@ pub fn count(
     }
 }
 
-fn warn_of_unused_options(request: &LimitRequest<'_>, stated: &RuleLimit, stats: &LimitStats) {
+fn warn_of_unused_options(request: &LimitRequest<'_>, rule_limit: &RuleLimit, stats: &LimitStats) {
     let is_long = request.limit.period.seconds() > LONGEST_DIVIDED_SECONDS;
-    let implies_count_rejected = stated.metering.is_some() || stated.enqueue || request.fair_by.is_some();
+    let implies_count_rejected =
+        rule_limit.metering.is_some() || rule_limit.enqueue || request.fair_by.is_some();
     let options = [
         (request.limit.max_delay > 0, "delays"),
-        (stated.enqueue, "on_reject"),
+        (rule_limit.enqueue, "on_reject"),
         (request.lockout.is_some(), "lockout"),
         (request.limit.is_concurrency(), "concurrency"),
         (request.fair_by.is_some(), "fair_by"),
-        (stated.metering.is_some(), "metered"),
-        (stated.postpaid, "postpaid costs"),
+        (rule_limit.metering.is_some(), "metered"),
+        (rule_limit.postpaid, "postpaid costs"),
         (request.limit.ceiling > request.limit.capacity && !is_long, "soft_percent"),
-        (stated.count_rejected.is_some() && !implies_count_rejected, "count_rejected"),
+        (rule_limit.count_rejected.is_some() && !implies_count_rejected, "count_rejected"),
     ];
     let unused: Vec<_> = options.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect();
     if !unused.is_empty() && !stats.warned_of_quota.swap(true, Relaxed) {

@@ -31,9 +31,10 @@ impl LimitsInForce {
     pub fn new(decider: &'static Decider) -> Self {
         let (rules, mut sharing_rules) = (decider.rules(), HashMap::<_, Vec<_>>::new());
         for rule in rules.rules() {
-            for stated in rule.all_limits().filter(|stated| is_shared_and_metered(stated)) {
-                let indexes =
-                    sharing_rules.entry((rule.domain.as_bytes().into(), stated.name.clone())).or_default();
+            for rule_limit in rule.all_limits().filter(|rule_limit| is_shared_and_metered(rule_limit)) {
+                let indexes = sharing_rules
+                    .entry((rule.domain.as_bytes().into(), rule_limit.name.clone()))
+                    .or_default();
                 if indexes.len() < MAX_RULES_TRIED && indexes.last() != Some(&rule.index) {
                     indexes.push(rule.index);
                 }
@@ -59,7 +60,10 @@ impl LimitsInForce {
         matches.drop_modes();
         let checks = matches.plan(0, self.decider.store().secret(), None);
         let request = checks.iter().map(|check| &check.request).find(|request| {
-            matches.stated(0).get(usize::from(request.position)).is_some_and(|stated| stated.name == name)
+            matches
+                .rule_limits(0)
+                .get(usize::from(request.position))
+                .is_some_and(|rule_limit| rule_limit.name == name)
                 && record::key_of(&call.domain, request, name) == record.key
         });
         request.map(|request| request.limit.clone())
@@ -81,20 +85,21 @@ impl LimitsInForce {
         let found =
             self.decider.overrides().find(&call.domain, &call.descriptors[0].entries, Some(&rule.path));
         let overridden = Overridden::new(found, Some(rule), None, false, &clock::now);
-        let limit = overridden.stated.iter().zip(&overridden.limits).find_map(|(stated, change)| {
-            let limit = change.resized.as_ref().or(stated.limit.as_ref())?;
-            let is_it = stated.name == record.names()[2] && is_shared_and_metered(stated);
-            (is_it && record.is_of_count_by(&limit.period)).then(|| limit.clone())
-        })?;
+        let limit =
+            overridden.rule_limits.iter().zip(&overridden.limits).find_map(|(rule_limit, change)| {
+                let limit = change.resized.as_ref().or(rule_limit.limit.as_ref())?;
+                let is_it = rule_limit.name == record.names()[2] && is_shared_and_metered(rule_limit);
+                (is_it && record.is_of_count_by(&limit.period)).then(|| limit.clone())
+            })?;
         // Without such an override, the last call may have met one on an entry that the record lacks.
         let sets_rate = |fields: &OverrideFields| fields.plan.is_some() || fields.requests_per_unit.is_some();
-        let is_set = overridden.applied().any(|active| sets_rate(&active.stated.fields));
+        let is_set = overridden.applied().any(|active| sets_rate(&active.definition.fields));
         Some(Limit { rate: if is_set { limit.rate } else { record.rate }, ..limit })
     }
 }
 
-fn is_shared_and_metered(stated: &RuleLimit) -> bool {
-    stated.count_by.is_some() && stated.metering.is_some()
+fn is_shared_and_metered(rule_limit: &RuleLimit) -> bool {
+    rule_limit.count_by.is_some() && rule_limit.metering.is_some()
 }
 
 /// Where a new anchor has put the end of a record's window.

@@ -245,7 +245,9 @@ impl Meter for UsageMeter {
     fn note(&self, domain: &[u8], decision: &Decision<'_>) -> Option<BoxFuture<'_, ()>> {
         let mut awaited = None;
         for result in decision.results() {
-            let Some(metering) = result.stated.and_then(|stated| stated.metering.as_ref()) else { continue };
+            let Some(metering) = result.rule_limit.and_then(|rule_limit| rule_limit.metering.as_ref()) else {
+                continue;
+            };
             let (used, refused) = used_and_refused(decision, &result);
             if (used, refused) == (0, 0) {
                 continue;

@@ -192,7 +192,9 @@ impl ReplayResults<'_> {
             worst_hit: worst_hit(&stats.callers),
             limits: rule
                 .limit_lists()
-                .flat_map(|(plan, list)| list.iter().filter_map(move |stated| self.limit(plan, stated)))
+                .flat_map(|(plan, list)| {
+                    list.iter().filter_map(move |rule_limit| self.limit(plan, rule_limit))
+                })
                 .collect(),
             comparison: self.by_algorithm(|stats| {
                 let stats = &stats.rules[rule.index];
@@ -202,24 +204,27 @@ impl ReplayResults<'_> {
         }
     }
 
-    fn limit(&self, plan: Option<&str>, stated: &RuleLimit) -> Option<LimitReport> {
-        let limit = stated.limit.as_ref()?;
-        let RequestCounts { requests, refused } = self.stats.limits[stated.index].counts;
+    fn limit(&self, plan: Option<&str>, rule_limit: &RuleLimit) -> Option<LimitReport> {
+        let limit = rule_limit.limit.as_ref()?;
+        let RequestCounts { requests, refused } = self.stats.limits[rule_limit.index].counts;
         Some(LimitReport {
-            name: plan.map(|plan| format!("{plan}/")).unwrap_or_default() + &stated.name,
+            name: plan.map(|plan| format!("{plan}/")).unwrap_or_default() + &rule_limit.name,
             algorithm: limit.algorithm.name(),
             size: LimitSize::of(limit),
             description: LimitView::of(Some(limit)).description,
-            burst: stated.size.burst,
-            dry_run: stated.dry_run,
+            burst: rule_limit.size.burst,
+            dry_run: rule_limit.dry_run,
             requests,
             refused,
-            suggested: self.suggestions.as_ref().and_then(|found| found.together.get(&stated.index).copied()),
+            suggested: self
+                .suggestions
+                .as_ref()
+                .and_then(|found| found.together.get(&rule_limit.index).copied()),
             suggested_alone: self
                 .suggestions
                 .as_ref()
-                .and_then(|found| found.alone.get(&stated.index).copied()),
-            would_refuse: self.stats.dry_runs.get(&stated.index).map(|stats| DryRunReport {
+                .and_then(|found| found.alone.get(&rule_limit.index).copied()),
+            would_refuse: self.stats.dry_runs.get(&rule_limit.index).map(|stats| DryRunReport {
                 callers_refused: stats.callers.refused(),
                 worst_hit: worst_hit(&stats.callers),
                 timeline: stats.traffic.timeline.aligned_with(&self.stats.total.timeline),

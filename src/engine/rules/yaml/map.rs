@@ -65,11 +65,11 @@ fn complete_limit(own: &mut [Pair], merged: &[&Pair]) {
         && let Some(Value::Map(limit)) =
             own.iter_mut().find(|pair| is_limit(pair)).map(|pair| &mut pair.node.value)
     {
-        let stated: HashSet<_> = limit.iter().map(|pair| &*pair.key).collect();
-        let is_whole =
-            stated.contains("unlimited") || stated.contains("unit") && stated.contains("requests_per_unit");
+        let own_keys: HashSet<_> = limit.iter().map(|pair| &*pair.key).collect();
+        let is_whole = own_keys.contains("unlimited")
+            || own_keys.contains("unit") && own_keys.contains("requests_per_unit");
         if !is_whole {
-            let inherited = base.iter().filter(|pair| !stated.contains(&*pair.key));
+            let inherited = base.iter().filter(|pair| !own_keys.contains(&*pair.key));
             *limit = limit.iter().chain(inherited).cloned().collect();
         }
     }

@@ -81,9 +81,9 @@ pub(super) async fn explain(
 }
 
 fn with_counters(mut explanation: Explanation, decision: &Decision<'_>) -> Explanation {
-    for LimitResult { request, stated, outcome, .. } in decision.results() {
+    for LimitResult { request, rule_limit, outcome, .. } in decision.results() {
         let limits = &mut explanation.descriptors[request.descriptor].limits;
-        if stated.is_none() && limits.is_empty() {
+        if rule_limit.is_none() && limits.is_empty() {
             limits.push(LimitView::of(Some(request.limit)));
         }
         limits[usize::from(request.position)].counter = Some(CounterView {

@@ -139,8 +139,11 @@ impl OverrideApi {
         let storage = self.storage.clone();
         let token = token.name.unwrap_or_default();
         let task = tokio::spawn(async move {
-            let only =
-                if let [(id, stated)] = &changes[..] { Some((id.clone(), stated.is_some())) } else { None };
+            let only = if let [(id, definition)] = &changes[..] {
+                Some((id.clone(), definition.is_some()))
+            } else {
+                None
+            };
             let made = storage.write(changes, token.clone()).await?;
             match only {
                 Some((id, true)) => info!(id, token, "override written"),
@@ -159,12 +162,12 @@ impl OverrideApi {
 }
 
 fn row(active: &ActiveOverride, names: &RuleNames<'_>) -> OverrideRow {
-    let ended = active.stated.has_ended(clock::now()).then(|| "its `until` has passed".to_owned());
+    let ended = active.definition.has_ended(clock::now()).then(|| "its `until` has passed".to_owned());
     OverrideRow {
         id: active.id.clone(),
-        fields: active.stated.fields.clone(),
+        fields: active.definition.fields.clone(),
         written: active.written.to_timestamp(),
-        no_effect: ended.or_else(|| names.check(&active.stated).err().map(|cause| cause.to_string())),
+        no_effect: ended.or_else(|| names.check(&active.definition).err().map(|cause| cause.to_string())),
         warning: None,
     }
 }
@@ -191,15 +194,15 @@ async fn list(
         filter.entries.as_deref().map(Conditions::read).transpose().map_err(HttpError::bad_request)?;
     let most = page_size(filter.page_size)?;
     let now = clock::now();
-    let is_wanted = |ActiveOverride { stated, .. }: &ActiveOverride| {
-        let fields = &stated.fields;
+    let is_wanted = |ActiveOverride { definition, .. }: &ActiveOverride| {
+        let fields = &definition.fields;
         let texts =
             [(&filter.rule, &fields.rule), (&filter.limit, &fields.limit), (&filter.plan, &fields.plan)];
         filter.domain.as_ref().is_none_or(|domain| *domain == fields.domain)
             && texts.iter().all(|(wanted, has)| wanted.is_none() || wanted == has)
             && (filter.mode.is_none() || filter.mode == fields.mode)
-            && entries.as_ref().is_none_or(|entries| stated.conditions.include(entries))
-            && !stated.has_ended(now)
+            && entries.as_ref().is_none_or(|entries| definition.conditions.include(entries))
+            && !definition.has_ended(now)
     };
     let mut found = api.decider.overrides().list(filter.after.as_deref().unwrap_or(""), most + 1, is_wanted);
     let next = (found.len() > most).then(|| found[most - 1].id.clone());
@@ -215,7 +218,7 @@ async fn show(
     path: Result<Path<String>, PathRejection>,
 ) -> OverrideResult<OverrideRow> {
     let id = id_in(path)?;
-    let active = api.decider.overrides().get(&id).filter(|active| !active.stated.has_ended(clock::now()));
+    let active = api.decider.overrides().get(&id).filter(|active| !active.definition.has_ended(clock::now()));
     let row = row(&*active.ok_or_else(|| not_found(&id))?, &RuleNames::of(&api.decider.rules()));
     Ok(Json(OverrideRow { warning: api.staleness(), ..row }))
 }
@@ -231,16 +234,16 @@ async fn put(
     if object.get("id").is_some_and(|sent| *sent != id) {
         return Err(HttpError::bad_request("the `id` in the body is not the one in the path"));
     }
-    let stated = Override::from_object(object).map_err(HttpError::bad_request)?;
+    let definition = Override::from_object(object).map_err(HttpError::bad_request)?;
     let rules = api.decider.rules();
     let names = RuleNames::of(&rules);
-    names.check(&stated).map_err(HttpError::bad_request)?;
-    api.write(vec![(id.clone(), Some(stated.clone()))], token).await?;
+    names.check(&definition).map_err(HttpError::bad_request)?;
+    api.write(vec![(id.clone(), Some(definition.clone()))], token).await?;
     let written = api.decider.overrides().get(&id).map_or_else(clock::now, |active| active.written);
-    let warning = joined(names.warning(&stated), api.warning());
+    let warning = joined(names.warning(&definition), api.warning());
     Ok(Json(OverrideRow {
         warning,
-        ..row(&ActiveOverride { id, written, anchored: written, stated }, &names)
+        ..row(&ActiveOverride { id, written, anchored: written, definition }, &names)
     }))
 }
 
@@ -269,14 +272,16 @@ async fn import(
     let mut changes = Vec::new();
     let mut result = ImportResult { room: table.room(), ..ImportResult::default() };
     for (index, object) in batch.overrides.into_iter().enumerate() {
-        match lines::read_one(object).and_then(|(id, stated)| names.check(&stated).map(|()| (id, stated))) {
-            Ok((id, stated)) => changes.push((id, Some(stated))),
+        match lines::read_one(object)
+            .and_then(|(id, definition)| names.check(&definition).map(|()| (id, definition)))
+        {
+            Ok((id, definition)) => changes.push((id, Some(definition))),
             Err(error) => result.mistakes.push(ImportMistake { index, error: format!("{error:#}") }),
         }
     }
     let first_warning = changes
         .iter()
-        .find_map(|(id, stated)| Some(format!("in {id}, {}", names.warning(stated.as_ref()?)?)));
+        .find_map(|(id, definition)| Some(format!("in {id}, {}", names.warning(definition.as_ref()?)?)));
     result.warning = joined(first_warning, api.warning());
     result.new = changes.iter().filter(|(id, _)| table.get(id).is_none()).count();
     if !batch.check_only {

@@ -75,8 +75,8 @@ impl Mapping {
     }
 }
 
-fn buckets(stated: Option<&[f64]>) -> Option<&[f64]> {
-    stated.map(|stated| if stated.is_empty() { &DEFAULT_BUCKETS } else { stated })
+fn buckets(configured: Option<&[f64]>) -> Option<&[f64]> {
+    configured.map(|configured| if configured.is_empty() { &DEFAULT_BUCKETS } else { configured })
 }
 
 fn built_in(name: &str, in_milliseconds: bool) -> MappedMetric<'static> {

@@ -158,18 +158,18 @@ impl MappingFields {
 
     fn histogram<'a>(&'a self, defaults: &'a Self) -> Option<&'a [f64]> {
         let kind = [self, defaults].iter().find_map(|fields| fields.observer_type.or(fields.timer_type));
-        let buckets = self.stated_buckets().or(defaults.stated_buckets());
+        let buckets = self.configured_buckets().or(defaults.configured_buckets());
         (kind == Some(ObserverType::Histogram)).then(|| buckets.unwrap_or_default())
     }
 
-    fn stated_buckets(&self) -> Option<&[f64]> {
+    fn configured_buckets(&self) -> Option<&[f64]> {
         let options = self.histogram_options.as_ref().and_then(|options| options.buckets.as_deref());
         options.or(self.buckets.as_deref()).filter(|buckets| !buckets.is_empty())
     }
 
     fn check_buckets(&self) -> Result<()> {
         ensure!(
-            self.stated_buckets().unwrap_or_default().is_sorted_by(|a, b| a < b),
+            self.configured_buckets().unwrap_or_default().is_sorted_by(|a, b| a < b),
             "`buckets` must increase"
         );
         Ok(())

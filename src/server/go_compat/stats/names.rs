@@ -23,7 +23,7 @@ type NameLevel<'a> = (&'a [u8], Option<&'a [u8]>);
 
 /// A rule's name as it is, before it is made fit for a metric.
 pub fn full_key(rules: &RuleSet, rule: &Rule) -> String {
-    let levels = ancestors(rules, rule).into_iter().map(stated);
+    let levels = ancestors(rules, rule).into_iter().map(name_level);
     NameBuilder { replace_dots: false }.join(rule.domain.as_bytes(), levels)
 }
 
@@ -39,7 +39,7 @@ impl NameBuilder {
             if shows_caller(level, rule) {
                 (level.key.as_bytes(), Some(OVERFLOW.as_bytes()))
             } else {
-                stated(level)
+                name_level(level)
             }
         });
         let name = clean(self.join(rule.domain.as_bytes(), levels));
@@ -53,7 +53,7 @@ impl NameBuilder {
         let shows_empty = found.rule.detailed_metric && !ancestors.iter().any(|level| level.share_threshold);
         let levels = ancestors.iter().zip(&found.subject).map(|(level, part)| {
             let value = Some(&*part.value).filter(|value| shows_empty || !value.is_empty());
-            if shows_caller(level, found.rule) { (part.key, value) } else { stated(level) }
+            if shows_caller(level, found.rule) { (part.key, value) } else { name_level(level) }
         });
         self.join_bounded(found.rule.domain.as_bytes(), levels)
     }
@@ -96,7 +96,7 @@ fn ancestors<'a>(rules: &'a RuleSet, rule: &'a Rule) -> SmallVec<[&'a Rule; 4]> 
     ancestors
 }
 
-fn stated(level: &Rule) -> NameLevel<'_> {
+fn name_level(level: &Rule) -> NameLevel<'_> {
     (level.key.as_bytes(), Some(level.matcher.text().as_bytes()).filter(|text| !text.is_empty()))
 }
 

@@ -12,7 +12,7 @@ use crate::engine::{
 pub struct Cause<'a> {
     pub rule: Option<&'a Rule>,
     /// `None` if the descriptor brought the limit itself.
-    pub stated: Option<&'a RuleLimit>,
+    pub rule_limit: Option<&'a RuleLimit>,
     /// With the numbers that overrides gave it. `None` if an override blocks the caller.
     pub limit: Option<&'a Limit>,
 }
@@ -24,7 +24,10 @@ impl Cause<'_> {
 
     /// Tells causes apart without reading their texts.
     fn tag(&self) -> (usize, Option<u64>) {
-        (self.stated.map_or(0, |stated| ptr::from_ref(stated).addr()), self.limit.map(|limit| limit.rate))
+        (
+            self.rule_limit.map_or(0, |rule_limit| ptr::from_ref(rule_limit).addr()),
+            self.limit.map(|limit| limit.rate),
+        )
     }
 }
 
@@ -52,8 +55,8 @@ impl KeptCause {
             self.rule.clear();
             self.rule.push_str(cause.rule.map_or("", |rule| &rule.path));
             self.name.clear();
-            self.name.push_str(cause.stated.map_or("", |stated| &stated.name));
-            self.dry_run = cause.stated.is_some_and(|stated| stated.dry_run);
+            self.name.push_str(cause.rule_limit.map_or("", |rule_limit| &rule_limit.name));
+            self.dry_run = cause.rule_limit.is_some_and(|rule_limit| rule_limit.dry_run);
             (self.tag, self.limit) = (cause.tag(), cause.limit.cloned());
         }
     }

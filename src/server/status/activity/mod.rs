@@ -185,10 +185,11 @@ impl Activity {
                     longest = next;
                 }
             }
-            let LimitResult { request, stated, .. } = longest;
-            let own_period = stated.is_none().then(|| request.limit.period.seconds());
+            let LimitResult { request, rule_limit, .. } = longest;
+            let own_period = rule_limit.is_none().then(|| request.limit.period.seconds());
             let id = self.caller_id(&call.request.domain, request.subject, own_period);
-            let cause = Cause { rule: decision.matched[index].rule(), stated, limit: Some(request.limit) };
+            let cause =
+                Cause { rule: decision.matched[index].rule(), rule_limit, limit: Some(request.limit) };
             self.count_refusal(call, index, id, column, &cause);
         }
     }
@@ -236,7 +237,7 @@ impl Observer for Activity {
                     }
                     _ => self.descriptor_id(domain, descriptor),
                 };
-                let cause = Cause { rule: matched.rule(), stated: None, limit: None };
+                let cause = Cause { rule: matched.rule(), rule_limit: None, limit: None };
                 self.count_refusal(call, index, id, column, &cause);
             } else if is_unmatched(matched) {
                 self.count_unmatched(domain, descriptor, 1, call.received);

@@ -131,7 +131,7 @@ fn size(limit: PlanLimit<'_>) -> String {
 fn label(limit: PlanLimit<'_>) -> String {
     let name = Some(limit.name()).filter(|name| !name.is_empty()).map(str::to_owned);
     let plan = limit.plan.map(|plan| format!("plan {plan}"));
-    let dry_run = limit.stated.dry_run.then(|| "dry run".to_owned());
+    let dry_run = limit.rule_limit.dry_run.then(|| "dry run".to_owned());
     let words: Vec<_> = [name, plan, dry_run].into_iter().flatten().collect();
     if words.is_empty() { String::new() } else { format!(" ({})", words.join(", ")) }
 }

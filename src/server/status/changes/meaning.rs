@@ -54,26 +54,27 @@ pub(super) fn rule_settings(rule: &Rule, visit: Visitor<'_>) {
 #[derive(Clone, Copy)]
 pub(super) struct PlanLimit<'a> {
     pub plan: Option<&'a str>,
-    pub stated: &'a RuleLimit,
+    pub rule_limit: &'a RuleLimit,
 }
 
 pub(super) fn limits_of(rule: &Rule) -> impl Iterator<Item = PlanLimit<'_>> {
-    rule.limit_lists().flat_map(|(plan, limits)| limits.iter().map(move |stated| PlanLimit { plan, stated }))
+    rule.limit_lists()
+        .flat_map(|(plan, limits)| limits.iter().map(move |rule_limit| PlanLimit { plan, rule_limit }))
 }
 
 impl PlanLimit<'_> {
     pub fn name(&self) -> &str {
-        &self.stated.name
+        &self.rule_limit.name
     }
 
     /// `None` if it is unlimited.
     pub fn rate(&self) -> Option<u64> {
-        self.stated.limit.as_ref().map(|limit| limit.rate)
+        self.rule_limit.limit.as_ref().map(|limit| limit.rate)
     }
 
     /// What follows the rate, such as `a minute`.
     pub fn per(&self) -> impl fmt::Display {
-        fmt::from_fn(|f| match self.stated.limit.as_ref() {
+        fmt::from_fn(|f| match self.rule_limit.limit.as_ref() {
             None => Ok(()),
             Some(limit) if limit.is_concurrency() => f.write_str("in flight"),
             Some(Limit { period, .. }) => match (period.multiplier(), period.unit().name()) {
@@ -86,36 +87,43 @@ impl PlanLimit<'_> {
 
     /// All but its plan, its rate and its period.
     pub fn settings(&self, visit: Visitor<'_>) {
-        let stated = self.stated;
+        let rule_limit = self.rule_limit;
         optional("name", Some(self.name()).filter(|name| !name.is_empty()), visit);
-        if let Some(limit) = &stated.limit {
+        if let Some(limit) = &rule_limit.limit {
             let algorithm = Some(limit.algorithm).filter(|algorithm| *algorithm != Default::default());
             optional("algorithm", algorithm.map(|algorithm| algorithm.name()), visit);
             optional("timezone", limit.period.timezone_name(), visit);
-            optional("burst", stated.size.burst, visit);
-            optional("soft_percent", Some(stated.size.soft_percent).filter(|percent| *percent > 0), visit);
+            optional("burst", rule_limit.size.burst, visit);
+            optional(
+                "soft_percent",
+                Some(rule_limit.size.soft_percent).filter(|percent| *percent > 0),
+                visit,
+            );
             let max_delay = Some(limit.max_delay).filter(|it| *it != limit.algorithm.default_max_delay());
             optional("max_delay", max_delay.map(in_words), visit);
             optional("lease", limit.is_concurrency().then(|| in_words(limit.lease)), visit);
         }
-        let count_rejected = stated.count_rejected.map(|which| match which {
+        let count_rejected = rule_limit.count_rejected.map(|which| match which {
             CountRejected::Never => "never",
             CountRejected::Own => "own",
             CountRejected::Always => "always",
         });
         optional("count_rejected", count_rejected, visit);
-        optional("replaces", (!stated.replaces.is_empty()).then(|| list(&stated.replaces)), visit);
-        optional("count_by", stated.count_by.as_ref().map(|count_by| list(count_by.key_names())), visit);
-        optional("fair_by", stated.fair_by.as_deref().map(|(key, _)| key), visit);
-        optional("on_reject", stated.enqueue.then_some("enqueue"), visit);
-        if let Some(policy) = &stated.lockout {
+        optional("replaces", (!rule_limit.replaces.is_empty()).then(|| list(&rule_limit.replaces)), visit);
+        optional("count_by", rule_limit.count_by.as_ref().map(|count_by| list(count_by.key_names())), visit);
+        optional("fair_by", rule_limit.fair_by.as_deref().map(|(key, _)| key), visit);
+        optional("on_reject", rule_limit.enqueue.then_some("enqueue"), visit);
+        if let Some(policy) = &rule_limit.lockout {
             visit("lockout", &list(policy.durations.iter().copied().map(in_words)));
             visit("forgive_after", &in_words(policy.forgive_after));
         }
-        let thresholds = stated.metering.as_ref().map(|it| &it.notify_at).filter(|it| !it.is_empty());
+        let thresholds = rule_limit.metering.as_ref().map(|it| &it.notify_at).filter(|it| !it.is_empty());
         optional("notify_at", thresholds.map(list), visit);
-        let is_metered = stated.metering.is_some();
-        flags([("metered", is_metered), ("postpaid", stated.postpaid), ("dry_run", stated.dry_run)], visit);
+        let is_metered = rule_limit.metering.is_some();
+        flags(
+            [("metered", is_metered), ("postpaid", rule_limit.postpaid), ("dry_run", rule_limit.dry_run)],
+            visit,
+        );
     }
 
     pub fn digest(&self) -> u64 {
