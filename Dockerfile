@@ -1,6 +1,8 @@
 FROM rust:1.95-slim-trixie AS build
 WORKDIR /src
 COPY . .
+# The commit for --version to show, since .git is not copied.
+ARG SOURCE_COMMIT
 RUN cargo build --profile dist --locked \
  && strip target/dist/ratelimitd \
  && scripts/image-files target/dist/ratelimitd /image \

@@ -1,10 +1,30 @@
-//! Compiles `proto/` without `protoc`. Only the server needs it.
+//! Compiles `proto/` without `protoc`, and says where the commit can be found. Only the server needs it.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "server")]
-    protos::compile()?;
+    {
+        locate_commit();
+        protos::compile()?;
+    }
     Ok(())
+}
+
+/// Tells `main.rs` the commit of a packaged crate, or that it may ask git.
+///
+/// Git is not watched here, since the library is recompiled whenever this script runs.
+#[cfg(feature = "server")]
+fn locate_commit() {
+    println!("cargo::rustc-check-cfg=cfg(git_checkout)");
+    if let Ok(package) = std::fs::read_to_string(".cargo_vcs_info.json") {
+        let mut strings = package.split('"').skip(1).step_by(2);
+        if let Some(commit) = strings.find(|&text| text == "sha1").and_then(|_| strings.next()) {
+            println!("cargo::rustc-env=SOURCE_COMMIT={commit}");
+        }
+    } else if std::path::Path::new(".git").exists() {
+        // Without this test, a copy inside another repository would take that one's commit.
+        println!("cargo::rustc-cfg=git_checkout");
+    }
 }
 
 #[cfg(feature = "server")]

@@ -13,7 +13,7 @@ services:
 
   ratelimitd:
     build: .
-    image: ratelimitd:0.1.0
+    image: ratelimitd:0.2.0
     pull_policy: build
     environment:
       RATELIMITD_STORE: redis://redis:6379

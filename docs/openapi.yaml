@@ -1,7 +1,7 @@
 openapi: "3.1.0"
 info:
   title: ratelimitd
-  version: "0.1.0"
+  version: "0.2.0"
   description: "The admin API, and /json on the HTTP port. A token that may only read can use only GET."
 servers: [{url: "http://127.0.0.1:6070", description: The admin port}]
 security: [{token: []}, {}]

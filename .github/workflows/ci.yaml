@@ -1,4 +1,4 @@
-# Lints and tests every change. A tag such as v0.1.0 also publishes images, binaries and the chart.
+# Lints and tests every change. A tag such as v0.2.0 also publishes images, binaries and the chart.
 name: CI
 
 on:
@@ -66,7 +66,9 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}
       # The label ties the package to this repository.
-      - run: docker build --tag "$IMAGE" --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
+      - run: >-
+          docker build --tag "$IMAGE" --build-arg "SOURCE_COMMIT=$GITHUB_SHA"
+          --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
       - run: docker run --rm --network none "$IMAGE" check config
       - env: {TOKEN: "${{ github.token }}"}
         run: |
@@ -85,6 +87,7 @@ jobs:
     container: rust:1.95-bookworm
     env:
       ARCHIVE: ratelimitd-${{ needs.names.outputs.version }}-linux-${{ matrix.arch }}.tar.gz
+      SOURCE_COMMIT: ${{ github.sha }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with: {persist-credentials: false}

@@ -13,7 +13,7 @@ config:
           replicas: 2
           container:
             # Where you pushed the image.
-            image: ratelimitd:0.1.0
+            image: ratelimitd:0.2.0
             env:
               # Envoy Gateway gives these pods no preStop hook.
               - {name: RATELIMITD_SHUTDOWN_DELAY, value: 5s}

@@ -4,7 +4,7 @@ kind: Kustomization
 resources: [front-workload.yaml, gateway-workload.yaml]
 images:
   # Where you pushed the image.
-  - {name: ratelimitd, newName: ratelimitd, newTag: 0.1.0}
+  - {name: ratelimitd, newName: ratelimitd, newTag: 0.2.0}
   - {name: envoyproxy/envoy, newTag: distroless-v1.40-latest}
 configMapGenerator:
   # Envoy reads its file once, so these two get a hash in their names, and a change replaces the pods.

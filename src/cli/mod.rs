@@ -5,6 +5,7 @@ mod check;
 mod dead_letters;
 mod entrypoint;
 mod explain;
+mod help;
 mod init;
 mod overrides;
 mod queue;
@@ -21,16 +22,16 @@ mod usage;
 use std::{env, io, panic::AssertUnwindSafe, process::ExitCode};
 
 use anyhow::anyhow;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use futures_util::FutureExt;
 
 use crate::{
     engine::rules::Problems,
-    server::{go_compat::Invocation, telemetry::logs},
+    server::{go_compat::Invocation, telemetry::logs, version},
 };
 
 #[derive(Parser)]
-#[command(version, about, long_about = None, args_conflicts_with_subcommands = true, max_term_width = 110)]
+#[command(version = version::version(), about, long_about = None, args_conflicts_with_subcommands = true, max_term_width = 110)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -54,8 +55,13 @@ enum Command {
     Status(status::StatusCommand),
 }
 
-/// The whole program. It is public only so that `main` can call it.
-pub fn run() -> ExitCode {
+fn command() -> clap::Command {
+    help::shorten(Cli::command())
+}
+
+/// The whole program, built from `commit` unless that is empty. It is public only so that `main` can call it.
+pub fn run(commit: &str) -> ExitCode {
+    version::set_commit(commit);
     if let Some(failure) = entrypoint::run() {
         return failure;
     }
@@ -67,10 +73,11 @@ pub fn run() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    let cli = match Cli::try_parse_from(arguments) {
-        Ok(cli) => cli,
-        Err(error) => return report_usage(&error),
-    };
+    let cli =
+        match command().try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches)) {
+            Ok(cli) => cli,
+            Err(error) => return report_usage(&error),
+        };
     let outcome = match cli.command {
         None => cli.serve.run(&notes, is_drop_in),
         Some(Command::Serve(serve)) => serve.run(&notes, is_drop_in),

@@ -14,3 +14,4 @@ pub mod status;
 pub mod telemetry;
 pub mod transport;
 pub mod usage;
+pub mod version;

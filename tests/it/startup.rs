@@ -1,13 +1,13 @@
 //! Starting, and failing to.
 
-use std::{fs, net::TcpListener};
+use std::{fs, net::TcpListener, process::Command};
 
 use crate::support::{
     grpc::{Code, request},
     process::{Finished, run},
-    project_file, ratelimitd,
+    project_file, project_path, ratelimitd,
     service::Service,
-    temp_dir, write_file,
+    temp_dir, version, write_file,
 };
 
 const RULES: &str = "
@@ -24,6 +24,16 @@ fn assert_one_error_line(finished: &Finished, code: i32, words: &[&str]) {
     let [error] = errors[..] else { panic!("not exactly one error: {finished:?}") };
     assert!(words.iter().all(|word| error.contains(word)), "{error} lacks one of {words:?}");
     assert!(!finished.stderr.contains(r#""ready""#), "{finished:?}");
+}
+
+#[test]
+fn the_version_has_the_commit_where_it_is_known() {
+    let mut git = Command::new("git");
+    git.arg("--git-dir").arg(project_path(".git")).args(["rev-parse", "HEAD"]);
+    let head = git.output().map(|output| String::from_utf8(output.stdout).unwrap()).unwrap_or_default();
+    let commit = option_env!("SOURCE_COMMIT").filter(|commit| !commit.is_empty()).unwrap_or(&head);
+    let suffix = if commit.is_empty() { String::new() } else { format!("+{commit:.12}") };
+    assert_eq!(version(), format!("{}{suffix}", env!("CARGO_PKG_VERSION")));
 }
 
 #[test]

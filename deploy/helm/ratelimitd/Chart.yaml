@@ -2,5 +2,5 @@ apiVersion: v2
 name: ratelimitd
 description: A rate-limit decision service for Envoy and Istio
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

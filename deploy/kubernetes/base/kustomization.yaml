@@ -4,7 +4,7 @@ kind: Kustomization
 resources: [namespace.yaml, deployment.yaml, services.yaml, disruption-budget.yaml]
 images:
   # Where you pushed the image.
-  - {name: ratelimitd, newName: ratelimitd, newTag: 0.1.0}
+  - {name: ratelimitd, newName: ratelimitd, newTag: 0.2.0}
 configMapGenerator:
   - name: ratelimitd-rules
     files: [rules.yaml]

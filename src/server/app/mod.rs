@@ -114,7 +114,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     };
     let threads = ports.open(&drain, &mut tasks)?;
 
-    info!(threads, store = store.status().kind, version = env!("CARGO_PKG_VERSION"), "ready");
+    info!(threads, store = store.status().kind, version = super::version::version(), "ready");
 
     tokio::select! {
         () = stop_signals.next() => {}

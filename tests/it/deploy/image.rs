@@ -115,7 +115,7 @@ fn a_container_of_our_own_may_name_the_program_or_not() {
 
     let finished = |args| run(&mut image.container("", args, ""), "");
     for args in ["ratelimitd --version", "--version"] {
-        assert_eq!(finished(args).success(), concat!("ratelimitd ", env!("CARGO_PKG_VERSION"), "\n"));
+        assert_eq!(finished(args).success(), format!("ratelimitd {}\n", crate::support::version()));
     }
     for args in ["/bin/ratelimitd check config", "check config"] {
         finished(args).success();

@@ -20,7 +20,7 @@ fn one_whose_rules_differ_or_did_not_load_is_pointed_out() {
     let elsewhere = replica(&redis.url(), "c").file("other.yaml", format!("# The same\n{RULES}"));
     let c = elsewhere.args(["--rules", "other.yaml"]).start();
     let fields = ["/name", "/this", "/version", "/rules_hash", "/store/kind", "/problems"];
-    let (version, hash) = (env!("CARGO_PKG_VERSION"), api(&a, "status")["rules_hash"].take());
+    let (version, hash) = (crate::support::version(), api(&a, "status")["rules_hash"].take());
     let rows = [(&a, true), (&b, false), (&c, false)]
         .map(|(it, this)| json!([name(it), this, version, hash, "redis", []]));
     wait_for_rows(&a, "replicas", "replicas", &fields, json!(rows));

@@ -77,6 +77,12 @@ pub fn ratelimitd() -> Command {
     command
 }
 
+/// The version that the binary under test gives.
+pub fn version() -> String {
+    let printed = process::run(ratelimitd().arg("--version"), "").success();
+    printed.trim_end().strip_prefix("ratelimitd ").unwrap().to_owned()
+}
+
 /// A program from PATH, or else from where `scripts/install-tools` puts it.
 pub fn tool(name: &str) -> Command {
     let path = env::var_os("PATH").unwrap_or_default();

@@ -9,7 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{ThisReplica, plot::round};
-use crate::{engine::clock, server::status::activity::RatePoint};
+use crate::{
+    engine::clock,
+    server::{status::activity::RatePoint, version::version},
+};
 
 /// Three summaries in a row are missing.
 pub(super) const QUIET_AFTER: Duration = Duration::from_secs(10);
@@ -69,7 +72,7 @@ impl ThisReplica {
         let trouble = store.trouble.map(|trouble| trouble.chars().take(MAX_TROUBLE_CHARS).collect());
         Heartbeat {
             name: self.name.clone(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
+            version: version().to_owned(),
             started_at: self.started_at,
             has_stopped: false,
             rules_hash: self.reloads.rules_hash(),
