@@ -26,7 +26,7 @@ use x509_parser::{parse_x509_certificate, x509::X509Version};
 
 pub use self::error::{TlsError, is_about_a_certificate};
 #[cfg(feature = "server")]
-pub use self::server::ServerTls;
+pub use self::server::{ServerTls, ServerTlsFiles};
 use self::{server_check::ServerCheck, trusted::Trusted};
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which docs/security.md says")]

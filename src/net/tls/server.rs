@@ -10,54 +10,33 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{error, info};
 
 use super::{client_name::NamedClients, own_chain, private_key, provider, trusted::Trusted};
-use crate::server::settings::{AdminPortSettings, GuardSettings};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Contents are compared, since file events miss the symlink swap by which a Secret is updated.
 type Contents = [Option<Vec<u8>>; 3];
 
-struct Sources {
-    cert: PathBuf,
-    key: PathBuf,
-    client_ca: Option<PathBuf>,
-    client_name: Option<String>,
-    protocols: &'static [&'static str],
+/// What a port shows to its clients, and asks of them.
+pub struct ServerTlsFiles {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+    pub client_name: Option<String>,
+    /// For ALPN.
+    pub protocols: &'static [&'static str],
 }
 
 pub struct ServerTls {
-    sources: Sources,
+    files: ServerTlsFiles,
     at_start: Contents,
     config: ArcSwap<ServerConfig>,
 }
 
 impl ServerTls {
-    /// `None` if the settings ask for no TLS.
-    pub fn load(settings: &GuardSettings) -> anyhow::Result<Option<Arc<Self>>> {
-        let Some((cert, key)) = settings.tls_cert.clone().zip(settings.tls_key.clone()) else {
-            return Ok(None);
-        };
-        let client_ca = settings.tls_client_ca.clone();
-        let client_name = settings.tls_client_san.clone();
-        Self::of(Sources { cert, key, client_ca, client_name, protocols: &["h2"] }).map(Some)
-    }
-
-    pub fn for_admin(settings: &AdminPortSettings) -> anyhow::Result<Option<Arc<Self>>> {
-        let files = settings.admin_tls_cert.clone().zip(settings.admin_tls_key.clone());
-        let sources = |(cert, key)| Sources {
-            cert,
-            key,
-            client_ca: None,
-            client_name: None,
-            protocols: &["h2", "http/1.1"],
-        };
-        files.map(sources).map(Self::of).transpose()
-    }
-
-    fn of(sources: Sources) -> anyhow::Result<Arc<Self>> {
-        let at_start = sources.contents();
-        let config = ArcSwap::from_pointee(sources.config()?);
-        Ok(Arc::new(Self { sources, at_start, config }))
+    pub fn load(files: ServerTlsFiles) -> anyhow::Result<Arc<Self>> {
+        let at_start = files.contents();
+        let config = ArcSwap::from_pointee(files.config()?);
+        Ok(Arc::new(Self { files, at_start, config }))
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
@@ -76,9 +55,9 @@ impl ServerTls {
     }
 
     fn reload_unless(&self, handled: &Contents) -> Contents {
-        let seen = self.sources.contents();
+        let seen = self.files.contents();
         if seen != *handled {
-            match self.sources.config() {
+            match self.files.config() {
                 Ok(config) => {
                     self.config.store(config.into());
                     info!("certificates reloaded");
@@ -90,7 +69,7 @@ impl ServerTls {
     }
 }
 
-impl Sources {
+impl ServerTlsFiles {
     fn contents(&self) -> Contents {
         [Some(&self.cert), Some(&self.key), self.client_ca.as_ref()].map(|path| fs::read(path?).ok())
     }

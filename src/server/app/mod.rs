@@ -20,7 +20,6 @@ use tracing::info;
 
 use self::{ports::Ports, queue::Deliveries, shutdown::StopSignals, source::RuleSource};
 use crate::{
-    net::tls::ServerTls,
     server::{
         api::{Health, admin},
         app::observers::Observers,
@@ -48,7 +47,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let named_tokens = settings.admin_port.named_tokens()?;
     let admin_guard =
         admin::AdminGuard::new(settings.listen.admin, admin_token.clone(), named_tokens.clone());
-    let admin_tls = ServerTls::for_admin(&settings.admin_port)?;
+    let admin_tls = settings.admin_port.tls()?;
 
     let metrics = Arc::new(Metrics::default());
     telemetry::process::register(&metrics);

@@ -35,7 +35,7 @@ impl Ports<'_> {
         let Self { settings, decider, health, metrics, admin, admin_tls, rlqs, shadow_mode } = self;
         let cores = || thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = settings.threads.map_or_else(cores, usize::from);
-        let tls = ServerTls::load(&settings.guard)?;
+        let tls = settings.guard.tls()?;
         let guard = JsonGuard::new(&settings.guard)?;
         tasks.spawn(Credential::follow(guard.token()));
 

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     engine::descriptor::Escaped,
+    net::Backoff,
     server::{
         decider::{Call, Decider, Payment},
         telemetry::logs::Throttle,
@@ -22,7 +23,7 @@ use crate::{
 };
 
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
-const PAUSE_AFTER_STORE_ERROR: Duration = Duration::from_millis(500);
+const AFTER_STORE_ERROR: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(1));
 
 /// A waiting call is checked again this often, for a reload or a refund may have made room. With
 /// many queues it is less often, so that they take 200 checks a second together.
@@ -137,7 +138,7 @@ impl Delivery {
     async fn pay(&mut self, call: &Call) -> Result<(), DeliveryResult> {
         let receipt = Receipt { counter: &self.claim.counter, id: &self.claim.id };
         let payment = self.decider.pay(call, receipt).await;
-        let payment = payment.map_err(|_| DeliveryResult::Later(PAUSE_AFTER_STORE_ERROR))?;
+        let payment = payment.map_err(|_| DeliveryResult::Later(AFTER_STORE_ERROR.pause_after(1)))?;
         self.claim.flow.waits_for_room = !matches!(payment, Payment::Made(_));
         let delay = match payment {
             Payment::Made(delay) => delay,
@@ -182,7 +183,8 @@ impl Delivery {
         if attempts >= settings.overflow_max_attempts {
             return DeliveryResult::Dead(DropReason::OutOfAttempts, error);
         }
-        let wait = backoff(settings.overflow_backoff, attempts);
+        let first = settings.overflow_backoff;
+        let wait = Backoff::new(first, MAX_BACKOFF.max(first)).pause_after(attempts);
         self.claim.flow.pace += wait;
         DeliveryResult::Later(wait)
     }
@@ -214,29 +216,11 @@ impl Delivery {
 
 /// A call would be charged or posted again if we gave up saving that it had been.
 async fn retry_until_done<T, F: Future<Output = anyhow::Result<T>>>(attempt: impl Fn() -> F) -> T {
+    let mut backoff = AFTER_STORE_ERROR;
     loop {
         if let Ok(done) = attempt().await {
             return done;
         }
-        sleep(PAUSE_AFTER_STORE_ERROR).await;
-    }
-}
-
-/// Queues that failed together must not come back together.
-fn backoff(first: Duration, failures: u32) -> Duration {
-    let full = first.saturating_mul(2_u32.saturating_pow(failures - 1)).min(MAX_BACKOFF.max(first));
-    full.mul_f64(1.0 - fastrand::f64() / 4.0)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn backoff_doubles_up_to_five_minutes() {
-        for (failures, full) in [(1, 1.0), (2, 2.0), (5, 16.0), (10, 300.0), (u32::MAX, 300.0)] {
-            let wait = backoff(Duration::from_secs(1), failures).as_secs_f64();
-            assert!((0.75 * full..=full).contains(&wait), "{wait} s after {failures}");
-        }
+        backoff.wait().await;
     }
 }

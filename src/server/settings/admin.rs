@@ -3,9 +3,11 @@
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
+    sync::Arc,
 };
 
 use super::{Credential, values};
+use crate::net::tls::{ServerTls, ServerTlsFiles};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Admin API")]
@@ -43,6 +45,14 @@ pub struct AdminPortSettings {
 }
 
 impl AdminPortSettings {
+    /// The admin port's certificates, if it is to speak TLS.
+    pub fn tls(&self) -> anyhow::Result<Option<Arc<ServerTls>>> {
+        let files = self.admin_tls_cert.clone().zip(self.admin_tls_key.clone());
+        let Some((cert, key)) = files else { return Ok(None) };
+        let protocols = &["h2", "http/1.1"];
+        ServerTls::load(ServerTlsFiles { cert, key, client_ca: None, client_name: None, protocols }).map(Some)
+    }
+
     pub fn named_tokens(&self) -> anyhow::Result<Option<Credential>> {
         Credential::named_tokens("--admin-named-tokens", self.admin_named_tokens_file.as_deref())
     }

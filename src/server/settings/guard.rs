@@ -1,8 +1,9 @@
 //! Who may call us.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use super::Credential;
+use crate::net::tls::{ServerTls, ServerTlsFiles};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Security")]
@@ -37,6 +38,14 @@ pub struct GuardSettings {
 }
 
 impl GuardSettings {
+    /// The gRPC port's certificates, if it is to speak TLS.
+    pub fn tls(&self) -> anyhow::Result<Option<Arc<ServerTls>>> {
+        let Some((cert, key)) = self.tls_cert.clone().zip(self.tls_key.clone()) else { return Ok(None) };
+        let client_ca = self.tls_client_ca.clone();
+        let client_name = self.tls_client_san.clone();
+        ServerTls::load(ServerTlsFiles { cert, key, client_ca, client_name, protocols: &["h2"] }).map(Some)
+    }
+
     pub fn token_for_json(&self) -> anyhow::Result<Option<Credential>> {
         Credential::token("--json-token", self.json_token.as_deref(), self.json_token_file.as_deref())
     }

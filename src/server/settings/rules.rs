@@ -2,6 +2,7 @@ use std::{path::PathBuf, time::Duration};
 
 use super::values;
 use crate::engine::rules::Options;
+use crate::net::Address;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Rules")]
@@ -59,7 +60,7 @@ pub struct SourceSettings {
 pub struct XdsSettings {
     /// Take rules from this control plane instead of from files
     #[arg(long = "xds", env = "RATELIMITD_XDS", value_name = "HOST:PORT|unix:PATH", value_parser = server)]
-    pub server: Option<XdsServer>,
+    pub server: Option<Address>,
 
     /// The name by which the control plane knows this service
     #[arg(long, env = "RATELIMITD_XDS_NODE_ID", value_name = "ID", default_value = "default")]
@@ -113,25 +114,15 @@ pub struct XdsSettings {
     pub xds_max_bytes: usize,
 }
 
-#[derive(Clone)]
-pub enum XdsServer {
-    Tcp { host: String, port: u16 },
-    Unix(PathBuf),
-}
-
 /// Also takes gRPC's spellings, `dns:///HOST:PORT` and `unix:///PATH`.
-fn server(text: &str) -> Result<XdsServer, &'static str> {
+fn server(text: &str) -> Result<Address, &'static str> {
     const EXPECTED: &str = "expected HOST:PORT or unix:PATH, such as envoy-gateway:18001";
     if let Some(path) = text.strip_prefix("unix://").or(text.strip_prefix("unix:")) {
-        return Ok(XdsServer::Unix(path.into()));
+        return Ok(Address::Unix(path.into()));
     }
-    let (host, port) = text.strip_prefix("dns:///").unwrap_or(text).rsplit_once(':').ok_or(EXPECTED)?;
-    let host = if host.is_empty() { "localhost" } else { host };
-    url::Host::parse(host).map_err(|_| EXPECTED)?;
-    Ok(XdsServer::Tcp {
-        host: host.trim_matches(['[', ']']).to_owned(),
-        port: port.parse().map_err(|_| EXPECTED)?,
-    })
+    let text = text.strip_prefix("dns:///").unwrap_or(text);
+    let host = if text.starts_with(':') { "localhost" } else { "" };
+    Address::parse_tcp(&format!("{host}{text}"), None).ok_or(EXPECTED)
 }
 
 fn metadata_entry(text: &str) -> Result<(String, String), &'static str> {

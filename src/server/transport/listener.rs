@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{debug, info, warn};
 
@@ -11,16 +11,16 @@ use super::{
     Lifetime, Workers,
     connections::{ConnectionActivity, ConnectionTable},
     lifetime::Connection,
-    socket::{Accepted, ByteStream, Socket},
+    socket::{Accepted, Socket},
 };
 use crate::{
-    net::tls::ServerTls,
+    net::{Backoff, Stream, tls::ServerTls},
     server::{settings::Endpoint, telemetry::logs::Throttle},
 };
 
-const PAUSE_WHEN_STUCK: Duration = Duration::from_millis(50);
+const WHEN_STUCK: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(50));
 
-pub type Io = Box<dyn ByteStream>;
+pub type Io = Box<dyn Stream>;
 
 /// The one signal to stop, and the connections that have yet to.
 #[derive(Clone, Default)]
@@ -98,9 +98,10 @@ impl Listener {
     async fn accept(&mut self) -> (Accepted, Arc<ConnectionActivity>) {
         static FAILURES: Throttle = Throttle::new();
         static FULL: Throttle = Throttle::new();
+        let mut backoff = WHEN_STUCK;
         loop {
             while !self.connections.can_admit() {
-                sleep(PAUSE_WHEN_STUCK).await;
+                backoff.wait().await;
             }
             match self.socket.accept().await {
                 Ok(accepted) => {
@@ -118,7 +119,7 @@ impl Listener {
                     if FAILURES.allows() {
                         warn!(listener = self.name, %error, "cannot accept a connection");
                     }
-                    sleep(PAUSE_WHEN_STUCK).await;
+                    backoff.wait().await;
                 }
             }
         }
@@ -126,7 +127,7 @@ impl Listener {
 }
 
 impl ListenerConfig {
-    async fn open(&self, accepted: Accepted, activity: &ConnectionActivity) -> Option<Box<dyn ByteStream>> {
+    async fn open(&self, accepted: Accepted, activity: &ConnectionActivity) -> Option<Box<dyn Stream>> {
         static FAILURES: Throttle = Throttle::new();
         let stream =
             accepted.register().inspect_err(|error| debug!(%error, "a connection was dropped")).ok()?;

@@ -8,18 +8,11 @@ use std::{
 };
 
 use socket2::{Domain, Type};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpStream, UnixListener, UnixStream},
-};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 
-use crate::server::settings::Endpoint;
+use crate::{net::Stream, server::settings::Endpoint};
 
 const BACKLOG: i32 = 4_096;
-
-pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> ByteStream for T {}
 
 pub enum Socket {
     Tcp(TcpListener),
@@ -76,7 +69,7 @@ impl Drop for Socket {
 
 impl Accepted {
     /// Ties the connection to the runtime that this is called on.
-    pub fn register(self) -> io::Result<Box<dyn ByteStream>> {
+    pub fn register(self) -> io::Result<Box<dyn Stream>> {
         Ok(match self {
             Self::Tcp(stream) => Box::new(TcpStream::from_std(stream)?),
             Self::Unix(stream) => Box::new(UnixStream::from_std(stream)?),

@@ -8,21 +8,16 @@ use std::{
 
 use smallvec::SmallVec;
 use tokio::{
-    io::{AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
-    net::{TcpStream, UnixStream},
+    io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf},
     sync::{mpsc, oneshot, watch},
     task::spawn_blocking,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
-use tokio_rustls::TlsConnector;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    protocol::{MemcachedCommand, MemcachedReply},
-    url::MemcachedAddress,
-};
+use super::protocol::{MemcachedCommand, MemcachedReply};
 use crate::{
-    net::{tls, tls::ClientTls},
+    net::{Address, Backoff, Stream, dial, tls, tls::ClientTls},
     store::{
         RemoteStats,
         remote::{Failure, Reachability, Trouble},
@@ -32,13 +27,14 @@ use crate::{
 /// One more is decided without memcached.
 const MAX_WAITING: usize = 16_384;
 const MAX_BATCH: usize = 512;
-/// For a server that is idle or down.
+/// For a server that is idle.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+const RECONNECT: Backoff = Backoff::new(Duration::from_millis(100), PROBE_INTERVAL);
 /// Connecting takes several round trips.
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 
 type Replies = SmallVec<[MemcachedReply; 2]>;
-type Halves = (Box<dyn AsyncBufRead + Unpin + Send>, Box<dyn AsyncWrite + Unpin + Send>);
+type Halves = (BufReader<ReadHalf<Box<dyn Stream>>>, WriteHalf<Box<dyn Stream>>);
 
 /// Commands on one key.
 struct KeyRequest {
@@ -63,14 +59,14 @@ pub struct MemcachedServer {
 }
 
 struct ServerTask {
-    address: MemcachedAddress,
+    address: Address,
     context: Arc<ServerContext>,
     requests: mpsc::Receiver<KeyRequest>,
     reachability: watch::Sender<Reachability>,
 }
 
 impl MemcachedServer {
-    pub fn start(address: MemcachedAddress, context: Arc<ServerContext>) -> Self {
+    pub fn start(address: Address, context: Arc<ServerContext>) -> Self {
         let (sender, requests) = mpsc::channel(MAX_WAITING);
         let (reported, reachability) = watch::channel(Reachability::Connecting);
         let task = ServerTask { address, context, requests, reachability: reported };
@@ -99,10 +95,12 @@ impl MemcachedServer {
 impl ServerTask {
     /// A connection that breaks is made again at once. The server is down only if that fails.
     async fn run(mut self) {
+        let mut backoff = RECONNECT;
         loop {
             let limit = (self.context.timeout * 2).max(MIN_CONNECT_TIMEOUT);
             match within(limit, self.connect()).await {
                 Ok(mut connection) => {
+                    backoff.reset();
                     self.reachability.send_replace(Reachability::Up(self.address.to_string()));
                     let Err(error) = self.serve(&mut connection).await else { return };
                     self.note(&error);
@@ -112,28 +110,18 @@ impl ServerTask {
                     while let Ok(request) = self.requests.try_recv() {
                         let _ = request.reply.send(Err(Failure::NotRun));
                     }
-                    sleep(PROBE_INTERVAL).await;
+                    backoff.wait().await;
                 }
             }
         }
     }
 
     async fn connect(&self) -> io::Result<Halves> {
-        let mut connection = match &self.address {
-            MemcachedAddress::Unix(path) => halves(UnixStream::connect(path).await?),
-            MemcachedAddress::Tcp(host, port) => {
-                let stream = TcpStream::connect((host.as_str(), *port)).await?;
-                stream.set_nodelay(true)?;
-                match self.context.tls.clone() {
-                    Some(tls) => {
-                        let config = spawn_blocking(move || tls.config_accepting(&[])).await?;
-                        let tls = TlsConnector::from(Arc::new(config.map_err(io::Error::other)?));
-                        halves(tls.connect(host.clone().try_into().map_err(io::Error::other)?, stream).await?)
-                    }
-                    None => halves(stream),
-                }
-            }
-        };
+        let tls = self.context.tls.clone();
+        let config = spawn_blocking(move || tls.map(|tls| tls.config_accepting(&[])).transpose()).await?;
+        let tls = config.map_err(io::Error::other)?.map(Into::into);
+        let (reader, writer) = tokio::io::split(dial(&self.address, tls).await?);
+        let mut connection = (BufReader::new(reader), writer);
         self.probe(&mut connection).await?;
         Ok(connection)
     }
@@ -205,11 +193,6 @@ impl ServerTask {
         *self.context.last_error.lock().unwrap_or_else(PoisonError::into_inner) = Some(trouble.clone());
         trouble
     }
-}
-
-fn halves(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Halves {
-    let (reader, writer) = tokio::io::split(stream);
-    (Box::new(BufReader::new(reader)), Box::new(writer))
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -1,24 +1,18 @@
 //! Which memcached servers a URL names, and how to use them.
 
-use std::{path::PathBuf, str::FromStr};
+use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
 use super::keys;
-use crate::net::tls::ClientTls;
+use crate::net::{Address, tls::ClientTls};
 
 const PORT: u16 = 11_211;
-
-#[derive(Clone, PartialEq)]
-pub enum MemcachedAddress {
-    Tcp(String, u16),
-    Unix(PathBuf),
-}
 
 #[derive(Clone)]
 pub struct MemcachedUrl {
     /// Their order decides which of them has a key.
-    pub(super) servers: Vec<MemcachedAddress>,
+    pub(super) servers: Vec<Address>,
     pub(super) prefix: String,
     pub(super) tls: Option<ClientTls>,
 }
@@ -73,32 +67,17 @@ impl FromStr for MemcachedUrl {
         if prefix.len() > keys::MAX_PREFIX_BYTES || !keys::is_legal(prefix.as_bytes()) {
             return Err(Self::Err::Prefix);
         }
-        if tls.is_some() && servers.iter().any(|server| matches!(server, MemcachedAddress::Unix(_))) {
+        if tls.is_some() && servers.iter().any(|server| matches!(server, Address::Unix(_))) {
             return Err(Self::Err::TlsOnSocket);
         }
         Ok(Self { servers, prefix, tls })
     }
 }
 
-fn address(text: &str) -> Option<MemcachedAddress> {
+fn address(text: &str) -> Option<Address> {
     let text = text.trim().trim_end_matches('/');
     if text.starts_with('/') {
-        return Some(MemcachedAddress::Unix((*percent_decode_str(text).decode_utf8().ok()?).into()));
+        return Some(Address::Unix((*percent_decode_str(text).decode_utf8().ok()?).into()));
     }
-    let (host, port) = match text.rsplit_once(':') {
-        Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok()?),
-        _ => (text, PORT),
-    };
-    url::Host::parse(host).ok()?;
-    Some(MemcachedAddress::Tcp(host.trim_matches(['[', ']']).to_owned(), port))
-}
-
-impl std::fmt::Display for MemcachedAddress {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
-            Self::Unix(path) => path.display().fmt(f),
-        }
-    }
+    Address::parse_tcp(text, Some(PORT))
 }

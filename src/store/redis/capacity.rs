@@ -15,9 +15,8 @@ use redis::InfoDict;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use super::{
-    connection::RedisConnection, error::NodeError, health::NodeContext, router::Router, url::Address,
-};
+use super::{connection::RedisConnection, error::NodeError, health::NodeContext, router::Router};
+use crate::net::Address;
 
 /// By then the masters are usually known.
 const FIRST_WAIT: Duration = Duration::from_secs(1);

@@ -14,18 +14,16 @@ use futures_util::future::BoxFuture;
 use redis::{AsyncConnectionConfig, FromRedisValue, RedisConnectionInfo, aio::MultiplexedConnection};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpStream, UnixStream},
     task::spawn_blocking,
     time,
 };
-use tokio_rustls::TlsConnector;
 use tokio_util::{io::InspectReader, task::AbortOnDropHandle};
 
 use super::{
     error::{CredentialsError, NodeError},
-    url::{Address, Login, Topology},
+    url::{Login, Topology},
 };
-use crate::net::tls::ClientTls;
+use crate::net::{Address, DialTls, dial, tls::ClientTls};
 
 /// What Redis says to a client that it has no room for, unasked, before it hangs up.
 const NO_ROOM: &[u8] = b"-ERR max number of clients";
@@ -78,7 +76,7 @@ impl Connector {
     }
 
     /// Reads the password and the certificates as they are now.
-    pub fn credentials(&self) -> Result<(Login, Option<TlsConnector>), CredentialsError> {
+    pub fn credentials(&self) -> Result<(Login, Option<DialTls>), CredentialsError> {
         let read = |path: &Path| match fs::read_to_string(path) {
             Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()),
             Err(source) => Err(CredentialsError::Password { path: path.to_owned(), source }),
@@ -98,7 +96,7 @@ impl Connector {
             }
         };
         let tls = self.tls.as_ref().map(|tls| tls.config_accepting(&self.tls_names)).transpose()?;
-        Ok((login, tls.map(|config| Arc::new(config).into())))
+        Ok((login, tls.map(DialTls::from)))
     }
 
     async fn in_time<T>(&self, step: impl Future<Output = Result<T, NodeError>>) -> Result<T, NodeError> {
@@ -110,21 +108,7 @@ impl Connector {
         let connector = self.clone();
         let (login, tls) =
             spawn_blocking(move || connector.credentials()).await.map_err(io::Error::from)??;
-        let connection = match address {
-            Address::Unix(path) => RedisConnection::over(UnixStream::connect(path).await?).await?,
-            Address::Tcp { host, port } => {
-                let stream = TcpStream::connect((host.as_str(), *port)).await?;
-                stream.set_nodelay(true)?;
-                match tls {
-                    Some(tls) => {
-                        let name = host.clone().try_into().map_err(io::Error::other)?;
-                        RedisConnection::over(tls.connect(name, stream).await.map_err(handshake_error)?)
-                            .await?
-                    }
-                    None => RedisConnection::over(stream).await?,
-                }
-            }
-        };
+        let connection = RedisConnection::over(dial(address, tls).await?).await?;
         Ok((connection, login))
     }
 
@@ -156,13 +140,6 @@ impl Connector {
             })?;
         }
         Ok(())
-    }
-}
-
-fn handshake_error(error: io::Error) -> NodeError {
-    match error.kind() {
-        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => NodeError::HandshakeCut,
-        _ => error.into(),
     }
 }
 

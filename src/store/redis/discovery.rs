@@ -7,8 +7,9 @@ use redis::Value;
 use super::{
     connection::{Connect, Connector, RedisConnection},
     error::{NodeError, SettingNames},
-    url::{Address, RedisUrl, Topology},
+    url::{RedisUrl, Topology},
 };
+use crate::net::Address;
 use crate::store::remote::Trouble;
 
 pub const SLOTS: u16 = 16_384;

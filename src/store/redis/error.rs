@@ -2,9 +2,8 @@
 
 use std::{error::Error, io, iter, path::PathBuf, time::Duration};
 
-use super::url::Address;
 use crate::{
-    net::{tls, tls::TlsError},
+    net::{Address, DialError, tls, tls::TlsError},
     store::remote::Trouble,
 };
 
@@ -129,6 +128,18 @@ impl From<redis::RedisError> for NodeError {
         match error.code() {
             Some(code) => ErrorReply::new(code, error.detail()).into(),
             None => Self::Client(error),
+        }
+    }
+}
+
+impl From<DialError> for NodeError {
+    fn from(error: DialError) -> Self {
+        use io::ErrorKind::{ConnectionReset, UnexpectedEof};
+        match error {
+            DialError::Handshake(cause) if matches!(cause.kind(), UnexpectedEof | ConnectionReset) => {
+                Self::HandshakeCut
+            }
+            error => Self::Io(error.into()),
         }
     }
 }

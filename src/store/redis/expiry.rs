@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::sleep;
-
 use super::{job::Job, router::Router};
+use crate::net::Backoff;
 
-const RETRY_SECONDS: [u64; 5] = [0, 1, 4, 15, 60];
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+const RETRIES: u32 = 7;
 /// A shard that hangs fails every call, and the retries must not crowd out the jobs for the others.
 const MAX_KEYS: usize = 4_096;
 
@@ -26,11 +26,12 @@ impl PendingExpiries {
         }
         let job = Arc::new(job);
         tokio::spawn(async move {
-            for seconds in RETRY_SECONDS {
-                sleep(Duration::from_secs(seconds)).await;
+            let mut backoff = BACKOFF;
+            for _ in 0..=RETRIES {
                 if router.run(job.clone()).await.is_ok() {
                     break;
                 }
+                backoff.wait().await;
             }
             self.keys().remove(&job.keys[0]);
         });

@@ -16,8 +16,8 @@ use tokio::{
 use super::{
     connection::Connect,
     error::{ErrorKind, NodeError, SettingNames},
-    url::Address,
 };
+use crate::net::Address;
 use crate::store::{RemoteStats, remote::Trouble};
 
 /// Attempts that must fail, each begun after the last had failed, before we say so.

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use redis::Value;
 use smallvec::{SmallVec, smallvec};
 
-use super::url::Address;
+use crate::net::Address;
 use crate::store::remote::Failure;
 
 /// Every script returns a list with one reply for each job that it ran.

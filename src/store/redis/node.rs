@@ -10,8 +10,8 @@ use super::{
     command::PendingJob,
     health::{NodeContext, NodeHealth},
     job::{Job, JobError, JobResult, SendMode},
-    url::Address,
 };
+use crate::net::Address;
 
 pub struct RedisNode {
     pub health: Arc<NodeHealth>,

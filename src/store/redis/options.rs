@@ -6,9 +6,9 @@ use super::{
     connection::{Connector, LoginFile},
     error::{CredentialsError, SettingNames},
     keys::KeyLayout,
-    url::{Address, RedisUrl},
+    url::RedisUrl,
 };
-use crate::net::tls::ClientTls;
+use crate::net::{Address, tls::ClientTls};
 
 /// Connecting takes several round trips.
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_millis(500);

@@ -14,8 +14,8 @@ use super::{
     health::NodeContext,
     job::{Job, JobError, JobResult, SendMode},
     node::RedisNode,
-    url::Address,
 };
+use crate::net::Address;
 
 const MAX_REDIRECTS: usize = 5;
 

@@ -20,8 +20,8 @@ use super::{
     health::NodeContext,
     job::{Job, JobError, JobResult, SendMode, Task},
     node::RedisNode,
-    url::Address,
 };
+use crate::net::Address;
 
 const TIMEOUT: Duration = Duration::from_millis(250);
 

@@ -1,17 +1,13 @@
 //! Which Redis a URL names. No error quotes the URL: a mistyped one may have its password anywhere.
 
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::{path::PathBuf, str::FromStr};
 
 use percent_encoding::percent_decode_str;
 
+use crate::net::Address;
+
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Address {
-    Tcp { host: String, port: u16 },
-    Unix(PathBuf),
-}
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Login {
@@ -166,46 +162,8 @@ fn database(text: &str) -> Result<u32, UrlError> {
 }
 
 fn addresses(list: &str, default_port: u16) -> Result<Vec<Address>, UrlError> {
-    let address = |text: &str| {
-        let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok()?),
-            _ => (text, default_port),
-        };
-        url::Host::parse(host).ok().map(|_| Address::tcp(host, port))
-    };
-    let addresses = list.split(',').map(str::trim).map(address).collect::<Option<_>>();
-    addresses.ok_or(UrlError::Host)
-}
-
-impl Address {
-    pub fn tcp(host: &str, port: u16) -> Self {
-        Self::Tcp { host: host.trim_matches(['[', ']']).to_owned(), port }
-    }
-
-    pub fn host(&self) -> Option<&str> {
-        match self {
-            Self::Tcp { host, .. } => Some(host),
-            Self::Unix(_) => None,
-        }
-    }
-
-    /// An address that this server gave us. It leaves the host out when it means its own.
-    pub fn neighbour(&self, host: &str, port: u16) -> Self {
-        match self {
-            Self::Tcp { host: own, .. } if host.is_empty() => Self::tcp(own, port),
-            _ => Self::tcp(host, port),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
-            Self::Unix(path) => path.display().fmt(f),
-        }
-    }
+    let addresses = list.split(',').map(|text| Address::parse_tcp(text.trim(), Some(default_port)));
+    addresses.collect::<Option<_>>().ok_or(UrlError::Host)
 }
 
 #[cfg(test)]

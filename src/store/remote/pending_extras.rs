@@ -23,6 +23,7 @@ use crate::{
         algorithm::LeaseId,
         checks::{Checks, ExtraState, Key, LoadedCounter},
     },
+    net::Backoff,
     store::RemoteStats,
 };
 
@@ -34,9 +35,9 @@ const WRITES_AT_ONCE: usize = 100;
 const MAX_WRITES_APPLIED: usize = 4_096;
 const PAUSE: Duration = Duration::from_millis(10);
 
-/// A release that finds no lease is tried again after these times: another replica may be about to write it.
-const RELEASE_RETRIES: [Duration; 3] =
-    [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(15)];
+/// A release that finds no lease is tried again for about 20 s: another replica may be about to write it.
+const RELEASE_RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(8));
+const RELEASE_RETRIES: u32 = 5;
 
 /// A counter, and one of its leases. Its lockout has [`LeaseId::UNKNOWN`].
 type WriteId = (Key, LeaseId);
@@ -46,7 +47,7 @@ struct PendingWrite<K> {
     write: ExtraWrite,
     due: Instant,
     was_sent: bool,
-    misses: usize,
+    misses: u32,
 }
 
 pub struct PendingExtras<K> {
@@ -183,14 +184,15 @@ impl<K: Clone> PendingExtras<K> {
         let mut writes = self.writes();
         // A call may have replaced it meanwhile.
         let Some(pending) = writes.get_mut(&id).filter(|pending| pending.write == sent) else { return };
-        match (reply, RELEASE_RETRIES.get(pending.misses)) {
+        match reply {
             // The store may have the lease, and writing it again could come after its release.
-            (Err(Failure::Unknown), _) if matches!(sent, ExtraWrite::Take(_)) => drop(writes.remove(&id)),
-            (Err(_), _) => {}
-            (Ok(false), Some(&wait)) => {
-                (pending.due, pending.misses) = (Instant::now() + wait, pending.misses + 1)
+            Err(Failure::Unknown) if matches!(sent, ExtraWrite::Take(_)) => drop(writes.remove(&id)),
+            Err(_) => {}
+            Ok(false) if pending.misses < RELEASE_RETRIES => {
+                pending.misses += 1;
+                pending.due = Instant::now() + RELEASE_RETRY.pause_after(pending.misses);
             }
-            (Ok(_), _) => drop(writes.remove(&id)),
+            Ok(_) => drop(writes.remove(&id)),
         }
     }
 }

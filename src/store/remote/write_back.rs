@@ -16,9 +16,13 @@ use super::{
     view::LocalView,
 };
 use crate::engine::{clock, clock::Moment};
+use crate::net::Backoff;
 
 const INTERVAL: Duration = Duration::from_millis(100);
+/// The longest that a counter waits after the store did not take its hits. It stays short, because until they
+/// are written the other replicas admit too much.
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+const RETRY: Backoff = Backoff::new(INTERVAL, RETRY_AFTER);
 /// For a counter that only waits for its lost hits to expire.
 const REVISIT_AFTER: Duration = Duration::from_secs(5);
 /// Keeps visits that send nothing to a few percent of a core, however many counters wait out an outage.
@@ -59,13 +63,14 @@ impl<R: RemoteStore> WriteBack<R> {
     pub async fn flush(&self) {
         let remote = &*self.remote;
         let extras = &self.view.pending_extras;
+        let mut backoff = RETRY;
         loop {
             let visits = self.visit_all(Instant::now() + RETRY_AFTER);
             join3(visits, extras.send(remote), self.refusals.write_all(remote)).await;
             if self.view.pending.is_written() && extras.is_written() {
                 return;
             }
-            sleep(INTERVAL).await;
+            backoff.wait().await;
         }
     }
 
@@ -118,7 +123,7 @@ impl<R: RemoteStore> WriteBack<R> {
             } else if is_up {
                 delta = entry.hits.begin_sending(&counter.limit, recent_from).cloned();
             } else {
-                entry.next_visit = now + RETRY_AFTER;
+                entry.next_visit = now + RETRY.longest_pause();
             }
             0
         });
@@ -147,7 +152,8 @@ impl<R: RemoteStore> WriteBack<R> {
                 Some(_) => entry.hits.restore(limit, &delta),
             }
             entry.last_used = Instant::now();
-            entry.next_visit = entry.last_used + if failure.is_some() { RETRY_AFTER } else { Duration::ZERO };
+            entry.next_visit =
+                entry.last_used + if failure.is_some() { RETRY.longest_pause() } else { Duration::ZERO };
             0
         });
     }

@@ -1,46 +1,34 @@
 //! Connections to the control plane.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, time::Duration};
 
 use anyhow::{Context, anyhow};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::{
-    net::{TcpStream, UnixStream},
-    time::timeout,
-};
-use tokio_rustls::TlsConnector;
+use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::{
-    net::tls::ClientTls,
-    server::{
-        settings::{XdsServer, XdsSettings},
-        transport::Io,
-    },
+    net::{Address, DialTls, Stream, dial, tls::ClientTls},
+    server::settings::XdsSettings,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Notices a host that has vanished.
-const TCP_KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5));
 
 /// Notices a proxy that no longer forwards. grpc-go hangs up on pings less than five minutes apart.
 const PING_INTERVAL: Duration = Duration::from_secs(330);
 
 pub struct XdsConnector {
-    server: XdsServer,
+    server: Address,
     tls: Option<(ClientTls, ServerName<'static>)>,
     endpoint: Endpoint,
 }
 
 impl XdsConnector {
-    pub fn new(server: &XdsServer, settings: &XdsSettings) -> anyhow::Result<Self> {
+    pub fn new(server: &Address, settings: &XdsSettings) -> anyhow::Result<Self> {
         let (host, port) = match server {
-            XdsServer::Tcp { host, port } => (host.as_str(), format!(":{port}")),
-            XdsServer::Unix(_) => ("localhost", String::new()),
+            Address::Tcp { host, port } => (host.as_str(), format!(":{port}")),
+            Address::Unix(_) => ("localhost", String::new()),
         };
         let name = settings.xds_tls_name.as_deref().unwrap_or(host);
         let files = ClientTls {
@@ -78,25 +66,13 @@ impl XdsConnector {
         Ok(self.endpoint.connect_with_connector(once).await?)
     }
 
-    async fn connect(&self) -> anyhow::Result<Io> {
-        let stream: Io = match &self.server {
-            XdsServer::Tcp { host, port } => {
-                let stream = TcpStream::connect((host.as_str(), *port)).await;
-                let stream = stream.with_context(|| format!("cannot reach {host}:{port}"))?;
-                stream.set_nodelay(true)?;
-                SockRef::from(&stream).set_tcp_keepalive(&TCP_KEEPALIVE)?;
-                Box::new(stream)
-            }
-            XdsServer::Unix(path) => Box::new(
-                UnixStream::connect(path)
-                    .await
-                    .with_context(|| format!("cannot reach {}", path.display()))?,
-            ),
-        };
-        let Some((files, name)) = &self.tls else { return Ok(stream) };
-        let mut config = files.config()?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        let handshake = TlsConnector::from(Arc::new(config)).connect(name.clone(), stream);
-        Ok(Box::new(handshake.await.context("the TLS handshake failed")?))
+    async fn connect(&self) -> anyhow::Result<Box<dyn Stream>> {
+        let mut tls = None;
+        if let Some((files, name)) = &self.tls {
+            let mut config = files.config()?;
+            config.alpn_protocols = vec![b"h2".to_vec()];
+            tls = Some(DialTls { config, name: Some(name.clone()) });
+        }
+        dial(&self.server, tls).await.with_context(|| self.server.to_string())
     }
 }

@@ -26,12 +26,13 @@ use self::connector::XdsConnector;
 use super::reload::Reloader;
 use crate::{
     engine::rules::Options,
+    net::{Address, Backoff},
     server::{
         messages::{
             xds,
             xds::{CONFIG_TYPE, Client, DiscoveryRequest, Node},
         },
-        settings::{XdsServer, XdsSettings},
+        settings::XdsSettings,
         telemetry::Metrics,
     },
 };
@@ -50,7 +51,7 @@ pub struct Subscriber {
 }
 
 impl Subscriber {
-    pub fn new(server: &XdsServer, settings: &XdsSettings, options: Options) -> anyhow::Result<Self> {
+    pub fn new(server: &Address, settings: &XdsSettings, options: Options) -> anyhow::Result<Self> {
         let fields =
             settings.xds_node_metadata.iter().map(|(key, value)| (key.clone(), value.clone().into()));
         Ok(Self {
@@ -71,7 +72,7 @@ impl Subscriber {
         let help = "1 while the control plane's stream is up.";
         metrics.gauge("ratelimitd_xds_connected", help, move || connected.load(Relaxed).into());
         async move {
-            let mut pause = self.settings.xds_backoff;
+            let mut backoff = Backoff::new(self.settings.xds_backoff, self.settings.xds_max_backoff);
             loop {
                 let Err(error) = self.subscribe(&reloader).await;
                 warn!(
@@ -79,12 +80,9 @@ impl Subscriber {
                     "no stream from the control plane; the rules stay as they are"
                 );
                 if self.connected.swap(false, Relaxed) {
-                    pause = self.settings.xds_backoff;
+                    backoff.reset();
                 }
-                pause = pause.min(self.settings.xds_max_backoff);
-                // Replicas that lost the control plane together must not come back together.
-                sleep(pause.mul_f64(1.0 - fastrand::f64() / 2.0)).await;
-                pause = pause.saturating_mul(2);
+                backoff.wait().await;
             }
         }
     }

@@ -22,11 +22,12 @@ use super::{
     section,
     section::{MAX_JSON_BYTES, MAX_PACKED_BYTES},
 };
+use crate::net::Backoff;
 
 const INTERVAL: Duration = Duration::from_secs(3);
 
 /// While Redis counts but refuses summaries, as it does for a user who may run no scripts.
-const LONGEST_INTERVAL: Duration = Duration::from_secs(24);
+const WHILE_REFUSED: Backoff = Backoff::new(Duration::from_secs(6), Duration::from_secs(24));
 
 const TIME_TO_LEAVE: Duration = Duration::from_millis(500);
 
@@ -107,15 +108,15 @@ impl Publisher {
     /// The store logs its own errors.
     pub async fn follow(&self) {
         let mut pause = INTERVAL;
-        let mut failures = 0_u64;
+        let mut failures = 0_u32;
         loop {
             sleep(pause).await;
             self.redis.forget_unread().await;
             let is_taken = self.publish(&mut *self.progress.lock().await, false).await;
-            failures = if is_taken { 0 } else { failures + 1 };
+            failures = if is_taken { 0 } else { failures.saturating_add(1) };
             self.is_failing.store(failures > 1, Relaxed);
             let is_refused = failures > 2 && self.this.decider.store().status().trouble.is_none();
-            pause = if is_refused { (2 * pause).min(LONGEST_INTERVAL) } else { INTERVAL };
+            pause = if is_refused { WHILE_REFUSED.pause_after(failures - 2) } else { INTERVAL };
         }
     }
 
