@@ -54,11 +54,7 @@ impl From<SystemTime> for Moment {
     }
 }
 
-/// Such as `1h 30m`.
-pub fn in_words(micros: u64) -> String {
-    format!("{:#}", jiff::SignedDuration::from_micros(micros as i64))
-}
-
+/// A duration in whole microseconds.
 pub fn micros(duration: Duration) -> u64 {
     duration.as_micros().try_into().unwrap_or(u64::MAX)
 }

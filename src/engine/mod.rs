@@ -8,6 +8,7 @@ pub mod checks;
 pub mod clock;
 pub mod decision;
 pub mod descriptor;
+pub mod duration;
 pub mod overrides;
 pub mod rules;
 pub mod stats;

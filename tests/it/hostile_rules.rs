@@ -111,8 +111,19 @@ fn many_large_regexes() {
 }
 
 #[test]
-fn a_file_that_panics_the_parser_gets_only_our_error() {
-    assert_refused(check("domain: [!tag, b]\n"), "invalid YAML");
+fn a_tag_that_a_comma_ends_gets_only_our_error() {
+    for list in
+        ["[!tag, b]", "[!,b]", "[a,!!str,b>]", "{a: !e!x, b: c}", "[!<a,b>, c]", "['a!,', !<a>,!<b> c]"]
+    {
+        assert_refused(check(&format!("domain: {list}\n")), "quote text that starts with `!`");
+    }
+}
+
+#[test]
+fn an_exclamation_mark_before_a_comma_is_plain_text_elsewhere() {
+    let values = ["'!a,b'", "a!", "!<tag:yaml.org,2002:str> b", "!!str c"];
+    let checked = check(&rules(values.len(), |n| format!("value: {}, shadow_mode: false", values[n])));
+    assert_eq!(checked.code, Some(0), "{}", checked.stderr);
 }
 
 #[test]

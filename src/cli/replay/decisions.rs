@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Player;
 use crate::{
-    engine::clock::Moment,
+    engine::{clock::Moment, duration},
     server::{
         decider::Call,
         messages::{MAX_CALL_BYTES, json},
@@ -59,8 +59,5 @@ fn time(value: Option<Value>) -> anyhow::Result<Moment> {
 }
 
 fn timeout(value: Value) -> anyhow::Result<Duration> {
-    let duration = value.as_str().and_then(|text| text.parse::<jiff::SignedDuration>().ok());
-    duration
-        .and_then(|signed| signed.try_into().ok())
-        .context(r#"`timeout` must be a duration, such as "0.020s""#)
+    value.as_str().and_then(duration::parse).context(r#"`timeout` must be a duration, such as "0.020s""#)
 }

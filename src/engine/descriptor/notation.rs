@@ -1,7 +1,7 @@
 //! Descriptors as operators read and type them: `key=value,key=value`. Whatever is written here is safe
 //! on a terminal and between a shell's single quotes, and reads back as the same bytes unless it is `short`.
 
-use std::mem;
+use std::{iter, mem};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
@@ -18,7 +18,7 @@ pub const CUT: &str = r"\…";
 const MAX_DESCRIPTORS: usize = 64;
 const MAX_SHORT_ENTRIES: usize = 16;
 
-/// A domain or a value.
+/// Writes a domain or a value.
 pub fn write_text(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
@@ -35,7 +35,7 @@ pub fn write_text(bytes: &[u8]) -> String {
     text
 }
 
-/// For messages, in which a caller's text is cut.
+/// Writes a domain or a value for a message, in which a caller's text is cut.
 pub fn write_short_text(bytes: &[u8]) -> String {
     if bytes.len() <= MAX_TEXT_BYTES {
         return write_text(bytes);
@@ -44,10 +44,12 @@ pub fn write_short_text(bytes: &[u8]) -> String {
     write_text(&bytes[..end]) + CUT
 }
 
+/// Writes `key=value` for a message.
 pub fn write_short_entry(key: &[u8], value: &[u8]) -> String {
     write_entry(key, value, write_short_text)
 }
 
+/// Writes `key=value` so that it reads back.
 pub fn write_whole_entry(key: &[u8], value: &[u8]) -> String {
     write_entry(key, value, write_text)
 }
@@ -56,10 +58,12 @@ fn write_entry(key: &[u8], value: &[u8], text: fn(&[u8]) -> String) -> String {
     format!("{}={}", text(key).replace('=', r"\="), text(value))
 }
 
+/// Writes a descriptor so that it reads back.
 pub fn write(descriptor: &Descriptor) -> String {
     join(descriptor.entries.iter().map(|entry| write_entry(&entry.key, &entry.value, write_text)), descriptor)
 }
 
+/// Writes a descriptor for a message.
 pub fn write_short(descriptor: &Descriptor) -> String {
     let entries = descriptor.entries.iter().map(|entry| write_short_entry(&entry.key, &entry.value));
     let more = (descriptor.entries.len() > MAX_SHORT_ENTRIES).then(|| CUT.to_owned());
@@ -75,9 +79,11 @@ fn join(entries: impl Iterator<Item = String>, descriptor: &Descriptor) -> Strin
     entries.chain(own_limit).collect::<Vec<_>>().join(",")
 }
 
+/// Writes a call as one line for a log: its domain, and its first descriptors.
 pub fn write_short_call(call: &Request) -> String {
-    let descriptors: Vec<_> = call.descriptors.iter().map(write_short).collect();
-    format!("{} {}", write_short_text(&call.domain), descriptors.join(" "))
+    let descriptors = call.descriptors.iter().take(MAX_SHORT_ENTRIES).map(write_short);
+    let more = (call.descriptors.len() > MAX_SHORT_ENTRIES).then(|| CUT.to_owned());
+    iter::once(write_short_text(&call.domain)).chain(descriptors).chain(more).collect::<Vec<_>>().join(" ")
 }
 
 /// The pool in which a caller is counted, if it shares its counters.
@@ -86,6 +92,7 @@ pub fn write_pool(subject: &[Part<'_>]) -> Option<String> {
     subject.iter().any(|part| part.pooling != Pooling::None).then(|| parts.collect::<Vec<_>>().join(","))
 }
 
+/// Reads a call that costs one hit.
 pub fn read_call(domain: &str, descriptors: &[String]) -> anyhow::Result<Request> {
     ensure!(!domain.trim().is_empty(), "name a domain");
     ensure!(!descriptors.is_empty(), "name a descriptor, as key=value,key=value");
@@ -94,27 +101,37 @@ pub fn read_call(domain: &str, descriptors: &[String]) -> anyhow::Result<Request
     Ok(Request { domain: read_text(domain)?, descriptors, hits_addend: 0 })
 }
 
+/// Reads one descriptor.
 pub fn read(text: &str) -> anyhow::Result<Descriptor> {
     let mut descriptor = Descriptor::default();
-    let mut rest = Some(text);
-    while let Some(text) = rest {
-        let entry;
-        (entry, rest) = split(text, ',');
-        match (split(entry, '='), entry.trim().strip_prefix('@')) {
-            ((key, Some(value)), _) => {
+    let mut entries = split_entries(text).peekable();
+    while let Some((key, value)) = entries.next() {
+        match (value, key.trim().strip_prefix('@')) {
+            (Some(value), _) => {
                 descriptor.entries.push(Entry { key: read_text(key)?, value: read_text(value)? });
             }
-            (_, Some(limit)) if rest.is_none() => {
+            (None, Some(limit)) if entries.peek().is_none() => {
                 descriptor.limit =
                     Some(read_limit(limit).context("write a limit as @100/minute or @100/5minute")?);
             }
-            _ => bail!(r"`{}` is not key=value; write a comma in a value as \,", Escaped(entry.as_bytes())),
+            _ => bail!(r"`{}` is not key=value; write a comma in a value as \,", Escaped(key.as_bytes())),
         }
     }
     Ok(descriptor)
 }
 
-/// At the first `mark` that is not escaped.
+/// Splits a descriptor or a template into keys and values, with their escapes still in them. An entry
+/// without `=` has no value.
+pub(super) fn split_entries(text: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+    let mut rest = Some(text);
+    iter::from_fn(move || {
+        let entry;
+        (entry, rest) = split(rest?, ',');
+        Some(split(entry, '='))
+    })
+}
+
+/// Splits at the first `mark` that is not escaped.
 fn split(text: &str, mark: char) -> (&str, Option<&str>) {
     let mut escaped = false;
     let found = text.split_once(|c| {
@@ -125,6 +142,7 @@ fn split(text: &str, mark: char) -> (&str, Option<&str>) {
     found.map_or((text, None), |(before, after)| (before, Some(after)))
 }
 
+/// Reads what follows the `@` of a descriptor's own limit.
 fn read_limit(text: &str) -> Option<OwnLimit> {
     let (rate, period) = text.split_once('/')?;
     let (times, unit) = period.split_at(period.find(|c: char| !c.is_ascii_digit())?);
@@ -133,18 +151,25 @@ fn read_limit(text: &str) -> Option<OwnLimit> {
     Some(OwnLimit { requests_per_unit: rate.parse().ok()?, unit: Some(unit), unit_multiplier })
 }
 
+/// Reads a domain, a key or a value, without the spaces around it.
 fn read_text(text: &str) -> anyhow::Result<Bytes> {
+    Ok(read_text_until(text.trim_ascii(), &[])?.0)
+}
+
+/// Reads up to the first of `marks` that is not escaped. Returns the bytes, and the rest from that mark on.
+pub(super) fn read_text_until<'a>(text: &'a str, marks: &[char]) -> anyhow::Result<(Bytes, &'a str)> {
     let mut bytes = Vec::new();
-    let mut rest = text.trim_ascii();
-    while let Some((plain, escape)) = rest.split_once('\\') {
-        ensure!(!escape.starts_with('…'), "this descriptor was cut short; give the whole value");
+    let mut rest = text;
+    loop {
+        let plain;
+        (plain, rest) = rest.split_at(rest.find(|c| c == '\\' || marks.contains(&c)).unwrap_or(rest.len()));
         bytes.extend(plain.bytes());
+        let Some(escape) = rest.strip_prefix('\\') else { return Ok((bytes.into(), rest)) };
+        ensure!(!escape.starts_with('…'), "this descriptor was cut short; give the whole value");
         rest = read_escape(escape, &mut bytes).ok_or_else(|| {
             anyhow!(r"`{}` has an unknown escape; write a backslash as \\", Escaped(text.as_bytes()))
         })?;
     }
-    bytes.extend(rest.bytes());
-    Ok(bytes.into())
 }
 
 /// Takes what follows a backslash, and returns the rest.
@@ -159,7 +184,7 @@ fn read_escape<'a>(text: &'a str, bytes: &mut Vec<u8>) -> Option<&'a str> {
         b'r' => (b'\r', 1),
         b't' => (b'\t', 1),
         b'0' => (0, 1),
-        itself @ (b'\\' | b',' | b'=' | b'"' | b'\'') => (itself, 1),
+        itself @ (b'\\' | b',' | b'=' | b'{' | b'}' | b'"' | b'\'') => (itself, 1),
         _ => return None,
     };
     bytes.push(byte);

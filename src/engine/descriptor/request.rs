@@ -4,13 +4,11 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::escape::Escaped;
+use super::notation;
 use crate::engine::algorithm::{MAX_HITS, Unit};
 
 /// A descriptor with only this key frees the slots of the lease whose token is its value.
 pub const LEASE_KEY: &str = "ratelimitd.lease";
-
-const MAX_SHOWN_ITEMS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
@@ -103,13 +101,6 @@ impl OwnLimit {
 /// One line that is safe in a log or on a terminal.
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Escaped(&self.domain).fmt(f)?;
-        for descriptor in self.descriptors.iter().take(MAX_SHOWN_ITEMS) {
-            for (index, entry) in descriptor.entries.iter().take(MAX_SHOWN_ITEMS).enumerate() {
-                let separator = if index == 0 { ' ' } else { ',' };
-                write!(f, "{separator}{}={}", Escaped(&entry.key), Escaped(&entry.value))?;
-            }
-        }
-        Ok(())
+        f.write_str(&notation::write_short_call(self))
     }
 }

@@ -4,9 +4,11 @@ use std::{fmt, str::FromStr};
 
 use bytes::Bytes;
 
+use super::notation;
+
 const EXAMPLE: &str = "such as 'ip={client_ip}' or 'tier=free,path={path}'";
 
-/// `key=value,key=value`, where a value is text and `{field}`s.
+/// A descriptor in the usual [`notation`], whose values may hold `{field}`s. A plain brace is `\{` or `\}`.
 #[derive(Clone, Debug)]
 pub struct Template {
     text: String,
@@ -26,13 +28,8 @@ impl FromStr for Template {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let entry = |entry: &str| match entry.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
-            Some((key, value)) if !key.is_empty() && !value.is_empty() && !key.contains(['{', '}']) => {
-                Ok((Bytes::from(key.to_owned()), pieces(value)?))
-            }
-            _ => Err(format!("expected KEY=VALUE entries with commas between them, {EXAMPLE}")),
-        };
-        Ok(Self { text: text.to_owned(), entries: text.split(',').map(entry).collect::<Result<_, _>>()? })
+        let entries = notation::split_entries(text).map(read_entry).collect::<Result<_, _>>()?;
+        Ok(Self { text: text.to_owned(), entries })
     }
 }
 
@@ -67,22 +64,70 @@ impl fmt::Display for Template {
     }
 }
 
-fn pieces(mut value: &str) -> Result<Vec<Piece<String>>, String> {
+fn read_entry((key, value): (&str, Option<&str>)) -> Result<(Bytes, Vec<Piece<String>>), String> {
+    let value = read_pieces(value.unwrap_or_default())?;
+    match &read_pieces(key)?[..] {
+        [Piece::Text(key)] if !value.is_empty() => Ok((key.clone(), value)),
+        _ => Err(format!(
+            r"expected KEY=VALUE entries with commas between them, {EXAMPLE}; write a comma in a value as \,"
+        )),
+    }
+}
+
+/// Splits a key or a value into its texts and the names of its fields.
+fn read_pieces(text: &str) -> Result<Vec<Piece<String>>, String> {
     let mut pieces = Vec::new();
-    while !value.is_empty() {
-        let (text, rest) = value.split_at(value.find(['{', '}']).unwrap_or(value.len()));
+    let mut rest = text.trim();
+    loop {
+        let (text, from_brace) = notation::read_text_until(rest, &['{', '}']).map_err(|it| it.to_string())?;
         if !text.is_empty() {
-            pieces.push(Piece::Text(text.to_owned().into()));
-            value = rest;
-            continue;
+            pieces.push(Piece::Text(text));
         }
-        let field = rest.strip_prefix('{').and_then(|rest| rest.split_once('}'));
-        let Some((name, rest)) = field.filter(|(name, _)| !name.trim().is_empty() && !name.contains('{'))
+        if from_brace.is_empty() {
+            return Ok(pieces);
+        }
+        let field = from_brace.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let Some((name, after)) = field.filter(|(name, _)| !name.trim().is_empty() && !name.contains('{'))
         else {
             return Err(format!("expected a field's name between each {{ and }}, {EXAMPLE}"));
         };
         pieces.push(Piece::Field(name.trim().to_owned()));
-        value = rest;
+        rest = after;
     }
-    Ok(pieces)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_without_fields_means_what_the_same_descriptor_means() {
+        for text in [r"agent=KHTML\, like Gecko", r" a\=b = c=d , e=CORP\\ann", r"a=\u{202e}\xff\{b\}\x20"] {
+            let entries = notation::read(text).unwrap().entries;
+            let expected: Vec<_> =
+                entries.into_iter().map(|it| (it.key, vec![Piece::Text(it.value)])).collect();
+            assert_eq!(text.parse::<Template>().unwrap().entries, expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn escapes_may_stand_between_fields() {
+        let template: Template = r"route={method}\, { path }".parse().unwrap();
+        let pieces = [Piece::Field("method".into()), Piece::Text(", ".into()), Piece::Field("path".into())];
+        assert_eq!(template.entries, [("route".into(), pieces.to_vec())]);
+    }
+
+    #[test]
+    fn mistakes_get_a_remedy() {
+        for (text, remedy) in [
+            ("agent=KHTML, like Gecko", r"as \,"),
+            ("{path}=a", "KEY=VALUE"),
+            ("a=", "KEY=VALUE"),
+            (r"user=CORP\ann", r"as \\"),
+            (r"user=CORP\{user}", "between each { and }"),
+            ("a={path", "between each { and }"),
+        ] {
+            assert!(text.parse::<Template>().unwrap_err().contains(remedy), "{text}");
+        }
+    }
 }

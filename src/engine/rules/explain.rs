@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{Match, Rule, RuleLimit, RuleSet, tree::Domain};
 use crate::engine::{
     algorithm::{Algorithm, Limit},
-    clock::in_words,
     descriptor::{CountBy, Descriptor, Entry, Request, notation},
+    duration::in_words,
 };
 
 const MAX_EXPECTED: usize = 12;

@@ -1,6 +1,6 @@
 //! Validates one limit.
 
-use jiff::{SignedDuration, tz::TimeZone};
+use jiff::tz::TimeZone;
 
 use super::{
     LimitSettings, Options, concurrency,
@@ -12,7 +12,8 @@ use super::{
 };
 use crate::engine::{
     algorithm::{Algorithm, CountRejected, Limit, Period, Unit},
-    clock::MICROS_PER_SECOND,
+    clock::{self, MICROS_PER_SECOND},
+    duration,
 };
 
 pub const COUNT_REJECTED: [(&str, CountRejected); 3] =
@@ -244,8 +245,7 @@ fn check_fields_suit(spec: &LimitSpec, algorithm: Algorithm) -> Result<(), Fault
 
 /// In microseconds.
 fn delay(text: &At<String>) -> Result<u64, Fault> {
-    let duration = if text.value == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
-    let micros = duration.and_then(|duration| u64::try_from(duration.as_micros()).ok());
+    let micros = duration::parse(text).map(clock::micros);
     micros.filter(|micros| *micros <= Period::MAX_SECONDS * MICROS_PER_SECOND).ok_or_else(|| {
         let cause = format!("`max_delay` cannot be {}", quoted(text));
         text.span.fault(cause, "give a duration with its unit, such as 250ms, 2s or 1m")

@@ -2,13 +2,15 @@
 
 use std::ops::Deref;
 
-use jiff::SpanRelativeTo;
-
 use super::{
     Metadata,
     problem::{Fault, Span, quoted},
 };
-use crate::engine::{algorithm::Period, clock::MICROS_PER_SECOND};
+use crate::engine::{
+    algorithm::Period,
+    clock::{self, MICROS_PER_SECOND},
+    duration,
+};
 
 /// A value, and where it was written.
 #[derive(Clone, Copy, Debug)]
@@ -52,11 +54,9 @@ pub fn refuse_beside(flag: &str, is_on: Option<Span>, others: &[(&str, Option<Sp
     }
 }
 
-/// In microseconds. A day is 24 hours.
+/// Reads a duration above 0, in microseconds.
 pub fn positive_duration(field: &str, text: &At<String>) -> Result<u64, Fault> {
-    let span = text.trim().parse::<jiff::Span>().ok();
-    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    let micros = duration.and_then(|duration| u64::try_from(duration.as_micros()).ok());
+    let micros = duration::parse(text).map(clock::micros);
     micros.filter(|micros| (1..=Period::MAX_SECONDS * MICROS_PER_SECOND).contains(micros)).ok_or_else(|| {
         let remedy =
             "give a duration with its unit, above 0 and 10 years at most, such as 30s, 10m, 1h or 7d";

@@ -7,14 +7,10 @@ use std::{
 
 use clap::builder::BoolishValueParser;
 
+use crate::engine::duration;
+
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    const EXPECTED: &str = "expected a duration with its unit, such as 250ms, 5s or 1m";
-    if text == "0" {
-        return Ok(Duration::ZERO);
-    }
-    let span: jiff::Span = text.parse().map_err(|_| EXPECTED)?;
-    let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).map_err(|_| EXPECTED)?;
-    signed.try_into().map_err(|_| EXPECTED)
+    duration::parse(text).ok_or("expected a duration with its unit, such as 250ms, 5s or 1m")
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, &'static str> {

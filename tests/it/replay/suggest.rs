@@ -25,7 +25,7 @@ fn admits_97_percent(limit: &Value) -> bool {
 #[test]
 fn a_suggestion_is_enough_and_one_less_is_not() {
     let log = bursty();
-    for (fields, rules) in [
+    for (fields, written) in [
         ("algorithm: fixed_window", 0),
         ("algorithm: fixed_window, soft_percent: 50", 100_000),
         ("algorithm: sliding_window_log", 5),
@@ -39,7 +39,7 @@ fn a_suggestion_is_enough_and_one_less_is_not() {
                 Workspace::with_limit_per_ip(&format!("unit: minute, requests_per_unit: {rate}, {fields}"));
             workspace.report(&[&BY_IP, args], &log)
         };
-        let rate = limit(&replay(rules, &["--suggest", "97"]), 0)["suggested"].as_u64().unwrap();
+        let rate = limit(&replay(written, &["--suggest", "97"]), 0)["suggested"].as_u64().unwrap();
         assert!(admits_97_percent(&replay(rate, &[])), "{fields}: {rate}");
         assert!(!admits_97_percent(&replay(rate - 1, &[])), "{fields}: {rate}");
     }

@@ -1,13 +1,17 @@
 //! Builds the node tree from the parser's events, with aliases and `<<` resolved.
 
-use std::{collections::HashMap, io::BufReader};
+use std::{
+    collections::HashMap,
+    io::BufReader,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use libyaml_safer::{Event, EventData, Mark, Parser, ScalarStyle};
 
 use super::{
     map,
     node::{Value, YamlNode},
-    panics, syntax,
+    syntax,
     syntax::span,
 };
 use crate::engine::rules::problem::{Fault, Source, Span, quoted};
@@ -48,9 +52,22 @@ pub fn parse(
     totals: &mut ReadTotals,
     warnings: &mut Vec<Fault>,
 ) -> Result<Vec<YamlNode>, Fault> {
+    if let Some(masked) = syntax::mask_tags_before_commas(&source.text) {
+        compose(source, &masked, &mut ReadTotals::default(), &mut Vec::new())?;
+    }
+    compose(source, &source.text, totals, warnings)
+}
+
+/// Reads `text`, which has the same lines and offsets as the source.
+fn compose(
+    source: &Source,
+    text: &str,
+    totals: &mut ReadTotals,
+    warnings: &mut Vec<Fault>,
+) -> Result<Vec<YamlNode>, Fault> {
     let mut parser = Parser::new();
     // The parser widens whatever it is handed to four bytes a character.
-    parser.set_input(BufReader::new(source.text.as_bytes()));
+    parser.set_input(BufReader::new(text.as_bytes()));
     let mut composer =
         Composer { source, parser, totals, warnings, anchors: HashMap::new(), last: Mark::default() };
     let mut documents = Vec::new();
@@ -77,10 +94,9 @@ struct Composer<'a> {
 
 impl Composer<'_> {
     fn next(&mut self) -> Result<Event, Fault> {
-        // The parser panics on a few malformed tags, and a reload must survive any file.
-        let outcome = panics::catch_quietly(|| self.parser.parse()).ok_or_else(|| {
-            span(self.last, self.last)
-                .fault("invalid YAML after this point", "quote text that starts with `!`")
+        // No input that reaches the parser is known to make it panic, but a reload must survive any file.
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.parser.parse())).map_err(|_| {
+            span(self.last, self.last).fault("invalid YAML after this point", "check the brackets and quotes")
         })?;
         let event = outcome.map_err(|error| syntax::fault(self.source, &error, self.last))?;
         self.last = event.end_mark;

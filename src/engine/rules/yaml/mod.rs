@@ -7,7 +7,6 @@ mod manifest;
 mod map;
 mod metadata;
 mod node;
-mod panics;
 mod reader;
 mod scalar;
 #[cfg(feature = "server")]

@@ -8,6 +8,27 @@ pub fn span(start: Mark, end: Mark) -> Span {
     Span { line: start.line as u32 + 1, start: start.index as u32, end: end.index as u32 }
 }
 
+/// Returns a copy of `text` in which each `!` that a comma follows in the same word is a backquote, if there is one.
+///
+/// The parser panics on a tag that a comma ends, as in `[!a, b]`. A backquote is plain text wherever `!` is, and an
+/// error where `!` would start a tag. So if the copy can be read, the text has no such tag.
+pub fn mask_tags_before_commas(text: &str) -> Option<String> {
+    if !text.contains('!') {
+        return None;
+    }
+    let mut masked = String::with_capacity(text.len());
+    for word in text.split_inclusive(char::is_whitespace) {
+        // A whole tag such as `!<tag:yaml.org,2002:str>` has commas of its own.
+        let whole_tag =
+            word.rfind("!<").filter(|at| word[*at..].find('>') == Some(word[*at..].trim_end().len() - 1));
+        let last_comma = word[..whole_tag.unwrap_or(word.len())].rfind(',');
+        let (before, after) = word.split_at(last_comma.unwrap_or(0));
+        masked.extend(before.chars().map(|character| if character == '!' { '`' } else { character }));
+        masked.push_str(after);
+    }
+    (masked != text).then_some(masked)
+}
+
 /// `last` is where the last good event ended.
 pub fn fault(source: &Source, error: &Error, last: Mark) -> Fault {
     let text = &source.text;
@@ -34,6 +55,7 @@ fn remedy(source: &Source, problem: &str, at: Span) -> String {
     match pasted_space {
         _ if after.starts_with('\t') => "indent with spaces, not tabs".into(),
         _ if after.starts_with("```") => "remove the Markdown code fence".into(),
+        _ if after.starts_with('!') => "quote text that starts with `!`".into(),
         _ if before.ends_with('*') => "quote a pattern that starts with `*`".into(),
         _ if problem.contains("escape") => "put text that has a backslash in single quotes".into(),
         Some(index) => format!(

@@ -13,6 +13,7 @@ use crate::engine::{
     clock,
     clock::Moment,
     descriptor::notation,
+    duration,
     rules::{
         ExpectedCall, TestCase, TestVerdict,
         problem::{Fault, Report, Source, choose_from, quoted},
@@ -169,11 +170,10 @@ fn time(spec: &CallSpec, previous: Option<Moment>) -> Result<Moment, Fault> {
 
 fn duration(text: &Text) -> Result<Option<Duration>, Fault> {
     let Some(text) = text else { return Ok(None) };
-    let span = if text.value == "0" { Ok(jiff::Span::new()) } else { text.parse() };
-    let signed = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    let duration = signed.ok().and_then(|signed| signed.try_into().ok());
     let remedy = "write it with its unit, such as 250ms, 5s, 1h or 30d";
-    duration.map(Some).ok_or_else(|| text.span.fault(format!("{} is not a duration", quoted(text)), remedy))
+    duration::parse(text)
+        .map(Some)
+        .ok_or_else(|| text.span.fault(format!("{} is not a duration", quoted(text)), remedy))
 }
 
 fn verdict(text: &Text, node: &YamlNode) -> Result<TestVerdict, Fault> {

@@ -10,7 +10,7 @@ use siphasher::sip::SipHasher13;
 
 use crate::engine::{
     algorithm::{CountRejected, Limit},
-    clock::in_words,
+    duration::in_words,
     rules::{ForwardAuth, Matcher, Rule, RuleLimit, RuleSet},
 };
 
