@@ -31,7 +31,7 @@ use crate::{
         telemetry::Metrics,
         transport::AdmissionControl,
     },
-    store::Storage,
+    storage::Storage,
 };
 
 const RULES: &str = include_str!("inputs.yaml");
@@ -105,7 +105,7 @@ pub fn quota_reports(mut input: &[u8]) -> bool {
         let mut tasks = JoinSet::new();
         let metrics = Metrics::default();
         let quotas =
-            Rlqs::start(&SETTINGS, &Storage::Nowhere, &SERVICE.0, Activity::new(), &metrics, &mut tasks);
+            Rlqs::start(&SETTINGS, &Storage::default(), &SERVICE.0, Activity::new(), &metrics, &mut tasks);
         let mut responses = quotas.open(stream::iter(reports).map(Ok)).expect("room for one stream");
         while let Some(response) = responses.next().await {
             let response = match response {

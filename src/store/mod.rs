@@ -23,8 +23,6 @@ mod sweeper;
 mod testing;
 
 #[cfg(feature = "server")]
-pub use self::open::Storage;
-#[cfg(feature = "server")]
 pub use self::open::StoreConfig;
 #[cfg(feature = "server")]
 pub use self::open::StoreUrl;
@@ -46,6 +44,8 @@ pub use self::redis::RedisStore;
 pub use self::redis::RedisUrl;
 #[cfg(feature = "redis")]
 pub use self::redis::Script;
+#[cfg(feature = "redis")]
+pub use self::redis::ScriptError;
 #[cfg(feature = "redis")]
 pub use self::redis::SettingNames;
 #[cfg(feature = "redis")]

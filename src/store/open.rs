@@ -2,8 +2,6 @@
 
 use std::{path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
-use tracing::warn;
-
 use super::{
     KeyLayout, MemoryStore, OnStoreError, RedisOptions, RedisScripts, RedisSetupProblem, RedisStore,
     RedisUrl, SharedStore, SharedStoreOptions, Store, Unavailable, UrlError,
@@ -58,16 +56,6 @@ pub struct StoreConfig {
     pub for_replay: bool,
 }
 
-/// Where data other than counters, such as queued calls, can outlive the process.
-#[derive(Clone)]
-pub enum Storage {
-    Nowhere,
-    /// This replica's own.
-    Folder(PathBuf),
-    /// Shared by all replicas.
-    Redis(RedisScripts),
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(transparent)]
@@ -83,7 +71,7 @@ pub enum OpenError {
 }
 
 impl StoreConfig {
-    /// Whether opening it gives a [`Storage`] other than `Nowhere`.
+    /// Whether opening it gives data other than counters a place that outlives the process.
     pub fn has_storage(&self) -> bool {
         match self.url {
             StoreUrl::Memory => self.state_dir.is_some(),
@@ -101,7 +89,8 @@ impl StoreConfig {
     }
 }
 
-pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Storage), OpenError> {
+/// Gives the store and, if it is a Redis, the way to run other scripts there. The caller has locked `state_dir`.
+pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Option<RedisScripts>), OpenError> {
     let memory = || MemoryStore::new(Secret::random(), config.max_counters, TimeSource::default());
     let state_dir = config.state_dir.as_ref().filter(|_| !config.for_replay);
     let mut fallback = config.fallback.clone();
@@ -110,27 +99,19 @@ pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Storage), Ope
         fallback.sync_interval = None;
         (fallback.on_store_error, fallback.wait_at_start) = (OnStoreError::Error, fallback.timeout);
     }
-    let (store, storage): (Arc<dyn Store>, _) = match (&config.url, state_dir) {
-        (StoreUrl::Memory, None) => (Arc::new(memory()), Storage::Nowhere),
-        (StoreUrl::Memory, Some(folder)) => {
-            (Arc::new(SavedStore::open(folder, config.max_counters)?), Storage::Folder(folder.clone()))
-        }
+    let (store, scripts): (Arc<dyn Store>, _) = match (&config.url, state_dir) {
+        (StoreUrl::Memory, None) => (Arc::new(memory()), None),
+        (StoreUrl::Memory, Some(folder)) => (Arc::new(SavedStore::open(folder, config.max_counters)?), None),
         (StoreUrl::Memcached(_), _) if config.for_replay => return Err(OpenError::ReplayOnMemcached),
         (StoreUrl::Memcached(url), _) => {
-            if state_dir.is_some() {
-                warn!("--state-dir is not used, since memcached keeps the counters");
-            }
             let memcached = MemcachedStore::start(url, fallback.store_timeout(), TimeSource::default())?;
-            (Arc::new(SharedStore::start(memcached, memory(), fallback).await), Storage::Nowhere)
+            (Arc::new(SharedStore::start(memcached, memory(), fallback).await), None)
         }
         (StoreUrl::Redis(url), _) => {
-            if state_dir.is_some() {
-                warn!("--state-dir is not used, since Redis keeps the counters and the queue");
-            }
             let options = RedisOptions { scratch: config.for_replay, ..config.redis.clone() };
             let redis = RedisStore::start(url, &options, fallback.store_timeout(), TimeSource::default())?;
-            let storage = Storage::Redis(redis.scripts());
-            (Arc::new(SharedStore::start(redis, memory(), fallback).await), storage)
+            let scripts = redis.scripts();
+            (Arc::new(SharedStore::start(redis, memory(), fallback).await), Some(scripts))
         }
     };
     match store.status() {
@@ -138,6 +119,6 @@ pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Storage), Ope
             Unavailable { store: status.title },
             status.trouble.unwrap_or_default(),
         )),
-        _ => Ok((store, storage)),
+        _ => Ok((store, scripts)),
     }
 }

@@ -6,13 +6,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::condition::Conditions;
-use crate::{
-    engine::{
-        algorithm::Limit,
-        clock::Moment,
-        rules::{choose_from, quoted},
-    },
-    store::Unavailable,
+use crate::engine::{
+    algorithm::Limit,
+    clock::Moment,
+    rules::{choose_from, quoted},
 };
 
 const MAX_ID_BYTES: usize = 256;
@@ -100,7 +97,7 @@ pub enum OverrideCause {
     #[error("the number of overrides is limited to {0}; remove some")]
     TooMany(usize),
     #[error("{0}, so the change may not be stored; send it again")]
-    Unavailable(Unavailable),
+    Unavailable(anyhow::Error),
     #[error("the change may not be stored: {0:#}")]
     File(anyhow::Error),
 }

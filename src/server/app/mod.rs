@@ -8,6 +8,7 @@ mod queue;
 mod reload;
 mod shutdown;
 mod source;
+mod storage;
 mod store;
 mod usage;
 mod watch;
@@ -34,6 +35,7 @@ use crate::{
         telemetry::Metrics,
         transport::Drain,
     },
+    storage::Storage,
     store::OnStoreError,
 };
 
@@ -42,6 +44,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     // Until a signal has a handler, it kills the process.
     let mut stop_signals = StopSignals::listen()?;
     let mut store_config = settings.store.config()?;
+    let folder = storage::open_folder(&store_config)?;
     let rules = RuleSource::open(&settings, &store_config)?;
     let admin_token = settings.admin.token()?;
     let named_tokens = settings.admin_port.named_tokens()?;
@@ -58,7 +61,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     if shadow_mode && store_config.fallback.on_store_error == OnStoreError::Error {
         store_config.fallback.on_store_error = OnStoreError::Allow;
     }
-    let (store, storage) = crate::store::open(&store_config).await?;
+    let (store, redis) = crate::store::open(&store_config).await?;
+    let storage = Storage { folder, redis };
     telemetry::store::register(&store, &metrics);
     observers.stats.iter().for_each(|stats| stats.count_fallbacks_of(&*store));
     let hooks = Hooks { writers: answers::writers(&settings.answers), observers: observers.list.clone() };

@@ -5,8 +5,7 @@ use tracing::{info, warn};
 
 use crate::{
     server::{decider::Decider, telemetry::Metrics},
-    storage::overrides::OverrideStorage,
-    store::Storage,
+    storage::{Storage, overrides::OverrideStorage},
 };
 
 pub async fn start(

@@ -12,7 +12,7 @@ use crate::{
         settings::Settings,
         telemetry::Metrics,
     },
-    store::Storage,
+    storage::Storage,
 };
 
 pub struct Deliveries {

@@ -7,7 +7,7 @@ use tracing::error;
 
 use crate::{
     server::{decider::Decider, settings::UsageSettings, telemetry::Metrics, usage::UsageMeter},
-    store::Storage,
+    storage::Storage,
 };
 
 const TIME_TO_FLUSH: Duration = Duration::from_secs(10);

@@ -31,7 +31,8 @@ pub use self::{
 use self::{disk::DiskQueue, queue_store::QueueStore, redis::RedisQueue, webhook::Webhook};
 use crate::{
     server::settings::{Credential, QueueSettings},
-    store::{Storage, StoreConfig},
+    storage::Storage,
+    store::StoreConfig,
 };
 
 /// Clones share everything.
@@ -74,15 +75,13 @@ impl Queue {
     ) -> anyhow::Result<Option<Self>> {
         let overflow_settings = Arc::new(settings.clone());
         let urls = [webhook::address(settings), events_webhook];
-        if urls[0].is_none()
-            && let Storage::Folder(folder) = storage
-            && let file = folder.join(disk::FILE_NAME)
-            && file.exists()
-            && events_webhook.is_none()
-        {
-            warn!(file = %file.display(), "any calls that are queued in this file wait for --overflow-webhook");
-        }
         if urls == [None; 2] {
+            if storage.has_file(&disk::FORMAT) {
+                warn!(
+                    file = disk::FORMAT.name,
+                    "any calls that are queued in this file wait for --overflow-webhook"
+                );
+            }
             return Ok(None);
         }
         let text = settings.overflow_secret.as_deref();
@@ -93,14 +92,15 @@ impl Queue {
         };
         let (webhook, events_webhook) =
             (open("--overflow-webhook", urls[0])?, open("--events-webhook", urls[1])?);
-        let queue_store: Arc<dyn QueueStore> = match storage {
-            Storage::Redis(redis) => Arc::new(RedisQueue::new(redis.clone(), overflow_settings.clone())),
-            Storage::Folder(folder) => Arc::new(DiskQueue::open(Some(folder), overflow_settings.clone())?),
-            Storage::Nowhere if events_webhook.is_some() => {
-                warn!("events that wait will not outlive this process; set --state-dir, or a Redis --store");
-                Arc::new(DiskQueue::open(None, overflow_settings.clone())?)
+        if !storage.is_durable() {
+            if events_webhook.is_none() {
+                return Ok(None);
             }
-            Storage::Nowhere => return Ok(None),
+            warn!("events that wait will not outlive this process; set --state-dir, or a Redis --store");
+        }
+        let queue_store: Arc<dyn QueueStore> = match &storage.redis {
+            Some(redis) => Arc::new(RedisQueue::new(redis.clone(), overflow_settings.clone())),
+            None => Arc::new(DiskQueue::open(storage.file(&disk::FORMAT)?, overflow_settings.clone())?),
         };
         Ok(Some(Self {
             settings: overflow_settings,

@@ -9,24 +9,19 @@
 
 local MAX_CHANGES = 256
 
-local function whole(number)
-  return string.format('%.0f', number)
-end
-
 local changes, replica, lease_time, seen = KEYS[1], ARGV[1], tonumber(ARGV[2]), ARGV[3]
-local time = redis.call('TIME')
-local now = tonumber(time[1]) * 1000000 + tonumber(time[2])
-local lease_millis = whole(lease_time / 1000)
+local now = server_micros()
+local lease_millis = text(lease_time / 1000)
 
 local newest
 local function announce(name)
-  newest = (newest or math.max(now, tonumber(redis.call('ZRANGE', changes, -1, -1, 'WITHSCORES')[2] or 0))) + 1
-  redis.call('ZADD', changes, whole(newest), replica .. ' ' .. name)
+  newest = (newest or math.max(now, tonumber(call('ZRANGE', changes, -1, -1, 'WITHSCORES')[2] or 0))) + 1
+  call('ZADD', changes, text(newest), replica .. ' ' .. name)
 end
 
 local function renew(key, name, limit, assigned, wanted, demands, has_changed)
   local free, was_known, elsewhere, expired = tonumber(limit), 0, {}, {}
-  local fields = redis.call('HGETALL', key)
+  local fields = call('HGETALL', key)
   for index = 1, #fields, 2 do
     local expires, granted, theirs = string.match(fields[index + 1], '^(%d+) (%d+) (.*)$')
     if fields[index] == replica then
@@ -38,15 +33,15 @@ local function renew(key, name, limit, assigned, wanted, demands, has_changed)
       expired[#expired + 1] = fields[index]
     end
   end
-  local granted = whole(math.max(tonumber(assigned), math.min(tonumber(wanted), free)))
+  local granted = text(math.max(tonumber(assigned), math.min(tonumber(wanted), free)))
   if demands == '' then
-    redis.call('HDEL', key, replica)
+    call('HDEL', key, replica)
   else
-    redis.call('HSET', key, replica, whole(now + lease_time) .. ' ' .. granted .. ' ' .. demands)
-    redis.call('PEXPIRE', key, lease_millis)
+    call('HSET', key, replica, text(now + lease_time) .. ' ' .. granted .. ' ' .. demands)
+    call('PEXPIRE', key, lease_millis)
   end
   for _, field in ipairs(expired) do
-    redis.call('HDEL', key, field)
+    call('HDEL', key, field)
   end
   if has_changed == '1' and #elsewhere > 0 then
     announce(name)
@@ -60,18 +55,18 @@ for index = 2, #KEYS do
   allotments[index - 1] = renew(KEYS[index], ARGV[at], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
 end
 if newest then
-  local old = redis.call('ZCOUNT', changes, '-inf', whole(now - lease_time))
+  local old = call('ZCOUNT', changes, '-inf', text(now - lease_time))
   if old > 0 then
-    redis.call('ZREMRANGEBYRANK', changes, 0, whole(math.min(old, MAX_CHANGES) - 1))
+    call('ZREMRANGEBYRANK', changes, 0, text(math.min(old, MAX_CHANGES) - 1))
   end
-  redis.call('PEXPIRE', changes, lease_millis)
+  call('PEXPIRE', changes, lease_millis)
 end
 
 local changed = {}
 if seen ~= '' then
-  changed = redis.call('ZRANGEBYSCORE', changes, '(' .. seen, '+inf', 'LIMIT', 0, MAX_CHANGES)
+  changed = call('ZRANGEBYSCORE', changes, '(' .. seen, '+inf', 'LIMIT', 0, MAX_CHANGES)
   if #changed > 0 then
-    seen = whole(tonumber(redis.call('ZSCORE', changes, changed[#changed])))
+    seen = text(tonumber(call('ZSCORE', changes, changed[#changed])))
   end
 end
 return { { allotments, changed, seen } }

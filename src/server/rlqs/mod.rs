@@ -40,7 +40,7 @@ use crate::{
         status::activity::Activity,
         telemetry::{Metrics, logs::Throttle},
     },
-    store::Storage,
+    storage::Storage,
 };
 
 pub type Assignments = BoxStream<'static, Result<QuotaResponse, Status>>;
@@ -69,11 +69,7 @@ impl Rlqs {
             limits_changed: watch::Sender::new(()),
         });
         context.register(metrics);
-        let redis = if let Storage::Redis(scripts) = storage {
-            Some(RedisAllotments::new(scripts.clone()))
-        } else {
-            None
-        };
+        let redis = storage.redis.clone().map(RedisAllotments::new);
         tasks.spawn(
             Coordinator::new(context.clone(), redis, settings.store.expected_replicas).run(from_streams),
         );

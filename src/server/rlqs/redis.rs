@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use tracing::debug;
 
 use super::allotment::{ALLOTMENT_TIME, AllotmentReply, AllotmentRequest};
 use crate::{
     engine::{algorithm::max_min::DemandGroup, clock},
+    storage::lua,
     store::{RedisScripts, Script},
 };
 
-static SCRIPT: Script = Script::new(include_str!("allotments.lua"));
+static SCRIPT: Script = Script::new(lua!("allotments.lua"));
 
 /// Keeps a script well under a millisecond.
 const LIMITS_PER_SCRIPT: usize = 16;
@@ -71,9 +73,8 @@ impl RedisAllotments {
             args.extend([limit, assigned, wanted].map(u64::to_string));
             args.extend([demands.join(" "), u8::from(*announce).to_string()]);
         }
-        let keys: Vec<_> = keys.iter().map(String::as_str).collect();
-        let args = args.into_iter().map(String::into_bytes).collect();
-        redis::from_redis_value(self.scripts.run_script(&SCRIPT, &keys, args).await.ok()?).ok()
+        let reply = self.scripts.call(&SCRIPT, &keys, args).await;
+        reply.inspect_err(|error| debug!(%error, "allotments were not renewed")).ok()
     }
 }
 

@@ -1,24 +1,18 @@
-//! Usage in the state folder or, without one, in memory. Released tables never change without a new
-//! [`VERSION`].
+//! Usage in the state folder or, without one, in memory.
 
-use std::{
-    ops::Bound::Excluded,
-    path::Path,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::ops::Bound::Excluded;
 
 use futures_util::FutureExt;
-use redb::{Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition};
-use tokio::task::spawn_blocking;
+use redb::{ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction};
 
 use super::{
     record::{UsageDelta, UsageRecord},
     usage_store::{CHANGED_AT_ONCE, READ_AT_ONCE, RECORDS_COMPARED, UsageAdded, UsageFuture, UsageStore},
 };
-use crate::storage::StateFile;
+use crate::storage::{FileFormat, StateFile, Storage};
 
-const FILE_NAME: &str = "usage.redb";
-const VERSION: u64 = 1;
+const FORMAT: FileFormat =
+    FileFormat { name: "usage.redb", version: 1, tables: &[&RECORDS, &EVENTS, &LAST_BATCH], upgrade: None };
 
 /// Each batch waits for the disk once.
 const BATCH_SIZE: usize = 5_000;
@@ -30,28 +24,19 @@ const EVENTS: LineTable = TableDefinition::new("events");
 /// The sequence of the last batch.
 const LAST_BATCH: TableDefinition<(), u64> = TableDefinition::new("last_batch");
 
-pub struct UsageFile(Arc<Mutex<StateFile>>);
+pub struct UsageFile(StateFile);
 
 impl UsageFile {
-    /// Fails if there is a file that cannot be used.
-    pub fn open(folder: Option<&Path>) -> anyhow::Result<Self> {
-        let mut file = StateFile::new(folder.map(|folder| folder.join(FILE_NAME)), VERSION, |transaction| {
-            transaction.open_table(RECORDS)?;
-            Ok(transaction.open_table(EVENTS).map(drop)?)
-        });
-        file.check()?;
-        Ok(Self(Mutex::new(file).into()))
+    /// Fails if there is a file that cannot be read.
+    pub fn open(storage: &Storage) -> anyhow::Result<Self> {
+        Ok(Self(storage.file(&FORMAT)?))
     }
 
     fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut StateFile) -> anyhow::Result<T> + Send + 'static,
+        work: impl FnOnce(&StateFile) -> anyhow::Result<T> + Send + 'static,
     ) -> UsageFuture<'_, T> {
-        let file = self.0.clone();
-        async {
-            spawn_blocking(move || work(&mut file.lock().unwrap_or_else(PoisonError::into_inner))).await?
-        }
-        .boxed()
+        self.0.off_thread(work).boxed()
     }
 
     fn read_from(
@@ -62,8 +47,8 @@ impl UsageFile {
         most: usize,
     ) -> UsageFuture<'_, Vec<String>> {
         self.run(move |file| {
-            file.if_present(|database| {
-                let table = database.begin_read()?.open_table(table)?;
+            file.read(|transaction| {
+                let table = transaction.open_table(table)?;
                 let lines = table.range((Excluded(&*after), Excluded(&*before)))?.take(most);
                 lines.map(|line| Ok(line?.0.value().to_owned())).collect()
             })
@@ -72,26 +57,23 @@ impl UsageFile {
 
     fn remove_from(&self, table: LineTable, lines: Vec<String>) -> UsageFuture<'_, ()> {
         self.run(move |file| {
-            file.with(|database| {
-                let transaction = database.begin_write()?;
+            file.write(|transaction| {
                 let mut table = transaction.open_table(table)?;
                 for line in &lines {
                     table.remove(&**line)?;
                 }
-                drop(table);
-                Ok(transaction.commit()?)
+                Ok(())
             })
         })
     }
 }
 
 fn add(
-    database: &Database,
+    transaction: &WriteTransaction,
     sequence: u64,
     deltas: &[UsageDelta],
     max_records: u64,
 ) -> anyhow::Result<UsageAdded> {
-    let transaction = database.begin_write()?;
     let mut added = UsageAdded::default();
     if transaction.open_table(LAST_BATCH)?.insert((), sequence)?.is_some_and(|last| last.value() == sequence)
     {
@@ -121,8 +103,6 @@ fn add(
             added.events += 1;
         }
     }
-    drop((records, events));
-    transaction.commit()?;
     Ok(added)
 }
 
@@ -142,7 +122,7 @@ impl UsageStore for UsageFile {
         max_records: u64,
     ) -> UsageFuture<'a, UsageAdded> {
         let deltas = deltas.to_vec();
-        self.run(move |file| file.with(|database| add(database, sequence, &deltas, max_records)))
+        self.run(move |file| file.write(|transaction| add(transaction, sequence, &deltas, max_records)))
     }
 
     fn read(&self, after: String, before: String) -> UsageFuture<'_, Vec<String>> {
@@ -154,7 +134,7 @@ impl UsageStore for UsageFile {
     }
 
     fn count(&self) -> UsageFuture<'_, u64> {
-        self.run(|file| file.if_present(|database| Ok(database.begin_read()?.open_table(RECORDS)?.len()?)))
+        self.run(|file| file.read(|transaction| Ok(transaction.open_table(RECORDS)?.len()?)))
     }
 
     fn claim_events(&self) -> UsageFuture<'_, Vec<String>> {

@@ -38,7 +38,7 @@ use crate::{
         settings::UsageSettings,
         telemetry::{Metrics, logs::Throttle},
     },
-    store::Storage,
+    storage::Storage,
 };
 
 /// For hits that nobody waits for.
@@ -77,14 +77,13 @@ struct FlushState {
 
 impl UsageMeter {
     pub fn open(settings: &UsageSettings, storage: &Storage, metrics: &Metrics) -> anyhow::Result<Arc<Self>> {
-        let store: Box<dyn UsageStore> = match storage {
-            Storage::Redis(redis) => Box::new(RedisUsage::new(redis.clone())?),
-            Storage::Folder(folder) => Box::new(UsageFile::open(Some(folder))?),
-            Storage::Nowhere => Box::new(UsageFile::open(None)?),
+        let store: Box<dyn UsageStore> = match &storage.redis {
+            Some(redis) => Box::new(RedisUsage::new(redis.clone())?),
+            None => Box::new(UsageFile::open(storage)?),
         };
         let meter = Arc::new(Self {
             store,
-            is_durable: !matches!(storage, Storage::Nowhere),
+            is_durable: storage.is_durable(),
             settings: settings.clone(),
             unflushed: Mutex::default(),
             flush_now: Notify::new(),

@@ -1,15 +1,17 @@
 //! Usage in Redis, shared by all replicas. `usage.lua` describes its keys.
 
-use futures_util::FutureExt;
-use redis::{FromRedisValue, ToRedisArgs};
+use futures_util::{FutureExt, TryFutureExt};
 
 use super::{
     record::{UsageDelta, UsageRecord},
     usage_store::{CHANGED_AT_ONCE, READ_AT_ONCE, RECORDS_COMPARED, UsageAdded, UsageFuture, UsageStore},
 };
-use crate::store::{RedisScripts, Script};
+use crate::{
+    storage::lua,
+    store::{RedisScripts, Script},
+};
 
-static USAGE: Script = Script::optional(include_str!("usage.lua"));
+static USAGE: Script = Script::optional(lua!("usage.lua"));
 
 const KEYS: [&str; 3] = ["{usage}:records", "{usage}:writers", "{usage}:events"];
 
@@ -22,11 +24,6 @@ pub struct RedisUsage {
 impl RedisUsage {
     pub fn new(redis: RedisScripts) -> anyhow::Result<Self> {
         Ok(Self { redis, writer: getrandom::u64()? })
-    }
-
-    fn run<T: FromRedisValue>(&self, operation: &str, args: impl ToRedisArgs) -> UsageFuture<'_, T> {
-        let args = (operation, args).to_redis_args();
-        async { Ok(T::from_redis_value(self.redis.run_script(&USAGE, &KEYS, args).await?)?) }.boxed()
     }
 }
 
@@ -63,27 +60,31 @@ impl UsageStore for RedisUsage {
         max_records: u64,
     ) -> UsageFuture<'a, UsageAdded> {
         let deltas: Vec<_> = deltas.iter().map(packed).collect();
-        let added = self.run("add", (self.writer, sequence, RECORDS_COMPARED, max_records, deltas));
-        async { added.await.map(|(unmetered, events)| UsageAdded { unmetered, events }) }.boxed()
+        let added = self.redis.call(
+            &USAGE,
+            &KEYS,
+            ("add", self.writer, sequence, RECORDS_COMPARED, max_records, deltas),
+        );
+        added.map_ok(|(unmetered, events)| UsageAdded { unmetered, events }).err_into().boxed()
     }
 
     fn read(&self, after: String, before: String) -> UsageFuture<'_, Vec<String>> {
-        self.run("read", (after, before, READ_AT_ONCE))
+        self.redis.call(&USAGE, &KEYS, ("read", after, before, READ_AT_ONCE)).err_into().boxed()
     }
 
     fn remove(&self, records: Vec<String>) -> UsageFuture<'_, ()> {
-        self.run("remove", records)
+        self.redis.call(&USAGE, &KEYS, ("remove", records)).err_into().boxed()
     }
 
     fn count(&self) -> UsageFuture<'_, u64> {
-        self.run("count", None::<u8>)
+        self.redis.call(&USAGE, &KEYS, "count").err_into().boxed()
     }
 
     fn claim_events(&self) -> UsageFuture<'_, Vec<String>> {
-        self.run("claim_events", CHANGED_AT_ONCE)
+        self.redis.call(&USAGE, &KEYS, ("claim_events", CHANGED_AT_ONCE)).err_into().boxed()
     }
 
     fn finish_event(&self, event: String) -> UsageFuture<'_, ()> {
-        self.run("finish_event", event)
+        self.redis.call(&USAGE, &KEYS, ("finish_event", event)).err_into().boxed()
     }
 }

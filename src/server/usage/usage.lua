@@ -5,15 +5,10 @@
 -- events   sorted set  `<percent> <record>`, by when a replica may next claim it, in seconds.
 
 local records, writers, events = KEYS[1], KEYS[2], KEYS[3]
-local call = redis.call
 local MAX_HITS = 4503599627370496
 local MAX_MARKS_BYTES = 1000
 local WRITERS_KEPT_FOR = 30 * 86400 * 1000000
 local LEASE_SECONDS = 10
-
-local function text(number)
-  return string.format('%.0f', number)
-end
 
 local function hits(number)
   return text(math.max(0, math.min(number, MAX_HITS)))
@@ -101,7 +96,7 @@ function operations.count()
 end
 
 function operations.claim_events(most)
-  local now = tonumber(call('TIME')[1])
+  local now = math.floor(server_micros() / 1000000)
   local due = call('ZRANGEBYSCORE', events, '-inf', text(now), 'LIMIT', 0, most)
   for _, event in ipairs(due) do
     call('ZADD', events, text(now + LEASE_SECONDS), event)
@@ -113,4 +108,4 @@ function operations.finish_event(event)
   return call('ZREM', events, event)
 end
 
-return { operations[ARGV[1]](ARGV[2], ARGV[3], ARGV[4], ARGV[5]) }
+return { run(operations) }

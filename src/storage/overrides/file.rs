@@ -1,9 +1,8 @@
-//! Overrides in the state folder or, without one, in memory. Released tables never change without a new
-//! [`VERSION`].
+//! Overrides in the state folder or, without one, in memory.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
-use redb::{Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition};
+use redb::{ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction};
 use tracing::warn;
 
 use crate::{
@@ -15,12 +14,11 @@ use crate::{
             record::{MAX_WRITES, OverrideRecord},
         },
     },
-    storage::StateFile,
+    storage::{FileFormat, StateFile, Storage},
 };
 
-pub const FILE_NAME: &str = "overrides.redb";
-
-const VERSION: u64 = 1;
+const FORMAT: FileFormat =
+    FileFormat { name: "overrides.redb", version: 1, tables: &[&RECORDS, &WRITES], upgrade: None };
 
 /// By id: when it was written, and its value.
 const RECORDS: TableDefinition<&str, (u64, &str)> = TableDefinition::new("records");
@@ -33,13 +31,10 @@ pub struct OverrideFile {
 }
 
 impl OverrideFile {
-    pub fn load(path: Option<PathBuf>, table: Arc<OverrideTable>) -> anyhow::Result<Self> {
-        let mut file = StateFile::new(path, VERSION, |transaction| {
-            transaction.open_table(RECORDS)?;
-            Ok(transaction.open_table(WRITES).map(drop)?)
-        });
-        file.if_present(|database| {
-            for row in database.begin_read()?.open_table(RECORDS)?.iter()? {
+    pub fn load(storage: &Storage, table: Arc<OverrideTable>) -> anyhow::Result<Self> {
+        let file = storage.file(&FORMAT)?;
+        file.read(|transaction| {
+            for row in transaction.open_table(RECORDS)?.iter()? {
                 let (id, stored) = row?;
                 let id = id.value();
                 let (written, value) = stored.value();
@@ -64,7 +59,7 @@ impl OverrideFile {
     ) -> Result<Vec<bool>, OverrideCause> {
         self.table.check_room(changes)?;
         let table = self.table.clone();
-        let stored = self.file.with(|database| store(database, &table, changes, token));
+        let stored = self.file.write(|transaction| store(transaction, &table, changes, token));
         let records = stored.map_err(OverrideCause::File)?;
         let made = records.iter().map(Option::is_some).collect();
         for record in records.into_iter().flatten() {
@@ -84,9 +79,9 @@ impl OverrideFile {
 
     /// Newest first.
     pub fn writes(&mut self, before: Moment, most: usize) -> anyhow::Result<Vec<OverrideWrite>> {
-        self.file.if_present(|database| {
+        self.file.read(|transaction| {
             let mut writes = Vec::new();
-            for row in database.begin_read()?.open_table(WRITES)?.range(..before.0)?.rev().take(most) {
+            for row in transaction.open_table(WRITES)?.range(..before.0)?.rev().take(most) {
                 writes.extend(OverrideWrite::decode(row?.1.value()));
             }
             Ok(writes)
@@ -95,12 +90,11 @@ impl OverrideFile {
 }
 
 fn store(
-    database: &Database,
+    transaction: &WriteTransaction,
     table: &OverrideTable,
     changes: &[OverrideChange],
     token: Option<&str>,
 ) -> anyhow::Result<Vec<Option<OverrideRecord>>> {
-    let transaction = database.begin_write()?;
     let mut records = transaction.open_table(RECORDS)?;
     let mut writes = transaction.open_table(WRITES)?;
     let last_write = writes.last()?.map_or(0, |(time, _)| time.value());
@@ -120,7 +114,5 @@ fn store(
     while writes.len()? > MAX_WRITES {
         writes.pop_first()?;
     }
-    drop((records, writes));
-    transaction.commit()?;
     Ok(stored)
 }

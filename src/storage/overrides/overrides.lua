@@ -8,14 +8,9 @@
 -- writes   sorted set  the record of writes, by time.
 
 local records, changes, removed, writes = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local call = redis.call
 local MODULUS = 4294967296
 local OWN_FIELDS = 3
 local MAX_REMOVALS, REMOVALS_AT_ONCE = 100000, 250
-
-local function text(number)
-  return string.format('%.0f', number)
-end
 
 -- One key is of no use without the other, and the replicas put back what is lost.
 local count = call('ZCARD', changes)
@@ -26,8 +21,7 @@ end
 
 local own = call('HMGET', records, 'clock', 'checksum', 'horizon')
 local clock, checksum, horizon = tonumber(own[1]) or 0, tonumber(own[2]) or 0, tonumber(own[3]) or 0
-local time = call('TIME')
-local now = tonumber(time[1]) * 1000000 + tonumber(time[2])
+local now = server_micros()
 local has_changed = false
 
 local function read(id)
@@ -80,7 +74,7 @@ function operations.changes(cursor, most)
     for index, id in ipairs(ids) do
       fields[index] = '=' .. id
     end
-    stored = call('HMGET', records, (table.unpack or unpack)(fields))
+    stored = call('HMGET', records, unpack(fields))
     cursor = text(tonumber(call('ZSCORE', changes, ids[#ids])))
   end
   return { ids, stored, cursor, count, text(checksum), text(horizon), text(now) }
@@ -138,7 +132,7 @@ function operations.writes(before, most)
   return call('ZREVRANGEBYSCORE', writes, '(' .. before, '-inf', 'LIMIT', 0, most)
 end
 
-local reply = operations[ARGV[1]](ARGV[2], ARGV[3], ARGV[4], ARGV[5])
+local reply = run(operations)
 if has_changed then
   forget_old_removals()
   call('HSET', records, 'clock', text(clock), 'checksum', text(checksum), 'horizon', text(horizon))

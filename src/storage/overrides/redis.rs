@@ -12,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-use redis::{FromRedisValue, ToRedisArgs};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
@@ -28,10 +27,11 @@ use crate::{
             record::{MAX_WRITES, OverrideRecord},
         },
     },
-    store::{RedisScripts, Script, Unavailable},
+    storage::lua,
+    store::{RedisScripts, Script, ScriptError},
 };
 
-static OVERRIDES: Script = Script::optional(include_str!("overrides.lua"));
+static OVERRIDES: Script = Script::optional(lua!("overrides.lua"));
 
 const KEYS: [&str; 4] =
     ["{overrides}:records", "{overrides}:changes", "{overrides}:removed", "{overrides}:writes"];
@@ -51,8 +51,6 @@ const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 /// A load at the start gives up after this many attempts in a row that bring nothing.
 const LOAD_ATTEMPTS: usize = 3;
-
-const UNAVAILABLE: Unavailable = Unavailable { store: "Redis" };
 
 pub struct RedisOverrides {
     redis: RedisScripts,
@@ -111,7 +109,9 @@ impl RedisOverrides {
         for changes in changes.chunks(WRITTEN_AT_ONCE) {
             let mut progress = self.progress.lock().await;
             // What is written depends on what is there.
-            self.catch_up(&mut progress, |_| {}).await.map_err(OverrideCause::Unavailable)?;
+            self.catch_up(&mut progress, |_| {})
+                .await
+                .map_err(|error| OverrideCause::Unavailable(error.into()))?;
             self.table.check_room(changes)?;
             made.extend(
                 self.write_some(changes, token, progress.server_time)
@@ -127,7 +127,7 @@ impl RedisOverrides {
         changes: &[OverrideChange],
         token: &str,
         now: Moment,
-    ) -> Result<Vec<bool>, Unavailable> {
+    ) -> anyhow::Result<Vec<bool>> {
         let rows: Vec<_> = changes
             .iter()
             .map(|change| {
@@ -137,11 +137,11 @@ impl RedisOverrides {
             .collect();
         // A server that stalls runs the script later, when its writer has long been refused.
         let not_after = now.plus(clock::micros(self.redis.timeout() + CLOCK_SLACK));
-        let times: Vec<u64> =
-            self.run("write", (not_after.0, self.table.newest().0, token, MAX_WRITES, &rows)).await?;
-        if times.len() != rows.len() {
-            return Err(UNAVAILABLE);
-        }
+        let times: Vec<u64> = self
+            .redis
+            .call(&OVERRIDES, &KEYS, ("write", not_after.0, self.table.newest().0, token, MAX_WRITES, &rows))
+            .await?;
+        anyhow::ensure!(times.len() == rows.len(), "Redis is unavailable (it ran the script too late)");
         for ((id, value, _), &time) in rows.into_iter().zip(&times).filter(|(_, time)| **time > 0) {
             self.table.apply(OverrideRecord { id: id.clone(), written: Moment(time), value });
         }
@@ -149,12 +149,12 @@ impl RedisOverrides {
     }
 
     /// Newest first.
-    pub async fn writes(&self, before: Moment, most: usize) -> Result<Vec<OverrideWrite>, Unavailable> {
-        let texts: Vec<String> = self.run("writes", (before.0, most)).await?;
+    pub async fn writes(&self, before: Moment, most: usize) -> Result<Vec<OverrideWrite>, ScriptError> {
+        let texts: Vec<String> = self.redis.call(&OVERRIDES, &KEYS, ("writes", before.0, most)).await?;
         Ok(texts.iter().filter_map(|text| OverrideWrite::decode(text)).collect())
     }
 
-    async fn sync(&self) -> Result<(), Unavailable> {
+    async fn sync(&self) -> Result<(), ScriptError> {
         let mut progress = self.progress.lock().await;
         let agrees = self.reconcile(&mut progress).await;
         self.is_current.store(matches!(agrees, Ok(true)), Relaxed);
@@ -164,7 +164,7 @@ impl RedisOverrides {
         Ok(())
     }
 
-    async fn reconcile(&self, progress: &mut SyncProgress) -> Result<bool, Unavailable> {
+    async fn reconcile(&self, progress: &mut SyncProgress) -> Result<bool, ScriptError> {
         if self.catch_up(progress, |_| {}).await? {
             return Ok(true);
         }
@@ -194,11 +194,11 @@ impl RedisOverrides {
         &self,
         progress: &mut SyncProgress,
         mut see: impl FnMut(&OverrideRecord),
-    ) -> Result<bool, Unavailable> {
+    ) -> Result<bool, ScriptError> {
         type ChangePage = (Vec<String>, Vec<Option<String>>, u64, usize, u32, u64, u64);
         loop {
             let (ids, stored, cursor, count, checksum, horizon, time): ChangePage =
-                self.run("changes", (progress.cursor, READ_AT_ONCE)).await?;
+                self.redis.call(&OVERRIDES, &KEYS, ("changes", progress.cursor, READ_AT_ONCE)).await?;
             let is_last = ids.len() < READ_AT_ONCE;
             for record in ids.into_iter().zip(stored).filter_map(|(id, stored)| record_of(id, &stored?)) {
                 see(&record);
@@ -217,36 +217,25 @@ impl RedisOverrides {
         }
     }
 
-    async fn put_back(&self, ids: &[String]) -> Result<(), Unavailable> {
+    async fn put_back(&self, ids: &[String]) -> Result<(), ScriptError> {
         let mut records: Vec<_> = ids.iter().filter_map(|id| self.table.record(id)).collect();
         // Removals go first, ahead of a replica that has missed them.
         records.sort_by_key(|record| !record.value.is_empty());
         for records in records.chunks(2 * WRITTEN_AT_ONCE) {
             let rows: Vec<_> = records.iter().map(|it| (&it.id, it.written.0, &it.value)).collect();
-            self.run::<()>("put_back", rows).await?;
+            self.redis.call::<()>(&OVERRIDES, &KEYS, ("put_back", rows)).await?;
         }
         Ok(())
     }
 
-    async fn expire(&self) -> Result<(), Unavailable> {
+    async fn expire(&self) -> Result<(), ScriptError> {
         let now = self.progress.lock().await.server_time;
         let ended = self.table.long_ended(now);
         let rows: Vec<_> = ended.iter().map(|active| (&active.id, active.written.0)).collect();
         for rows in rows.chunks(2 * WRITTEN_AT_ONCE) {
-            self.run::<()>("expire", rows).await?;
+            self.redis.call::<()>(&OVERRIDES, &KEYS, ("expire", rows)).await?;
         }
         Ok(())
-    }
-
-    fn run<T: FromRedisValue>(
-        &self,
-        operation: &str,
-        args: impl ToRedisArgs,
-    ) -> impl Future<Output = Result<T, Unavailable>> + Send {
-        let args = (operation, args).to_redis_args();
-        async {
-            T::from_redis_value(self.redis.run_script(&OVERRIDES, &KEYS, args).await?).or(Err(UNAVAILABLE))
-        }
     }
 }
 

@@ -8,16 +8,13 @@ use std::{
 use tokio::{task::spawn_blocking, time::sleep};
 use tracing::warn;
 
-use super::{
-    RedisOverrides,
-    file::{FILE_NAME, OverrideFile},
-};
+use super::{RedisOverrides, file::OverrideFile};
 use crate::{
     engine::{
         clock::Moment,
         overrides::{OverrideCause, OverrideChange, OverrideTable, OverrideWrite},
     },
-    store::Storage,
+    storage::Storage,
 };
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
@@ -32,15 +29,11 @@ pub enum OverrideStorage {
 impl OverrideStorage {
     /// Fills the table, unless Redis is down.
     pub async fn load(storage: &Storage, table: Arc<OverrideTable>) -> anyhow::Result<Self> {
-        let path = match storage {
-            Storage::Redis(redis) => {
-                return Ok(Self::Redis(RedisOverrides::load(redis.clone(), table).await.into()));
-            }
-            Storage::Folder(folder) => Some(folder.join(FILE_NAME)),
-            Storage::Nowhere => None,
-        };
-        let is_durable = path.is_some();
-        Ok(Self::Local { file: Mutex::new(OverrideFile::load(path, table)?).into(), is_durable })
+        if let Some(redis) = &storage.redis {
+            return Ok(Self::Redis(RedisOverrides::load(redis.clone(), table).await.into()));
+        }
+        let file = OverrideFile::load(storage, table)?;
+        Ok(Self::Local { file: Mutex::new(file).into(), is_durable: storage.is_durable() })
     }
 
     /// Whether what is written outlives the process.

@@ -1,9 +1,9 @@
 //! The folder in which the memory store outlives the process.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    fs::{self, File, OpenOptions},
     io::{self, BufReader, BufWriter},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::{
         Mutex, PoisonError,
@@ -31,10 +31,6 @@ const BUFFER_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateDirError {
-    #[error("--state-dir {} is a file, and must be a folder", .0.display())]
-    NotAFolder(PathBuf),
-    #[error("--state-dir {} is in use by another process; each needs its own", .0.display())]
-    InUse(PathBuf),
     #[error("cannot {action} {}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("cannot load {}: {}; run a newer ratelimitd, or move the file away", .0.display(), .1)]
@@ -53,7 +49,7 @@ pub struct SavedStore {
 
 impl SavedStore {
     pub fn open(path: &Path, max_counters: usize) -> Result<Self, StateDirError> {
-        let folder = StateDir::lock(path)?;
+        let folder = StateDir::open(path)?;
         let empty = || MemoryStore::new(Secret::random(), max_counters, TimeSource::default());
         Ok(Self { memory: folder.load(max_counters)?.unwrap_or_else(empty), folder })
     }
@@ -94,7 +90,6 @@ impl Store for SavedStore {
 
 struct StateDir {
     path: PathBuf,
-    /// The kernel lets go of its lock when the process ends, however it does.
     folder: File,
     /// Held while saving.
     last_save_failed: Mutex<bool>,
@@ -103,28 +98,9 @@ struct StateDir {
 }
 
 impl StateDir {
-    fn lock(path: &Path) -> Result<Self, StateDirError> {
-        if path.is_file() {
-            return Err(StateDirError::NotAFolder(path.to_owned()));
-        }
-        let open =
-            || DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| File::open(path));
-        let folder = open().map_err(cannot("open --state-dir", path))?;
-        match folder.try_lock() {
-            Err(TryLockError::WouldBlock) => {
-                return Err(StateDirError::InUse(path.to_owned()));
-            }
-            locked => locked.map_err(io::Error::from).map_err(cannot("lock --state-dir", path))?,
-        }
-        let dir =
-            Self { path: path.to_owned(), folder, last_save_failed: false.into(), saves: Default::default() };
-        // A full disk may pass; these would not, and no count would ever be saved.
-        if let Err(error) = dir.create_draft().and_then(|_| fs::remove_file(path.join(DRAFT)))
-            && matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
-        {
-            return Err(cannot("write in --state-dir", path)(error));
-        }
-        Ok(dir)
+    fn open(path: &Path) -> Result<Self, StateDirError> {
+        let folder = File::open(path).map_err(cannot("open --state-dir", path))?;
+        Ok(Self { path: path.to_owned(), folder, last_save_failed: false.into(), saves: Default::default() })
     }
 
     /// `None` if there is nothing to carry on from.

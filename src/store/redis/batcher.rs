@@ -200,7 +200,12 @@ impl SentBatch<'_> {
             "MOVED" | "ASK" if context.is_cluster => return redirect().unwrap_or(JobError::NotRun),
             _ => {}
         }
-        let error = if reply.changed_nothing() { JobError::NotRun } else { JobError::Unknown };
+        let may_have_run = !reply.changed_nothing();
+        let error = match jobs.script() {
+            Some(_) => JobError::Refused { reply: Arc::new(reply.clone()), may_have_run },
+            None if may_have_run => JobError::Unknown,
+            None => JobError::NotRun,
+        };
         if jobs.are_optional() {
             tracing::debug!(%reply, "Redis refused a script");
             return error;

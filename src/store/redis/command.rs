@@ -5,7 +5,7 @@ use std::{ptr, sync::Arc};
 use redis::{Pipeline, Value};
 use tokio::sync::oneshot;
 
-use super::job::{Job, JobError, JobResult, SendMode, Task};
+use super::job::{Job, JobError, JobResult, Script, SendMode, Task};
 
 /// One that is dropped tells its caller that it may have run.
 pub struct PendingJob {
@@ -61,8 +61,13 @@ impl JoinedJobs {
         &self.0[0].job.keys[0]
     }
 
+    /// The script that they run, if they run one.
+    pub fn script(&self) -> Option<&'static Script> {
+        if let Task::Script { script, .. } = self.0[0].job.task { Some(script) } else { None }
+    }
+
     pub fn are_optional(&self) -> bool {
-        matches!(self.0[0].job.task, Task::Script { script, .. } if script.is_optional)
+        self.script().is_some_and(|script| script.is_optional)
     }
 
     /// Adds the command, with those that go around it. Returns where in the pipeline the command itself is.

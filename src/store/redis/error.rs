@@ -50,7 +50,7 @@ pub enum NodeError {
 }
 
 /// An error that the server sent in place of a reply.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{code} {details}")]
 pub struct ErrorReply {
     pub code: String,
@@ -108,7 +108,7 @@ impl ErrorReply {
         }
     }
 
-    fn kind(&self) -> ErrorKind {
+    pub(super) fn kind(&self) -> ErrorKind {
         match self.code.as_str() {
             "NOAUTH" => ErrorKind::NeedsPassword,
             "NOPERM" => ErrorKind::LacksPermission,

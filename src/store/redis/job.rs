@@ -1,10 +1,11 @@
 //! One thing to ask of Redis, and the ways it can fail.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use redis::Value;
 use smallvec::{SmallVec, smallvec};
 
+use super::error::ErrorReply;
 use crate::net::Address;
 use crate::store::remote::Failure;
 
@@ -77,6 +78,8 @@ pub enum JobError {
     NotRun,
     /// It may have run, so it is never sent again.
     Unknown,
+    /// The server answered a script with an error.
+    Refused { reply: Arc<ErrorReply>, may_have_run: bool },
 }
 
 pub type JobResult = Result<Value, JobError>;
@@ -86,7 +89,8 @@ impl From<JobError> for Failure {
         match error {
             JobError::Redirected { .. } | JobError::NotRun => Self::NotRun,
             JobError::KeysApart => Self::KeysApart,
-            JobError::Unknown => Self::Unknown,
+            JobError::Refused { may_have_run: false, .. } => Self::NotRun,
+            JobError::Unknown | JobError::Refused { .. } => Self::Unknown,
         }
     }
 }

@@ -34,7 +34,7 @@ pub use self::{
     job::Script,
     keys::KeyLayout,
     options::{RedisOptions, RedisSetupProblem},
-    scripts::RedisScripts,
+    scripts::{RedisScripts, ScriptError},
     store::RedisStore,
     url::{RedisUrl, UrlError},
 };

@@ -1,12 +1,17 @@
-//! What a feature that keeps its own data beside the counters needs of Redis.
+//! The one way in which a feature that keeps its own data beside the counters calls a script.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
 
-use redis::Value;
-use tokio::time::{Instant, sleep};
+use futures_util::future::BoxFuture;
+use redis::{FromRedisValue, ParsingError, ToRedisArgs};
+use tokio::time::Instant;
 
 use super::{
     batcher::MAX_BATCH_WEIGHT,
+    error::{ErrorKind, ErrorReply},
     job::{Job, JobError, Script, Task},
     keys::KeySpace,
     router::Router,
@@ -14,11 +19,12 @@ use super::{
 };
 use crate::{
     engine::{clock, clock::Moment},
-    store::Unavailable,
+    net::Backoff,
 };
 
 /// While a Cluster moves a slot, a script must wait until all of its keys are on one node.
-const RETRY_AFTER: Duration = Duration::from_millis(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct RedisScripts {
@@ -27,27 +33,42 @@ pub struct RedisScripts {
     pub(super) clock: Arc<ServerClock>,
 }
 
+/// Why a script gave no result.
+#[derive(Debug, thiserror::Error)]
+pub enum ScriptError {
+    #[error("Redis is unavailable ({cause})")]
+    Unavailable { cause: String, may_have_run: bool },
+    #[error("Redis refused a script ({0})")]
+    Refused(Arc<ErrorReply>),
+    #[error("Redis's reply is not that of our script ({0})")]
+    StrangeReply(ParsingError),
+}
+
+impl ScriptError {
+    /// Whether Redis does not let our user run the script, so that trying again soon is of no use.
+    pub fn is_forbidden(&self) -> bool {
+        let Self::Refused(reply) = self else { return false };
+        matches!(reply.kind(), ErrorKind::LacksPermission | ErrorKind::UnknownCommand)
+    }
+}
+
 impl RedisScripts {
-    /// Runs a script on the main server, once. `names` follow our prefix, and share a hash tag.
-    /// After an error the script may have run.
-    pub async fn run_script(
+    /// Runs a script on the main server, once, and reads its reply as a `T`.
+    ///
+    /// `keys` follow our prefix, and share a hash tag. After an error the script may have run.
+    pub fn call<T: FromRedisValue>(
         &self,
         script: &'static Script,
-        names: &[&str],
-        args: Vec<Vec<u8>>,
-    ) -> Result<Value, Unavailable> {
-        let keys = names.iter().map(|name| self.keys.own(name)).collect();
-        let task = Task::Script { script, args: args.into(), shared_in: None };
+        keys: &[impl AsRef<str>],
+        args: impl ToRedisArgs,
+    ) -> BoxFuture<'static, Result<T, ScriptError>> {
+        let keys = keys.iter().map(|name| self.keys.own(name.as_ref())).collect();
+        let task = Task::Script { script, args: args.to_redis_args().into(), shared_in: None };
         let job = Arc::new(Job { keys, task, weight: MAX_BATCH_WEIGHT / 16 });
-        let give_up_at = Instant::now() + self.router.context.timeout;
-        loop {
-            match self.router.run(job.clone()).await {
-                Err(JobError::KeysApart) if Instant::now() + RETRY_AFTER < give_up_at => {
-                    sleep(RETRY_AFTER).await
-                }
-                reply => return reply.or(Err(Unavailable { store: "Redis" })),
-            }
-        }
+        let router = self.router.clone();
+        Box::pin(
+            async move { T::from_redis_value(run(&router, job).await?).map_err(ScriptError::StrangeReply) },
+        )
     }
 
     pub fn timeout(&self) -> Duration {
@@ -57,5 +78,28 @@ impl RedisScripts {
     /// When, by the server's clock, we stop waiting for a script that is sent now.
     pub fn give_up_time(&self, timeout: Duration) -> Moment {
         self.clock.now().plus(clock::micros(timeout.min(self.router.context.timeout)))
+    }
+}
+
+async fn run(router: &Router, job: Arc<Job>) -> Result<redis::Value, ScriptError> {
+    let give_up_at = Instant::now() + router.context.timeout;
+    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
+    loop {
+        match router.run(job.clone()).await {
+            Ok(reply) => return Ok(reply),
+            Err(JobError::KeysApart) if Instant::now() + LONGEST_PAUSE < give_up_at => backoff.wait().await,
+            Err(JobError::KeysApart) => {
+                let cause = "the script's keys are on two shards".to_owned();
+                return Err(ScriptError::Unavailable { cause, may_have_run: false });
+            }
+            Err(JobError::Refused { reply, .. }) => return Err(ScriptError::Refused(reply)),
+            Err(error) => {
+                let trouble =
+                    router.context.last_error.lock().unwrap_or_else(PoisonError::into_inner).clone();
+                let cause = trouble.map_or_else(|| "it has not answered".to_owned(), |trouble| trouble.cause);
+                let may_have_run = matches!(error, JobError::Unknown);
+                return Err(ScriptError::Unavailable { cause, may_have_run });
+            }
+        }
     }
 }

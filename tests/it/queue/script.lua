@@ -2,7 +2,7 @@
 
 local send = redis.pcall
 
-local source = ''
+local source = assert(io.open('../../../storage/prelude.lua')):read('a')
 for _, name in ipairs({ 'keys', 'memory', 'operations' }) do
   source = source .. assert(io.open(name .. '.lua')):read('a')
 end

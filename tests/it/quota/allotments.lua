@@ -1,6 +1,7 @@
 -- Runs the script of the leases in this interpreter, after support/redis.lua.
 
-local script = assert(load(assert(io.open('allotments.lua')):read('a')))
+local prelude = assert(io.open('../../storage/prelude.lua')):read('a')
+local script = assert(load(prelude .. assert(io.open('allotments.lua')):read('a')))
 KEYS = { 'changes', 'leases' }
 
 local function renew(replica, seen, assigned, wanted, demands)

@@ -7,7 +7,6 @@ mod transaction;
 mod worker;
 
 use std::{
-    path::Path,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -20,6 +19,7 @@ use futures_util::{
 };
 use tokio::sync::{mpsc, oneshot};
 
+pub use self::file::FORMAT;
 use self::{
     transaction::Transaction,
     worker::{DiskOperation, FileStatus, FileWorker},
@@ -27,12 +27,13 @@ use self::{
 use super::queue_store::{
     AfterSave, Claim, DeadLetter, NewCall, Pushed, QueueFuture, QueueStats, QueueStore, WaitingCall,
 };
-use crate::server::{decider::Backlog, settings::QueueSettings};
+use crate::{
+    server::{decider::Backlog, settings::QueueSettings},
+    storage::StateFile,
+};
 
 /// With more operations waiting, a new call is refused.
 const MAX_WAITING: usize = 4_096;
-
-pub const FILE_NAME: &str = "overflow.redb";
 
 pub struct DiskQueue {
     operations: mpsc::Sender<DiskOperation>,
@@ -40,14 +41,9 @@ pub struct DiskQueue {
 }
 
 impl DiskQueue {
-    /// Without a folder, it is kept in memory.
-    pub fn open(folder: Option<&Path>, settings: Arc<QueueSettings>) -> anyhow::Result<Self> {
+    pub fn open(file: StateFile, settings: Arc<QueueSettings>) -> anyhow::Result<Self> {
         let status = Arc::<FileStatus>::default();
-        let worker = FileWorker::open(
-            folder.map(|folder| folder.join(FILE_NAME)).unwrap_or_default(),
-            settings,
-            status.clone(),
-        )?;
+        let worker = FileWorker::open(file, settings, status.clone());
         let (operations, received) = mpsc::channel(MAX_WAITING);
         thread::Builder::new().name("overflow".to_owned()).spawn(move || worker.run(received))?;
         Ok(Self { operations, status })
@@ -187,7 +183,9 @@ mod tests {
         let defaults = QueueSettings::augment_args(Command::new("test")).get_matches_from(["test"]);
         let folder = tempfile::tempdir().unwrap();
         let settings = QueueSettings::from_arg_matches(&defaults);
-        let queue = DiskQueue::open(Some(folder.path()), settings.unwrap().into()).unwrap();
+        let queue =
+            DiskQueue::open(StateFile::open(Some(folder.path()), &FORMAT).unwrap(), settings.unwrap().into())
+                .unwrap();
         assert!(queue.run::<()>(|_| panic!("a damaged page")).await.is_err());
         assert!(queue.check().await.err().unwrap().to_string().contains("an internal error"));
         let recovery = async {

@@ -1,23 +1,22 @@
 //! The thread that does all the work on the file, and opens it again after an error.
 
 use std::{
-    panic::{self, AssertUnwindSafe},
-    path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, anyhow};
 use tokio::sync::mpsc;
 use tracing::{error, info};
 
 use super::{
-    file,
     file::QueueFile,
     index::{Backlogs, Schedule},
     transaction::Transaction,
 };
-use crate::server::{settings::QueueSettings, telemetry::logs::Throttle};
+use crate::{
+    server::{settings::QueueSettings, telemetry::logs::Throttle},
+    storage::StateFile,
+};
 
 const MAX_BATCH: usize = 256;
 const MIN_PAUSE_BEFORE_OPENING: Duration = Duration::from_millis(500);
@@ -49,7 +48,7 @@ impl FileStatus {
 }
 
 pub struct FileWorker {
-    path: PathBuf,
+    state_file: StateFile,
     settings: Arc<QueueSettings>,
     status: Arc<FileStatus>,
     file: Option<QueueFile>,
@@ -60,30 +59,23 @@ pub struct FileWorker {
 }
 
 impl FileWorker {
-    /// A full disk is no error here: it may pass, and limits must be enforced meanwhile.
-    pub fn open(
-        path: PathBuf,
-        settings: Arc<QueueSettings>,
-        status: Arc<FileStatus>,
-    ) -> anyhow::Result<Self> {
+    /// A file that cannot be written is no error here: that may pass, and limits must be enforced meanwhile.
+    pub fn open(state_file: StateFile, settings: Arc<QueueSettings>, status: Arc<FileStatus>) -> Self {
         let schedule = Schedule::default();
         let next_opening = Instant::now();
         let mut worker =
-            Self { path, settings, status, file: None, schedule, next_opening, recovers_at: None };
-        match worker.open_file() {
-            Err(error) if file::is_out_of_room(&error) => worker.fail(&error),
-            opened => opened.with_context(|| format!("cannot use {}", worker.path.display()))?,
+            Self { state_file, settings, status, file: None, schedule, next_opening, recovers_at: None };
+        if let Err(error) = worker.open_file() {
+            worker.fail(&error);
         }
-        Ok(worker)
+        worker
     }
 
     /// Commits the operations that arrive together as one transaction.
     pub fn run(mut self, mut operations: mpsc::Receiver<DiskOperation>) {
         let mut batch = Vec::new();
         while operations.blocking_recv_many(&mut batch, MAX_BATCH) > 0 {
-            // The database may panic on a damaged file, and that must cost only the queue.
-            let done = panic::catch_unwind(AssertUnwindSafe(|| self.commit(&mut batch)));
-            if let Err(error) = done.unwrap_or_else(|_| Err(anyhow!("an internal error"))) {
+            if let Err(error) = self.commit(&mut batch) {
                 self.fail(&error);
             }
             batch.clear();
@@ -109,7 +101,7 @@ impl FileWorker {
 
     fn open_file(&mut self) -> anyhow::Result<()> {
         let started = Instant::now();
-        let opened = QueueFile::open(&self.path, self.status.backlogs.clone(), &self.schedule);
+        let opened = QueueFile::open(self.state_file.clone(), self.status.backlogs.clone(), &self.schedule);
         // Opening reads all of a file that has failed, and must not keep the disk busy.
         self.next_opening = Instant::now() + MIN_PAUSE_BEFORE_OPENING.max(started.elapsed() * 4);
         self.file = Some(opened?);
@@ -126,7 +118,6 @@ impl FileWorker {
         }
         if ERRORS.allows() {
             error!(
-                file = %self.path.display(),
                 error = cause,
                 "the queue's file failed; limits are enforced, but no call is queued until it works again"
             );

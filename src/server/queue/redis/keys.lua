@@ -13,18 +13,11 @@
 -- Version 0.1.0 may work on the same keys. It writes only a token to a lease, and knows nothing of
 -- `dead_bytes`, the ceiling or the reserve.
 
-local unpack = table.unpack or unpack
 local calls, order, due, ages, dead, reserve = unpack(KEYS)
-local call = redis.call
 local NO_TOKEN = '-'
 
-local clock = call('TIME')
-local micros = clock[1] * 1000000 + clock[2]
+local micros = server_micros()
 local now = math.floor(micros / 1000)
-
-local function text(number)
-  return string.format('%d', math.floor(number))
-end
 
 local function number_in(field)
   return tonumber(call('HGET', calls, field) or 0)

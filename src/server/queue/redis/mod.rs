@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use redis::{FromRedisValue, ToRedisArgs};
 
 use super::queue_store::{
@@ -12,14 +12,11 @@ use super::queue_store::{
 use crate::{
     engine::{clock, clock::Moment},
     server::{decider::Backlog, settings::QueueSettings},
+    storage::lua,
     store::{RedisScripts, Script},
 };
 
-static QUEUE: Script = Script::new(concat!(
-    include_str!("keys.lua"),
-    include_str!("memory.lua"),
-    include_str!("operations.lua")
-));
+static QUEUE: Script = Script::new(lua!("keys.lua", "memory.lua", "operations.lua"));
 
 const KEYS: [&str; 6] = [
     "{overflow}:calls",
@@ -47,10 +44,14 @@ impl RedisQueue {
         Self { redis, settings }
     }
 
-    fn run<T: FromRedisValue>(&self, operation: &str, args: impl ToRedisArgs) -> QueueFuture<'_, T> {
+    /// Every operation is also told how long the keys are to live.
+    fn run<T: FromRedisValue + 'static>(
+        &self,
+        operation: &str,
+        args: impl ToRedisArgs,
+    ) -> QueueFuture<'_, T> {
         let ttl = millis(self.settings.overflow_max_age + TTL_MARGIN);
-        let args = (operation, ttl, args).to_redis_args();
-        async { Ok(T::from_redis_value(self.redis.run_script(&QUEUE, &KEYS, args).await?)?) }.boxed()
+        self.redis.call(&QUEUE, &KEYS, (operation, ttl, args)).err_into().boxed()
     }
 
     fn bounds(&self) -> (u64, u64, u64) {

@@ -4,18 +4,11 @@
 -- replicas      hash  <id>: `<time> <version> <heartbeat>`. members.rs has the heartbeat's JSON.
 -- summary:<id>  hash  <name>: a section, as section.rs packs it.
 
-local call = redis.call
-
 -- A replica that was heard from more lately never gives up its place.
 local SAFE_FOR = 30000
 
 local function now()
-  local time = call('TIME')
-  return tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
-end
-
-local function text(number)
-  return string.format('%.0f', number)
+  return math.floor(server_micros() / 1000)
 end
 
 -- Removes the replicas that are long gone and, if there are still too many, the one silent for longest.
@@ -63,4 +56,4 @@ function operations.read(name)
   return call('HGET', KEYS[1], name) or ''
 end
 
-return { operations[ARGV[1]](ARGV[2], ARGV[3], ARGV[4], ARGV[5]) }
+return { run(operations) }

@@ -28,7 +28,7 @@ pub use self::{
     traffic::{LimitKey, LimitSection, LimitTraffic},
 };
 use self::{publisher::Publisher, redis::RedisFleet};
-use crate::store::Storage;
+use crate::storage::Storage;
 
 /// A view waits no longer for Redis, whatever `--redis-timeout` is.
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
@@ -121,7 +121,7 @@ impl<S: Section> Sections<S> {
 impl Fleet {
     pub fn new(this: ThisReplica, storage: &Storage) -> Arc<Self> {
         let this = Arc::new(this);
-        let shared = if let Storage::Redis(scripts) = storage {
+        let shared = if let Some(scripts) = &storage.redis {
             let redis = Arc::new(RedisFleet::new(scripts.clone()));
             Some((redis.clone(), Publisher::new(this.clone(), redis)))
         } else {

@@ -3,13 +3,16 @@
 use std::{collections::HashMap, time::Duration};
 
 use bytes::Bytes;
-use redis::{FromRedisValue, ToRedisArgs};
 use tokio::{sync::Mutex, time::Instant};
+use tracing::debug;
 
 use super::{Heartbeat, Member, members::QUIET_AFTER, section::ONE_HOUR};
-use crate::store::{RedisScripts, Script};
+use crate::{
+    storage::lua,
+    store::{RedisScripts, Script, ScriptError},
+};
 
-static FLEET: Script = Script::optional(include_str!("fleet.lua"));
+static FLEET: Script = Script::optional(lua!("fleet.lua"));
 
 const REPLICAS: &str = "{fleet}:replicas";
 const VERSION: &str = "1";
@@ -48,15 +51,15 @@ impl RedisFleet {
         sections: Vec<(&str, Vec<u8>)>,
     ) -> Option<usize> {
         let heartbeat = format!("{VERSION} {}", serde_json::to_string(heartbeat).ok()?);
-        let args =
-            ("publish", id, heartbeat, ONE_HOUR.as_secs() * 1_000, MAX_REPLICAS, sections).to_redis_args();
-        self.run(&[REPLICAS, &summary_key(id)], args).await.filter(|held| *held > 0)
+        let args = ("publish", id, heartbeat, ONE_HOUR.as_secs() * 1_000, MAX_REPLICAS, sections);
+        let held = self.scripts.call(&FLEET, &[REPLICAS, &summary_key(id)], args);
+        held.await.inspect_err(log).ok().filter(|held| *held > 0)
     }
 
     pub async fn list(&self) -> Option<Listed> {
         let mut kept = self.listed.lock().await;
         if kept.as_ref().is_none_or(|(read, _)| read.elapsed() > LIST_REUSED_FOR) {
-            let reply = self.run::<(u64, Vec<(String, String)>)>(&[REPLICAS], "list".to_redis_args()).await;
+            let reply = self.scripts.call(&FLEET, &[REPLICAS], "list").await.inspect_err(log).ok();
             *kept = Some((Instant::now(), reply.map(|(now, stored)| read_list(now, stored))));
         }
         kept.as_ref()?.1.clone()
@@ -70,7 +73,8 @@ impl RedisFleet {
             kept.used = Instant::now();
             return Some(kept.packed.clone());
         }
-        let packed: Vec<u8> = self.run(&[&summary_key(&member.id)], ("read", name).to_redis_args()).await?;
+        let packed = self.scripts.call(&FLEET, &[summary_key(&member.id)], ("read", name));
+        let packed: Vec<u8> = packed.await.inspect_err(log).ok()?;
         let packed = Some(Bytes::from(packed)).filter(|packed| !packed.is_empty())?;
         let kept = KeptSection { digest, packed: packed.clone(), used: Instant::now() };
         self.sections.lock().await.insert(key, kept);
@@ -80,10 +84,10 @@ impl RedisFleet {
     pub async fn forget_unread(&self) {
         self.sections.lock().await.retain(|_, kept| kept.used.elapsed() < SECTION_KEPT_FOR);
     }
+}
 
-    async fn run<T: FromRedisValue>(&self, keys: &[&str], args: Vec<Vec<u8>>) -> Option<T> {
-        T::from_redis_value(self.scripts.run_script(&FLEET, keys, args).await.ok()?).ok()
-    }
+fn log(error: &ScriptError) {
+    debug!(%error, "the fleet's script failed");
 }
 
 fn summary_key(id: &str) -> String {
