@@ -6,12 +6,12 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use crate::{
     engine::rules::{Files, Loaded, Options, Problems, RuleSet},
     server::settings::CalendarSettings,
-    store::MemoryStore,
+    store::{KeyLayout, MemoryStore, StoreUrl},
 };
 
 /// Check rule files, and exit 0 if they are valid
@@ -29,6 +29,17 @@ pub struct CheckCommand {
     #[arg(long, env = "RATELIMITD_MERGE_DOMAINS", value_parser = clap::builder::BoolishValueParser::new())]
     merge_domains: bool,
 
+    /// Refuse what this store cannot serve; it is not contacted
+    // Kept as text: a parser's error would print a password.
+    #[arg(
+        long,
+        env = "RATELIMITD_STORE",
+        hide_env_values = true,
+        value_name = "memory|URL",
+        default_value = "memory"
+    )]
+    store: String,
+
     #[command(flatten)]
     calendar: CalendarSettings,
 
@@ -39,6 +50,7 @@ pub struct CheckCommand {
 
 impl CheckCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        let store: StoreUrl = self.store.parse().context("--store")?;
         let files = match Files::read(if self.rules.is_empty() { &self.paths } else { &self.rules }) {
             Ok(files) => files,
             Err(errors) => return Ok(fail(&errors)),
@@ -47,6 +59,7 @@ impl CheckCommand {
             merge_domains: self.merge_domains,
             calendar: self.calendar.calendar(),
             max_log_entries: Some(MemoryStore::max_log_entries(self.max_counters)),
+            capabilities: store.capabilities(KeyLayout::Native),
             ..Options::default()
         };
         let Loaded { rules, warnings } = match files.compile(options) {
@@ -99,6 +112,7 @@ mod tests {
                 max_counters: 2_000_000,
                 paths: vec![dir.path().into()],
                 rules: Vec::new(),
+                store: "memory".to_owned(),
                 merge_domains,
                 calendar: CalendarSettings::default(),
             }

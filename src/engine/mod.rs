@@ -4,6 +4,7 @@
 //! `checks` for a store. Those are compared and charged with the arithmetic in `algorithm`.
 
 pub mod algorithm;
+mod capabilities;
 pub mod checks;
 pub mod clock;
 pub mod decision;
@@ -12,3 +13,5 @@ pub mod duration;
 pub mod overrides;
 pub mod rules;
 pub mod stats;
+
+pub use self::capabilities::Capabilities;

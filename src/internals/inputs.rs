@@ -11,10 +11,9 @@ use std::{
 use axum::body::Body;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::{HeaderName, HeaderValue};
 use prost::Message;
-use tokio::task::JoinSet;
 use tower::ServiceExt;
 
 use super::{DecisionPath, settings};
@@ -28,6 +27,7 @@ use crate::{
         rlqs::Rlqs,
         settings::Settings,
         status::activity::Activity,
+        tasks::Tasks,
         telemetry::Metrics,
         transport::AdmissionControl,
     },
@@ -102,10 +102,10 @@ pub fn quota_reports(mut input: &[u8]) -> bool {
     let mut unanswered: BTreeSet<_> = usages.filter_map(|usage| text_of(usage.bucket_id.as_ref()?)).collect();
     let has_buckets = !unanswered.is_empty();
     run(async {
-        let mut tasks = JoinSet::new();
+        let tasks = Tasks::default();
         let metrics = Metrics::default();
         let quotas =
-            Rlqs::start(&SETTINGS, &Storage::default(), &SERVICE.0, Activity::new(), &metrics, &mut tasks);
+            Rlqs::start(&SETTINGS, &Storage::default(), &SERVICE.0, Activity::new(), &metrics, &tasks);
         let mut responses = quotas.open(stream::iter(reports).map(Ok)).expect("room for one stream");
         while let Some(response) = responses.next().await {
             let response = match response {
@@ -119,7 +119,7 @@ pub fn quota_reports(mut input: &[u8]) -> bool {
             }
         }
         assert!(unanswered.is_empty(), "no assignment for {unanswered:?}");
-        assert!(tasks.try_join_next().is_none(), "the coordinator has died");
+        assert!(tasks.death().now_or_never().is_none(), "the coordinator has died");
         has_buckets
     })
 }

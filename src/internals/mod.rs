@@ -22,11 +22,12 @@ use crate::{
             Health, LoadShedder,
             grpc::{Decide, Grpc},
         },
-        app::observers::Observers,
-        decider::{Answer, Call, DecideError, Decider, Hooks, Origin, answers},
+        app::Observers,
+        decider::{Answer, Call, DecideError, Decider, Origin, Parts, answers},
         messages,
         messages::Code,
         settings::{Endpoint, Settings},
+        tasks::Tasks,
         telemetry::Metrics,
         transport::{AdmissionControl, Drain, Lifetime, Listener, ListenerConfig, Workers},
     },
@@ -48,11 +49,19 @@ impl DecisionPath {
     pub fn with_flags(rules_yaml: &str, flags: &[&str]) -> Self {
         let settings = settings(flags);
         let metrics = Metrics::default();
-        let observers = Observers::start(&settings, &metrics).expect("observers start");
+        let observers = Observers::start(&settings, &metrics, &Tasks::default()).expect("observers start");
         let config = settings.store.config().expect("a valid store");
         let (store, _) = store::open(&config).now_or_never().and_then(Result::ok).expect("a memory store");
-        let hooks = Hooks { writers: answers::writers(&settings.answers), observers: observers.list };
-        let decider = Decider::new(store, &settings.decision, &metrics, hooks);
+        let parts = Parts {
+            store,
+            capabilities: config.capabilities(),
+            overrides: Arc::default(),
+            queue: None,
+            meter: None,
+            writers: answers::writers(&settings.answers),
+            observers: observers.list,
+        };
+        let decider = Decider::new(parts, &settings.decision, &metrics);
         let loaded = Files::of(&[("rules.yaml", rules_yaml)]).compile(Options::default());
         decider.install(loaded.expect("valid rules").rules);
         Self(decider.into())

@@ -199,7 +199,7 @@ impl RedisLimiter {
     /// Writes back the hits that Redis has not seen yet, which dropping the limiter loses. It goes on trying for
     /// two seconds, and returns `false` if some were left.
     pub async fn close(self) -> bool {
-        self.store.close().await.is_ok()
+        matches!(tokio::time::timeout(Duration::from_secs(2), self.store.close()).await, Ok(Ok(())))
     }
 
     /// Why calls are being decided without Redis, if they are. Its advice names the service's settings, whose

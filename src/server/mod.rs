@@ -11,6 +11,7 @@ pub mod queue;
 pub mod rlqs;
 pub mod settings;
 pub mod status;
+pub mod tasks;
 pub mod telemetry;
 pub mod transport;
 pub mod usage;

@@ -54,9 +54,14 @@ pub trait Store: Send + Sync {
 
     fn status(&self) -> StoreStatus;
 
-    /// Ends when the status may have changed; with an error if the store's own tasks have died.
-    fn status_changed(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
+    /// Ends when the status may have changed.
+    fn status_changed(&self) -> BoxFuture<'_, ()> {
         future::pending().boxed()
+    }
+
+    /// The name of one of the store's own tasks that has died, if any has.
+    fn dead_task(&self) -> Option<&'static str> {
+        None
     }
 
     /// Opens this thread's connections, so that no call has to wait for them.
@@ -67,7 +72,8 @@ pub trait Store: Send + Sync {
         Ok(())
     }
 
-    /// Writes back pending hits, and tidies up after the last call. Fails if either is left undone.
+    /// Writes back pending hits, and tidies up after the last call. It goes on trying to write for as long
+    /// as the caller waits, and fails if it cannot tidy up.
     fn close(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
         future::ok(()).boxed()
     }

@@ -9,7 +9,7 @@ use super::{
     memory::{SavedStore, StateDirError},
 };
 use crate::{
-    engine::{checks::Secret, clock::TimeSource},
+    engine::{Capabilities, checks::Secret, clock::TimeSource},
     net::tls::TlsError,
 };
 
@@ -29,6 +29,21 @@ pub enum StoreUrlError {
     Redis(#[from] UrlError),
     #[error(transparent)]
     Memcached(#[from] MemcachedUrlError),
+}
+
+impl StoreUrl {
+    /// What this store can do, without connecting to it. `layout` is that of the keys in Redis.
+    pub fn capabilities(&self, layout: KeyLayout) -> Capabilities {
+        match self {
+            Self::Memory => Capabilities::ALL,
+            Self::Redis(_) => {
+                Capabilities { store: "Redis", go_keys: layout == KeyLayout::Go, ..Capabilities::ALL }
+            }
+            Self::Memcached(_) => {
+                Capabilities { store: "memcached", any_limit: false, shared_data: false, go_keys: true }
+            }
+        }
+    }
 }
 
 impl FromStr for StoreUrl {
@@ -80,12 +95,8 @@ impl StoreConfig {
         }
     }
 
-    pub fn is_memcached(&self) -> bool {
-        matches!(self.url, StoreUrl::Memcached(_))
-    }
-
-    pub fn has_go_keys(&self) -> bool {
-        matches!(self.url, StoreUrl::Redis(_)) && self.redis.layout == KeyLayout::Go
+    pub fn capabilities(&self) -> Capabilities {
+        self.url.capabilities(self.redis.layout)
     }
 }
 

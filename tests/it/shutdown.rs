@@ -13,8 +13,10 @@ use crate::{
     support::{
         envoy::Envoy,
         grpc::{Code, request},
+        http,
         process::Signal,
-        service::Service,
+        redis::Redis,
+        service::{Builder, Service},
         wait_until,
     },
 };
@@ -92,4 +94,44 @@ fn it_exits_after_the_shutdown_delay() {
     service.process.signal(Signal::TERM);
     service.process.wait().success();
     assert!(start.elapsed() >= Duration::from_millis(300));
+}
+
+/// A service that has served 500 metered calls since its Redis died, and has then been told to stop.
+fn stopping_in_an_outage(redis: &mut Redis, shutdown_timeout: &str) -> Service {
+    let service = metering(redis).args(["--shutdown-timeout", shutdown_timeout]).start();
+    redis.kill();
+    wait_until("the outage", || service.metrics().value("ratelimitd_store_degraded", &[]) == 1.0);
+    assert_eq!(service.grpc().codes(&request("saas", &["org=acme"]), 500), [Code::Ok; 500]);
+    service.process.signal(Signal::TERM);
+    wait_until("the stop to begin", || service.process.stderr().contains("shutting down"));
+    service
+}
+
+fn metering(redis: &Redis) -> Builder {
+    let limit = "{name: quota, unit: year, unit_multiplier: 10, requests_per_unit: 1000, metered: true}";
+    Service::builder()
+        .rules(&format!("{{domain: saas, descriptors: [{{key: org, rate_limit: {limit}}}]}}"))
+        .env("RATELIMITD_STORE", redis.url())
+        .env("RATELIMITD_REDIS_TIMEOUT", "30s")
+}
+
+#[test]
+fn a_redis_that_returns_during_the_stop_gets_the_counts_and_the_usage() {
+    let mut redis = Redis::start();
+    let mut service = stopping_in_an_outage(&mut redis, "50s");
+    redis.restart();
+    service.process.wait().success();
+
+    let next = metering(&redis).start();
+    let peek = request("saas", &["org=acme"]).costing(0);
+    wait_until("the count", || next.grpc().call(&peek).statuses[0].limit_remaining == 500);
+    let export = http::get(next.address("admin"), "/api/usage?domain=saas", &[]).json();
+    assert_eq!(export["usage"][0]["used"], 500);
+}
+
+#[test]
+fn what_redis_has_not_taken_by_the_deadline_makes_the_exit_code_1() {
+    let ended = stopping_in_an_outage(&mut Redis::start(), "1s").process.wait();
+    assert_eq!(ended.code, Some(1));
+    assert!(ended.stderr.contains("not written back to Redis"), "{}", ended.stderr);
 }

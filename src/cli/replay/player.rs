@@ -14,7 +14,7 @@ use crate::{
         rules::RuleSet,
     },
     server::{
-        decider::{Answer, Call, DecideError, Decider, Hooks, Observer},
+        decider::{Answer, Call, DecideError, Decider, Observer, Parts},
         settings::DecisionSettings,
         telemetry::Metrics,
     },
@@ -37,12 +37,18 @@ impl Player {
         store: &StoreConfig,
         observers: Vec<Arc<dyn Observer>>,
     ) -> anyhow::Result<Self> {
-        let go_keys = store.has_go_keys();
+        let capabilities = store.capabilities();
         let (store, _) = store::open(store).await?;
-        let decider =
-            Decider::new(store, decision, &Metrics::default(), Hooks { observers, ..Hooks::default() })
-                .with_overrides(overrides)
-                .with_go_keys(go_keys);
+        let parts = Parts {
+            store,
+            capabilities,
+            overrides,
+            queue: None,
+            meter: None,
+            writers: Vec::new(),
+            observers,
+        };
+        let decider = Decider::new(parts, decision, &Metrics::default());
         decider.install(rules);
         Ok(Self { decider, calls_until_sweep: MIN_CALLS_BETWEEN_SWEEPS })
     }

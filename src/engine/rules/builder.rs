@@ -19,7 +19,7 @@ use super::{
     sharing::Shared,
     spec::{DomainSpec, ForwardAuthSpec, LimitSpec, Number, RuleSpec, refuse_beside},
 };
-use crate::engine::algorithm::Calendar;
+use crate::engine::{Capabilities, algorithm::Calendar};
 
 pub const MAX_LIMITS_PER_RULE: usize = 32;
 pub const MAX_PLANS_PER_RULE: usize = 100;
@@ -43,8 +43,8 @@ pub struct Options {
     pub no_events: bool,
     /// How many entries a sliding log can have and stay exact, if there is such a bound.
     pub max_log_entries: Option<usize>,
-    /// Whether the counters are in memcached, which can keep only plain fixed windows.
-    pub on_memcached: bool,
+    /// What the store can do. Rules that need more are refused.
+    pub capabilities: Capabilities,
 }
 
 pub struct Loaded {
@@ -268,6 +268,12 @@ impl Builder {
             );
             return Vec::new();
         }
+        if let Some(first) = rule.plans.first()
+            && let Some(cause) = self.options.capabilities.refuses_shared("the overrides that choose `plans`")
+        {
+            self.refuse(position, rule, limits::beyond_the_store(cause, first.name.span));
+            return Vec::new();
+        }
         let mut valid = Vec::with_capacity(rule.plans.len());
         for spec in &rule.plans {
             if let Err(fault) = plans::check_name(spec) {
@@ -296,12 +302,12 @@ impl Builder {
             match limits::validate(spec, &path, self.options, &mut warnings)
                 .and_then(|settings| metering::apply(spec, self.options, settings))
             {
-                Ok(_) if self.options.on_memcached && !valid.is_empty() => {
-                    self.refuse(
-                        position,
-                        rule,
-                        limits::not_on_memcached("a second limit in one rule", spec.span),
-                    );
+                Ok(_)
+                    if !valid.is_empty()
+                        && let Some(cause) =
+                            self.options.capabilities.refuses_limit_with("a second limit in one rule") =>
+                {
+                    self.refuse(position, rule, limits::beyond_the_store(cause, spec.span));
                 }
                 Ok(limit) if valid.iter().any(|other| limits::share_a_counter(other, &limit)) => {
                     let cause =

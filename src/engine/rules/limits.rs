@@ -11,6 +11,7 @@ use super::{
     spec::{At, LimitSpec, refuse_beside, span_of},
 };
 use crate::engine::{
+    Capabilities,
     algorithm::{Algorithm, CountRejected, Limit, Period, Unit},
     clock::{self, MICROS_PER_SECOND},
     duration,
@@ -30,8 +31,8 @@ pub fn validate(
         Some(_) => check_unlimited(spec, warnings).map(|()| None)?,
         None => Some(limit(spec, options, warnings)?),
     };
-    if let Some(limit) = limit.as_ref().filter(|_| options.on_memcached) {
-        check_plain(spec, limit)?;
+    if let Some(limit) = &limit {
+        check_capabilities(spec, limit, options.capabilities)?;
     }
     let replaces = spec.replaces.first().map(|entry| entry.span);
     refuse_beside("dry_run", spec.dry_run, &[("replaces", replaces)])?;
@@ -67,7 +68,8 @@ pub fn validate(
     })
 }
 
-fn check_plain(spec: &LimitSpec, limit: &Limit) -> Result<(), Fault> {
+/// Refuses a limit that the store cannot serve.
+fn check_capabilities(spec: &LimitSpec, limit: &Limit, store: Capabilities) -> Result<(), Fault> {
     let fields = [
         ("this algorithm", span_of(&spec.algorithm).filter(|_| limit.algorithm != Algorithm::FixedWindow)),
         ("`unit_multiplier`", span_of(&spec.unit_multiplier).filter(|_| limit.period.multiplier() != 1)),
@@ -79,15 +81,13 @@ fn check_plain(spec: &LimitSpec, limit: &Limit) -> Result<(), Fault> {
         ("`count_by`", span_of(&spec.count_by)),
         ("`on_reject`", span_of(&spec.on_reject)),
     ];
-    let found = fields.into_iter().find_map(|(what, span)| Some(not_on_memcached(what, span?)));
-    found.map_or(Ok(()), Err)
+    let first = fields.into_iter().find_map(|(what, span)| Some((span?, store.refuses_limit_with(what)?)));
+    let metered = || Some((spec.metered?, store.refuses_shared("the records of a `metered` limit")?));
+    first.or_else(metered).map_or(Ok(()), |(span, cause)| Err(beyond_the_store(cause, span)))
 }
 
-pub fn not_on_memcached(what: &str, span: Span) -> Fault {
-    span.fault(
-        format!("memcached keeps only plain fixed windows, and cannot serve {what}"),
-        "remove it, or use Redis",
-    )
+pub fn beyond_the_store(cause: String, span: Span) -> Fault {
+    span.fault(cause, "remove it, or use Redis")
 }
 
 fn enqueues(

@@ -44,7 +44,7 @@ impl ServerTls {
     }
 
     /// Gives new connections the new files. Those that are open are left alone.
-    pub async fn follow(self: Arc<Self>) {
+    pub async fn watch(self: Arc<Self>) {
         let mut handled = self.at_start.clone();
         loop {
             sleep(POLL_INTERVAL).await;

@@ -1,112 +1,154 @@
-//! Builds the service from its settings, runs it, and drains it.
+//! Builds the service from its settings, runs it, and stops it.
 
-mod file_stamp;
-pub mod observers;
+mod observers;
 mod overrides;
 mod ports;
-mod queue;
-mod reload;
+mod rules;
 mod shutdown;
-mod source;
 mod storage;
 mod store;
-mod usage;
-mod watch;
-mod xds;
 
-use std::sync::Arc;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use tokio::task::JoinSet;
+use anyhow::{Context, anyhow};
+use futures_util::FutureExt;
+use tokio::time::timeout_at;
 use tracing::info;
 
-use self::{ports::Ports, queue::Deliveries, shutdown::StopSignals, source::RuleSource};
+pub use self::observers::Observers;
+use self::{
+    ports::Ports,
+    rules::RuleSource,
+    shutdown::{Serving, StopSignals},
+};
 use crate::{
+    engine::overrides::OverrideTable,
     server::{
         api::{Health, admin},
-        app::observers::Observers,
-        decider::{Decider, Hooks, answers},
+        decider::{Decider, Parts, answers},
+        queue::{Dispatcher, Queue, QueueMetrics},
         rlqs::Rlqs,
         settings::{Credential, Settings},
         status::{
             changes::ReloadLog,
             fleet::{Fleet, ThisReplica},
         },
-        telemetry,
-        telemetry::Metrics,
-        transport::Drain,
+        tasks::{Stage, Tasks},
+        telemetry::{self, Metrics},
+        usage::UsageMeter,
     },
     storage::Storage,
     store::OnStoreError,
 };
 
-/// Runs on a runtime that serves no calls, so that nothing here holds one up.
+/// Serves until a signal comes or a task dies. Whatever has been started is finished on every way out.
+///
+/// It runs on a runtime that serves no calls, so that nothing here holds one up.
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     // Until a signal has a handler, it kills the process.
-    let mut stop_signals = StopSignals::listen()?;
+    let mut signals = StopSignals::listen()?;
+    let tasks = Tasks::default();
+    let started = tokio::select! {
+        started = AssertUnwindSafe(start(&settings, &tasks)).catch_unwind() => {
+            started.unwrap_or_else(|_| Err(anyhow!("stopped by an internal error"))).map(Some)
+        }
+        () = signals.next() => Ok(None),
+        () = tasks.death() => Ok(None),
+    };
+    let serving = started.as_ref().ok().and_then(Option::as_ref);
+    if serving.is_some() {
+        tokio::select! {
+            () = signals.next() => {}
+            () = tasks.death() => {}
+        }
+    }
+    let stopped = shutdown::stop(&settings.listen, serving, tasks, signals).await;
+    started.and(stopped)
+}
+
+/// Makes each part and wires it to the others. Ends when the ports are open.
+async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
+    // What can be wrong in the settings is found before anything is opened.
+    let shadow_mode = settings.decision.shadow_mode;
     let mut store_config = settings.store.config()?;
+    if shadow_mode && store_config.fallback.on_store_error == OnStoreError::Error {
+        store_config.fallback.on_store_error = OnStoreError::Allow;
+    }
     let folder = storage::open_folder(&store_config)?;
-    let rules = RuleSource::open(&settings, &store_config)?;
+    let rules = RuleSource::open(settings, &store_config)?;
     let admin_token = settings.admin.token()?;
     let named_tokens = settings.admin_port.named_tokens()?;
     let admin_guard =
         admin::AdminGuard::new(settings.listen.admin, admin_token.clone(), named_tokens.clone());
     let admin_tls = settings.admin_port.tls()?;
+    tasks.spawn("admin token", Credential::watch(admin_token));
+    tasks.spawn("named admin tokens", Credential::watch(named_tokens));
 
+    // Telemetry.
+    let health = Health::ready().await;
     let metrics = Arc::new(Metrics::default());
     telemetry::process::register(&metrics);
     telemetry::logs::register(&metrics);
     telemetry::panics::register(&metrics);
-    let observers = Observers::start(&settings, &metrics)?;
-    let shadow_mode = settings.decision.shadow_mode;
-    if shadow_mode && store_config.fallback.on_store_error == OnStoreError::Error {
-        store_config.fallback.on_store_error = OnStoreError::Allow;
-    }
+    let observers = Observers::start(settings, &metrics, tasks)?;
+    let activity = observers.activity;
+    tasks.spawn("refused callers", activity.clone().collect());
+
+    // The counters, and all else that is kept.
     let (store, redis) = crate::store::open(&store_config).await?;
     let storage = Storage { folder, redis };
-    telemetry::store::register(&store, &metrics);
-    observers.stats.iter().for_each(|stats| stats.count_fallbacks_of(&*store));
-    let hooks = Hooks { writers: answers::writers(&settings.answers), observers: observers.list.clone() };
-    let decider = Decider::new(store.clone(), &settings.decision, &metrics, hooks);
-    // It lasts as long as the process, and so calls need not count references to it.
-    let decider: &Decider = Box::leak(decider.with_go_keys(store_config.has_go_keys()).into());
-
-    let health = Health::ready().await;
-    let drain = Drain::default();
-    let mut tasks = JoinSet::new();
-    store::start(&settings.store, &store, &health, &mut tasks).await;
-    let override_storage = overrides::start(&storage, decider, &metrics, &mut tasks).await?;
-    let meter = usage::open(&settings.usage, &storage, decider, &metrics)?;
-    let deliveries = Deliveries::start(&settings, &storage, decider, &metrics, &mut tasks)?;
-    let reloads = Arc::new(ReloadLog::default());
-    tokio::select! {
-        started = rules.start(decider, reloads.clone(), &health, &metrics, &mut tasks) => started?,
-        () = stop_signals.next() => return Ok(()),
+    store::start(&settings.store, &store, &health, &metrics, tasks).await;
+    if let Some(stats) = &observers.stats {
+        stats.count_fallbacks_of(&*store);
     }
+    let overrides = Arc::<OverrideTable>::default();
+    let override_storage = overrides::start(&storage, &overrides, &metrics, tasks).await?;
+    let meter = UsageMeter::open(&settings.usage, &storage, &metrics)?;
+    let events_webhook = settings.usage.events_webhook();
+    let queue = Queue::open(&settings.queue, events_webhook, &storage, QueueMetrics::register(&metrics))?;
 
-    tasks.spawn(meter.clone().run(decider, deliveries.queue.clone()));
-    let activity = observers.activity.clone();
-    tasks.spawn(activity.clone().follow());
-    tasks.spawn(Credential::follow(admin_token));
-    tasks.spawn(Credential::follow(named_tokens));
-    let rlqs = Rlqs::start(&settings, &storage, decider, activity.clone(), &metrics, &mut tasks);
+    // The decider lasts as long as the process, and so calls need not count references to it.
+    let parts = Parts {
+        store: store.clone(),
+        capabilities: store_config.capabilities(),
+        overrides,
+        queue: queue.clone().map(|queue| Arc::new(queue) as _),
+        meter: Some(meter.clone()),
+        writers: answers::writers(&settings.answers),
+        observers: observers.list,
+    };
+    let decider: &Decider = Box::leak(Decider::new(parts, &settings.decision, &metrics).into());
+    let reloads = Arc::new(ReloadLog::default());
+    rules.start(decider, reloads.clone(), &health, &metrics, tasks).await?;
+
+    // The work that needs the decider and its rules.
+    if let Some(queue) = queue.clone() {
+        tasks.spawn_until_stopped("deliveries", |stop| Dispatcher { queue, decider }.run(stop));
+    }
+    tasks.spawn("usage", meter.clone().run(decider, queue.clone()));
+    let finishing = meter.clone();
+    tasks.on_finish(Stage::Send, "usage", move |deadline| async move {
+        let stored = timeout_at(deadline, finishing.flush_until_stored()).await.ok();
+        stored.context("the last hits could not be stored, so they are missing from the records of usage")
+    });
+    let rlqs = Rlqs::start(settings, &storage, decider, activity.clone(), &metrics, tasks);
     let this = ThisReplica::new(decider, activity, reloads, shadow_mode, settings.listen.admin.port())?;
     let fleet = Fleet::new(this, &storage);
-    tasks.spawn(fleet.clone().follow());
-    let has_queue = deliveries.queue.is_some();
-    let replica =
-        admin::Replica { decider, fleet: fleet.clone(), overrides: override_storage.clone(), has_queue };
-    let overrides = admin::OverrideApi { decider, storage: override_storage };
+    tasks.spawn("fleet", fleet.clone().keep_publishing());
+    let leaving = fleet.clone();
+    tasks.on_finish(Stage::Leave, "fleet", move |_| async move { leaving.leave().map(Ok).await });
+
+    // The ports.
     let admin = admin::router(
         admin_guard,
-        replica,
-        observers.stats.clone(),
-        deliveries.queue.clone(),
-        overrides,
-        admin::UsageApi { decider, meter: meter.clone() },
+        admin::Replica { decider, fleet, overrides: override_storage.clone(), has_queue: queue.is_some() },
+        observers.stats,
+        queue,
+        admin::OverrideApi { decider, storage: override_storage },
+        admin::UsageApi { decider, meter },
     );
-    let listen = &settings.listen;
     let ports = Ports {
-        settings: listen,
+        settings: &settings.listen,
         decider,
         health: &health,
         metrics: &metrics,
@@ -115,19 +157,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         rlqs,
         shadow_mode,
     };
-    let threads = ports.open(&drain, &mut tasks)?;
-
+    let (drain, threads) = ports.open(tasks)?;
     info!(threads, store = store.status().kind, version = super::version::version(), "ready");
-
-    tokio::select! {
-        () = stop_signals.next() => {}
-        // Serving on without one of these would mean stale rules or growing memory, in silence.
-        _ = tasks.join_next() => anyhow::bail!("a background task has died"),
-    }
-    shutdown::drain(listen, &health, &drain, decider.delayed_calls(), stop_signals).await;
-    deliveries.finish().await;
-    tokio::join!(usage::finish(&meter), fleet.leave());
-    let saved = store::finish(&store).await;
-    observers.finish().await;
-    saved
+    Ok(Serving { health, drain, delayed_calls: decider.delayed_calls() })
 }

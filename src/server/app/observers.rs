@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 use crate::server::{
     decider::Observer,
     go_compat::stats::{CompatStats, Statsd},
     settings::Settings,
     status::activity::Activity,
+    tasks::{Stage, Tasks},
     telemetry::{Metrics, traces::Traces},
 };
 
@@ -15,33 +18,28 @@ pub struct Observers {
     pub list: Vec<Arc<dyn Observer>>,
     pub activity: Arc<Activity>,
     pub stats: Option<Arc<CompatStats>>,
-    statsd: Option<Statsd>,
-    traces: Option<Arc<Traces>>,
 }
 
 impl Observers {
-    pub fn start(settings: &Settings, metrics: &Metrics) -> anyhow::Result<Self> {
+    /// On the way out they send what is left. A receiver that is down gets only a moment, and fails no stop.
+    pub fn start(settings: &Settings, metrics: &Metrics, tasks: &Tasks) -> anyhow::Result<Self> {
         let Settings { telemetry, decision, .. } = settings;
         let activity = Activity::new();
         let mut list: Vec<Arc<dyn Observer>> = vec![activity.clone()];
         let mut stats = None;
-        let mut statsd = None;
         if telemetry.compat_metrics || telemetry.statsd.is_some() {
             let counted = CompatStats::new(telemetry, decision.near_limit_ratio, metrics);
-            statsd =
-                telemetry.statsd.as_ref().map(|to| Statsd::start(to, telemetry, &counted)).transpose()?;
+            if let Some(server) = &telemetry.statsd {
+                let statsd = Statsd::start(server, telemetry, &counted)?;
+                tasks.on_finish(Stage::Leave, "StatsD", |_| statsd.finish().map(|_| Ok(())));
+            }
             list.push(counted.clone());
             stats = Some(counted);
         }
-        let traces = Traces::start(&telemetry.traces)?;
-        list.extend(traces.clone().map(|traces| traces as _));
-        Ok(Self { list, activity, stats, statsd, traces })
-    }
-
-    /// Sends what has not been sent yet, and does not wait long for a receiver that is down.
-    pub async fn finish(self) {
-        let statsd = async { self.statsd?.finish().await };
-        let traces = async { self.traces?.finish().await };
-        tokio::join!(statsd, traces);
+        if let Some(traces) = Traces::start(&telemetry.traces)? {
+            list.push(traces.clone());
+            tasks.on_finish(Stage::Leave, "traces", |_| traces.finish().map(|_| Ok(())));
+        }
+        Ok(Self { list, activity, stats })
     }
 }

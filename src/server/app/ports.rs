@@ -1,10 +1,10 @@
 //! Opening the ports, and what each of them serves.
 
-use std::{num::NonZeroUsize, sync::Arc, thread, time::Duration};
+use std::{future, num::NonZeroUsize, sync::Arc, thread, time::Duration};
 
 use axum::Router;
+use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::task::JoinSet;
 
 use crate::{
     net::tls::ServerTls,
@@ -13,6 +13,7 @@ use crate::{
         decider::Decider,
         rlqs::Rlqs,
         settings::{Credential, Endpoint, ListenSettings},
+        tasks::Tasks,
         telemetry::Metrics,
         transport::{AdmissionControl, Drain, Lifetime, Listener, ListenerConfig, Workers},
     },
@@ -30,14 +31,14 @@ pub struct Ports<'a> {
 }
 
 impl Ports<'_> {
-    /// Serves until `drain` starts. Returns the number of threads that serve calls.
-    pub fn open(self, drain: &Drain, tasks: &mut JoinSet<()>) -> anyhow::Result<usize> {
+    /// Opens the ports. Returns the drain that closes them, and the number of threads that serve calls.
+    pub fn open(self, tasks: &Tasks) -> anyhow::Result<(Drain, usize)> {
         let Self { settings, decider, health, metrics, admin, admin_tls, rlqs, shadow_mode } = self;
         let cores = || thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let threads = settings.threads.map_or_else(cores, usize::from);
         let tls = settings.guard.tls()?;
         let guard = JsonGuard::new(&settings.guard)?;
-        tasks.spawn(Credential::follow(guard.token()));
+        tasks.spawn("JSON token", Credential::watch(guard.token()));
 
         let lifetime =
             Lifetime { idle: settings.idle_timeout, max_age: Duration::ZERO, age_grace: Duration::ZERO };
@@ -57,6 +58,8 @@ impl Ports<'_> {
         };
         let grpc_port = Listener::bind("grpc", &settings.grpc, grpc_config)?;
 
+        let drain = Drain::default();
+        let mut listeners = Vec::new();
         let workers = Workers::start(threads)?;
         workers.run_on_each(move || decider.store().connect_this_thread());
         // One for each port, so that a flood on one takes nothing from another.
@@ -80,19 +83,24 @@ impl Ports<'_> {
             let config =
                 ListenerConfig { tls: admin_tls.clone().filter(|_| name == "admin"), ..plain.clone() };
             let port = Listener::bind(name, &Endpoint::Tcp(address), config)?;
-            tasks.spawn(
-                port.serve(workers, drain, move |io, activity| http::connection(&router, io, activity))?,
-            );
+            let listener =
+                port.serve(workers, &drain, move |io, activity| http::connection(&router, io, activity))?;
+            listeners.push((name, listener.boxed()));
         }
 
         let shedder = LoadShedder::new(admission().spread_over(threads), shadow_mode, metrics);
         let other_services = vec![health.grpc_route(), rlqs_route(rlqs)];
         let grpc = Grpc::new(decider, shedder, other_services)?;
-        tasks.spawn(grpc_port.serve(workers, drain, move |io, activity| grpc.connection(io, activity))?);
-        for tls in tls.into_iter().chain(admin_tls) {
-            tasks.spawn(tls.follow());
+        let listener = grpc_port.serve(workers, &drain, move |io, activity| grpc.connection(io, activity))?;
+        listeners.push(("grpc", listener.boxed()));
+        // Only now, so that a start that fails has served no call. The drain ends a listener, which is no death.
+        for (name, listener) in listeners {
+            tasks.spawn(name, listener.then(|()| future::pending()));
         }
-        Ok(threads)
+        for tls in tls.into_iter().chain(admin_tls) {
+            tasks.spawn("certificates", tls.watch());
+        }
+        Ok((drain, threads))
     }
 }
 

@@ -1,37 +1,69 @@
-//! The store's work in the background.
+//! The counter store's work in the background, and on the way out.
 
 use std::{io, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tokio::{
-    task::{JoinError, JoinSet, spawn_blocking},
-    time::MissedTickBehavior,
+    task::{JoinError, spawn_blocking},
+    time::{MissedTickBehavior, sleep, timeout_at},
 };
 
 use crate::{
     server::{
         api::{Health, HealthCondition},
         settings::StoreSettings,
+        tasks::{Stage, Tasks},
+        telemetry::{self, Metrics},
     },
-    store,
-    store::Store,
+    store::{self, Store},
 };
+
+const DEATH_POLL: Duration = Duration::from_millis(500);
 
 pub async fn start(
     settings: &StoreSettings,
     store: &Arc<dyn Store>,
     health: &Health,
-    tasks: &mut JoinSet<()>,
+    metrics: &Metrics,
+    tasks: &Tasks,
 ) {
-    tasks.spawn(store::keep_sweeping(store.clone()));
-    if settings.state_dir.is_some() {
-        tasks.spawn(keep_saving(store.clone(), settings.snapshot_interval));
+    telemetry::store::register(store, metrics);
+    tasks.adopt(death_in(store.clone()));
+    tasks.spawn("sweeper", store::keep_sweeping(store.clone()));
+    if store.status().saves.is_some() {
+        tasks.spawn("snapshots", keep_saving(store.clone(), settings.snapshot_interval));
     }
-    let health = Some(health.clone()).filter(|_| settings.health_needs_store);
-    report(&**store, health.as_ref()).await;
-    tasks.spawn(follow(store.clone(), health));
+
+    let closing = store.clone();
+    tasks.on_finish(Stage::Send, "write-back", move |deadline| async move {
+        let closed = timeout_at(deadline, closing.close()).await.ok().and_then(Result::ok);
+        let title = closing.status().title;
+        closed.with_context(|| format!("some hits were not written back to {title} before the stop"))
+    });
+    let saving = store.clone();
+    tasks.on_finish(Stage::Save, "snapshots", move |_| async move {
+        save(saving)
+            .await?
+            .context("the counters could not be saved, so hits since the last snapshot are lost")
+    });
+
+    if settings.health_needs_store {
+        report_health(&**store, health).await;
+        tasks.spawn("the store's health", keep_reporting_health(store.clone(), health.clone()));
+    }
 }
 
+/// Ends with the name of one of the store's own tasks, once it has died.
+async fn death_in(store: Arc<dyn Store>) -> &'static str {
+    loop {
+        sleep(DEATH_POLL).await;
+        if let Some(name) = store.dead_task() {
+            return name;
+        }
+    }
+}
+
+/// Ends only if a save panics. The store logs those that fail.
 async fn keep_saving(store: Arc<dyn Store>, interval: Duration) {
     let mut ticks = tokio::time::interval(interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -47,23 +79,15 @@ async fn save(store: Arc<dyn Store>) -> Result<io::Result<()>, JoinError> {
     spawn_blocking(move || store.save()).await
 }
 
-pub async fn finish(store: &Arc<dyn Store>) -> anyhow::Result<()> {
-    // It logs what it could not write back.
-    let _ = store.close().await;
-    save(store.clone())
-        .await?
-        .context("the counters could not be saved, so hits since the last snapshot are lost")
-}
-
-/// Ends, and so ends the process, if the store's own tasks die.
-async fn follow(store: Arc<dyn Store>, health: Option<Health>) {
-    while store.status_changed().await.is_ok() {
-        report(&*store, health.as_ref()).await;
+async fn keep_reporting_health(store: Arc<dyn Store>, health: Health) {
+    loop {
+        // Asked for first, so that no change is missed while the last one is reported.
+        let changed = store.status_changed();
+        report_health(&*store, &health).await;
+        changed.await;
     }
 }
 
-async fn report(store: &dyn Store, health: Option<&Health>) {
-    if let Some(health) = health {
-        health.set(HealthCondition::HasStore, !store.status().is_down).await;
-    }
+async fn report_health(store: &dyn Store, health: &Health) {
+    health.set(HealthCondition::HasStore, !store.status().is_down).await;
 }

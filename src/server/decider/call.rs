@@ -8,13 +8,17 @@ use std::{
 use http::HeaderMap;
 use serde_json::value::RawValue;
 
-use super::{deadline, delayed::DelayPermit, leases::LeaseGuard};
+use super::{delayed::RoomToWait, leases::LeaseGuard};
 use crate::{
     engine::descriptor::Request,
     server::messages::{HeaderValue, Response},
-    store::Unavailable,
+    store::{Timing, Unavailable},
 };
 
+const GRPC_TIMEOUT: &str = "grpc-timeout";
+const ENVOY_TIMEOUT: &str = "x-envoy-expected-rq-timeout-ms";
+
+/// The way by which a call came in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Grpc,
@@ -52,7 +56,8 @@ pub struct Answer {
     /// For the slots that the call took. Whoever sends the answer marks it as delivered.
     pub lease: Option<Arc<LeaseGuard>>,
     pub(super) is_overdrawn: bool,
-    pub(super) _permit: Option<DelayPermit>,
+    /// Held until the answer has been sent.
+    pub(super) _room: RoomToWait,
 }
 
 impl From<Response> for Answer {
@@ -64,7 +69,7 @@ impl From<Response> for Answer {
             delay: Duration::ZERO,
             lease: None,
             is_overdrawn: false,
-            _permit: None,
+            _room: RoomToWait::NotNeeded,
         }
     }
 }
@@ -78,21 +83,30 @@ pub enum DecideError {
 }
 
 impl Call {
+    /// A call that has just arrived, with the deadline that its headers give.
     pub fn live(request: Request, origin: Origin, headers: HeaderMap) -> Self {
         Self {
             request,
             origin,
-            deadline: deadline::from_headers(&headers),
+            deadline: deadline_in(&headers),
             headers,
             received: Instant::now(),
             payload: None,
         }
     }
 
+    /// A call from a recording or a test, for which nobody waits.
     pub fn recorded(request: Request, deadline: Option<Duration>) -> Self {
         Self { deadline, ..Self::live(request, Origin::Recording, HeaderMap::new()) }
     }
 
+    /// What is left of the time that the stores may take, all steps together.
+    pub(super) fn time_left_for_stores(&self) -> Option<Duration> {
+        let timeout = Timing::new(None, self.deadline).timeout?;
+        Some(timeout.saturating_sub(self.received.elapsed()))
+    }
+
+    /// Refuses a call that no rule could apply to, as the Go service does.
     pub(super) fn validate(&self) -> Result<(), DecideError> {
         if self.request.domain.is_empty() {
             return Err(DecideError::Invalid("the call has no domain"));
@@ -101,5 +115,56 @@ impl Call {
             return Err(DecideError::Invalid("the call has no descriptors"));
         }
         Ok(())
+    }
+}
+
+/// How long the caller says that it will wait.
+///
+/// A header that cannot be read is left out, since an error would let the call through. A call has
+/// so few headers that a pass over them costs less than hashing two names.
+fn deadline_in(headers: &HeaderMap) -> Option<Duration> {
+    let deadlines = headers.iter().filter_map(|(name, value)| match name.as_str() {
+        GRPC_TIMEOUT => grpc_timeout(value.to_str().ok()?),
+        // Envoy writes 0 for no timeout.
+        ENVOY_TIMEOUT => {
+            value.to_str().ok()?.parse().ok().filter(|&millis| millis > 0).map(Duration::from_millis)
+        }
+        _ => None,
+    });
+    deadlines.min()
+}
+
+fn grpc_timeout(text: &str) -> Option<Duration> {
+    let (number, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let number: u64 = number.parse().ok()?;
+    Some(match unit {
+        "H" => Duration::from_secs(number.saturating_mul(3_600)),
+        "M" => Duration::from_secs(number.saturating_mul(60)),
+        "S" => Duration::from_secs(number),
+        "m" => Duration::from_millis(number),
+        "u" => Duration::from_micros(number),
+        "n" => Duration::from_nanos(number),
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn millis(grpc: &str, envoy: &str) -> Option<u128> {
+        let headers = [(GRPC_TIMEOUT, grpc), (ENVOY_TIMEOUT, envoy)];
+        let headers =
+            headers.map(|(name, value)| (http::HeaderName::from_static(name), value.parse().unwrap()));
+        deadline_in(&headers.into_iter().collect()).map(|deadline| deadline.as_millis())
+    }
+
+    #[test]
+    fn the_shorter_of_the_two_headers_counts() {
+        assert_eq!(millis("20m", "50"), Some(20));
+        assert_eq!(millis("2S", "50"), Some(50));
+        assert_eq!(millis("1M", "0"), Some(60_000));
+        assert_eq!(millis("19000u", "soon"), Some(19));
+        assert_eq!(millis("m", ""), None);
     }
 }

@@ -2,12 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::{engine::checks::Checks, server::telemetry::Metrics};
 
-pub(super) type DelayPermit = OwnedSemaphorePermit;
+/// A call's place among those that are being delayed.
+pub(super) enum RoomToWait {
+    /// None of its limits delays a call.
+    NotNeeded,
+    Taken {
+        _permit: OwnedSemaphorePermit,
+    },
+    /// None was left, so the call fits only with no delay.
+    Full,
+}
 
 #[derive(Clone)]
 pub struct DelayedCalls {
@@ -31,16 +40,24 @@ impl DelayedCalls {
         delayed
     }
 
-    /// A permit to wait, if the call may be delayed. When none is left, the call fits only with no delay.
-    pub(super) fn reserve(&self, checks: &mut Checks<'_>) -> Result<Option<DelayPermit>, TryAcquireError> {
-        let permit = checks.may_delay().then(|| self.permits.clone().try_acquire_owned());
-        permit.transpose().inspect_err(|_| checks.set_deadline(Some(0)))
+    /// Takes a place for the call, if it may be delayed.
+    pub(super) fn reserve(&self, checks: &mut Checks<'_>) -> RoomToWait {
+        if !checks.may_delay() {
+            return RoomToWait::NotNeeded;
+        }
+        let Ok(permit) = self.permits.clone().try_acquire_owned() else {
+            checks.set_deadline(Some(0));
+            return RoomToWait::Full;
+        };
+        RoomToWait::Taken { _permit: permit }
     }
 
+    /// Holds a call for its delay, or until the service stops.
     pub(super) async fn wait(&self, delay: Duration) {
         let _ = tokio::time::timeout(delay, self.released.cancelled()).await;
     }
 
+    /// How many calls hold a place.
     pub fn taken(&self) -> usize {
         self.capacity - self.permits.available_permits()
     }

@@ -1,6 +1,6 @@
 //! The ways for optional features to take part in a call. One that is off is not in a list, and costs nothing.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{Answer, Call, DecideError, Origin};
 use crate::{
@@ -8,14 +8,9 @@ use crate::{
     server::messages::Response,
 };
 
-#[derive(Default)]
-pub struct Hooks {
-    pub writers: Vec<Box<dyn AnswerWriter>>,
-    pub observers: Vec<Arc<dyn Observer>>,
-}
-
 /// Adds to what the caller is told: headers, a body or metadata.
 pub trait AnswerWriter: Send + Sync {
+    /// Sees every decided call, after its statuses have been written.
     fn write(&self, call: &Call, decision: &Decision<'_>, answer: &mut Answer);
 
     /// Whether it reads `Outcome::more_in_seconds` for gRPC calls. That is always there over HTTP.

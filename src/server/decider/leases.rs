@@ -5,11 +5,12 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::runtime::Handle;
 
+use super::{Call, Origin};
 use crate::{
-    engine::{checks::LeaseToken, descriptor::Descriptor, stats::StripedCounter},
+    engine::{checks::LeaseToken, clock::Moment, descriptor::Descriptor, stats::StripedCounter},
     server::{messages::Response, telemetry::Metrics},
     store::{Store, Timing},
 };
@@ -54,8 +55,22 @@ impl LeaseKeeper {
         Arc::new(Self { store, events })
     }
 
-    /// Frees the leases whose tokens the call has. The call's own check follows, so they get a third of its time.
-    pub async fn release_all(&self, descriptors: &[Descriptor], mut timing: Timing) {
+    /// Frees the leases whose tokens the call has brought back, if there are any.
+    #[inline]
+    pub fn release_returned<'a>(
+        &'a self,
+        call: &'a Call,
+        recorded: Option<Moment>,
+    ) -> Option<BoxFuture<'a, ()>> {
+        let descriptors = &call.request.descriptors;
+        if descriptors.iter().all(|descriptor| descriptor.lease_token().is_none()) {
+            return None;
+        }
+        Some(Box::pin(self.release_all(descriptors, Timing::new(recorded, call.deadline))))
+    }
+
+    /// The call's own check follows, so the releases get a third of its time.
+    async fn release_all(&self, descriptors: &[Descriptor], mut timing: Timing) {
         timing.timeout = timing.timeout.map(|timeout| timeout / 3);
         let releases = LeaseToken::all_in(descriptors).map(|token| async move {
             let freed =
@@ -65,17 +80,21 @@ impl LeaseKeeper {
         join_all(releases.collect::<Vec<_>>()).await;
     }
 
-    /// A recorded call has no gateway that its answer could miss.
+    /// Puts the token in the response. A recorded call has no gateway that its answer could miss.
     pub fn hand_out(
         self: &Arc<Self>,
         token: LeaseToken,
         response: &mut Response,
-        is_recorded: bool,
+        origin: Origin,
     ) -> Arc<LeaseGuard> {
         self.events.taken.increment();
         let metadata = response.dynamic_metadata.get_or_insert_default();
         metadata.fields.insert(TOKEN_FIELD.to_owned(), token.to_string().into());
-        Arc::new(LeaseGuard { keeper: self.clone(), token, is_delivered: is_recorded.into() })
+        Arc::new(LeaseGuard {
+            keeper: self.clone(),
+            token,
+            is_delivered: (origin == Origin::Recording).into(),
+        })
     }
 }
 

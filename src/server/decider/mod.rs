@@ -1,29 +1,28 @@
 //! Deciding calls for the server. gRPC, `/json`, the queue and replays all go through [`Decider`].
+//!
+//! `decide` has the steps of one call. A `live` call goes through them while its caller waits.
 
 pub mod answers;
 mod call;
-mod deadline;
 mod decide;
 mod delayed;
 mod hooks;
 mod inspect;
 mod leases;
+mod live;
 mod meter;
-mod payment;
 mod queue;
 mod record;
-mod replace;
+mod reload;
 mod response;
-mod unstoppable;
 
 pub use self::{
     call::{Answer, Call, DecideError, Origin},
-    decide::Decider,
+    decide::{Decider, Parts},
     delayed::DelayedCalls,
-    hooks::{AnswerWriter, Hooks, Observer},
+    hooks::{AnswerWriter, Observer},
     leases::LeaseGuard,
     meter::Meter,
-    payment::Payment,
-    queue::{Backlog, CallQueue, QUEUED_HEADER},
-    replace::replace_and_free,
+    queue::{Backlog, CallQueue, QUEUED_HEADER, QueuedCharge},
+    reload::replace_and_free,
 };

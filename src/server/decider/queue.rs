@@ -1,17 +1,18 @@
-//! `on_reject: enqueue`: which refused calls are kept for later.
+//! `on_reject: enqueue`: which refused calls are kept for later, and charging them when their turn comes.
 
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::time;
 
-use super::Call;
+use super::{Call, Decider};
 use crate::{
     engine::{
         checks::{CheckResult, Checks, LimitRequest, Outcome},
         clock,
+        decision::Decision,
     },
-    store::{Store, Timing, Unavailable},
+    store::{Receipt, Store, Timing, Unavailable},
 };
 
 /// Carries the id of a call that has been stored.
@@ -19,6 +20,9 @@ pub const QUEUED_HEADER: &str = "x-ratelimit-queued";
 
 /// The longest that any caller waits for the queue's store.
 const MAX_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Well within the time for which the call is claimed.
+const METER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The calls that wait behind one counter.
 #[derive(Clone, Copy)]
@@ -65,8 +69,7 @@ pub(super) async fn charge_or_enqueue(
     checks: &mut Checks<'_>,
 ) -> Result<(CheckResult, Option<String>), Unavailable> {
     // The steps share one timeout, so that together they still leave time to answer.
-    let timeout = Timing::new(None, call.deadline).timeout;
-    let left = || timeout.map(|timeout| timeout.saturating_sub(call.received.elapsed()));
+    let left = || call.time_left_for_stores();
     let withheld = hold_back_backlogs(queue, checks, left().map(|left| left / 2)).await;
     checks.set_provisional(true);
     let mut checked = store.check_and_charge(checks, Timing::within(left())).await?;
@@ -101,6 +104,7 @@ pub(super) async fn charge_or_enqueue(
     Ok((checked, None))
 }
 
+/// How long to wait for the queue's store.
 fn capped(timeout: Option<Duration>) -> Duration {
     timeout.map_or(MAX_TIMEOUT, |timeout| timeout.min(MAX_TIMEOUT))
 }
@@ -134,4 +138,68 @@ fn waits_behind(checks: &Checks<'_>, outcomes: &[Outcome]) -> Option<usize> {
     let all_queue = refusers.iter().all(|&check| checks[check].queues());
     let can_fit = checks.is_admitted(|check| checks[check].can_ever_fit());
     refusers.first().copied().filter(|_| all_queue && can_fit)
+}
+
+/// What came of trying to charge a queued call.
+pub enum QueuedCharge {
+    /// It is charged, and may leave after this delay.
+    Made(Duration),
+    /// There is no room before this much time has passed.
+    NotBefore(Duration),
+    /// Only a change can make room: its domain has no rules, a limit is 0, or it is blocked.
+    Paused,
+    /// It is larger than one of its limits.
+    NeverFits,
+}
+
+impl Decider {
+    /// Charges a queued call under the rules in force, if it fits them. Backlogs do not count.
+    pub async fn charge_queued(
+        &self,
+        call: &Call,
+        receipt: Receipt<'_>,
+    ) -> Result<QueuedCharge, Unavailable> {
+        let rules = self.rules();
+        let request = &call.request;
+        if rules.domain(&request.domain).is_none() {
+            return Ok(QueuedCharge::Paused);
+        }
+        let matches = self.matches(&rules, request, None);
+        if matches.is_blocked() {
+            return Ok(QueuedCharge::Paused);
+        }
+        let mut checks = matches.plan(request.hits_addend, self.store().secret(), None);
+        checks.set_provisional(true);
+        let Some(checked) = self.store().check_and_charge_once(&checks, receipt).await? else {
+            return Ok(QueuedCharge::Made(Duration::ZERO));
+        };
+        if !checked.admitted {
+            return Ok(next_chance(&checks, &checked.outcomes));
+        }
+        // Nobody would say when its delivery has ended.
+        if let Some(token) = checks.lease_token(&checked) {
+            self.store().release(&token, Timing::within(None)).await;
+        }
+        let decision = Decision::new(&matches, &checks, &checked);
+        self.recorder.count_hits(call, &decision, false);
+        if let Some(stored) = self.meter(call, &decision, || Some(METER_TIMEOUT)) {
+            stored.await;
+        }
+        Ok(QueuedCharge::Made(decision.delay()))
+    }
+}
+
+/// When a queued call that was refused should be tried again, if ever.
+fn next_chance(checks: &Checks<'_>, outcomes: &[Outcome]) -> QueuedCharge {
+    let can_fit = |check: usize| checks[check].can_ever_fit();
+    if checks.is_admitted(can_fit) {
+        let waits = checks.refusers(outcomes).into_iter().filter(|&check| can_fit(check));
+        QueuedCharge::NotBefore(Duration::from_micros(
+            waits.map(|check| outcomes[check].room_in).min().unwrap_or(0),
+        ))
+    } else if checks.is_admitted(|check| can_fit(check) || checks[check].request.limit.rate == 0) {
+        QueuedCharge::Paused
+    } else {
+        QueuedCharge::NeverFits
+    }
 }

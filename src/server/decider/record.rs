@@ -65,6 +65,7 @@ impl Recorder {
         Self { near_limit_ratio: settings.near_limit_ratio, codes, blocked, latency }
     }
 
+    /// Counts a live call by how it ended, and times it.
     pub fn count_call(&self, answer: Result<&Answer, &DecideError>, took: Duration) {
         let code = match answer {
             Ok(answer) if answer.response.overall_code() == Code::Ok => &self.codes.ok,
@@ -77,6 +78,7 @@ impl Recorder {
         self.latency.observe(took);
     }
 
+    /// Adds a decision's hits to the figures of each of its limits, and logs it.
     pub fn count_hits(&self, call: &Call, decision: &Decision<'_>, no_room_to_wait: bool) {
         let enforced = decision.results().filter(|result| result.request.enforced()).count();
         let is_overdrawn = decision.is_overdrawn();
@@ -116,12 +118,14 @@ impl Recorder {
     }
 }
 
+/// Skips the write for 0, since threads share these counters.
 fn add(counter: &AtomicU64, hits: u64) {
     if hits > 0 {
         counter.fetch_add(hits, Relaxed);
     }
 }
 
+/// Counts a call that was refused because it could not wait, and says why the first time.
 fn note_lateness(result: LimitResult<'_>, no_room_to_wait: bool) {
     static FULL: Throttle = Throttle::new();
     let first = result.stats.deadline_refusals.fetch_add(1, Relaxed) == 0;
@@ -142,6 +146,7 @@ fn note_lateness(result: LimitResult<'_>, no_room_to_wait: bool) {
     }
 }
 
+/// Warns once of a peek at a limit that is not postpaid.
 /// Whoever peeks first reports usage afterwards, and that report must count even when it is refused.
 fn note_peek(result: LimitResult<'_>, others_may_refuse: bool) {
     let may_drop_usage = match result.request.count_rejected {

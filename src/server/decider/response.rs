@@ -14,6 +14,7 @@ use crate::{
 /// The most that a protobuf `Duration` may hold.
 const MAX_WIRE_SECONDS: u64 = 315_576_000_000;
 
+/// The overall code, and a status for each descriptor.
 pub(super) fn of(decision: &Decision<'_>) -> Response {
     let status = |descriptor| match decision.shown_for(descriptor) {
         Some(result) => limited(result),
@@ -33,6 +34,7 @@ pub(super) fn of(decision: &Decision<'_>) -> Response {
     }
 }
 
+/// The status of a descriptor that reached a limit.
 fn limited(result: LimitResult<'_>) -> DescriptorStatus {
     let limit = result.request.limit;
     let outcome = result.outcome;

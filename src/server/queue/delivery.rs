@@ -16,7 +16,7 @@ use crate::{
     engine::descriptor::Escaped,
     net::Backoff,
     server::{
-        decider::{Call, Decider, Payment},
+        decider::{Call, Decider, QueuedCharge},
         telemetry::logs::Throttle,
     },
     store::Receipt,
@@ -93,7 +93,7 @@ impl Delivery {
         };
         self.check_domain(&record.call).map_err(before_expiry)?;
         if !self.claim.paid {
-            self.pay(&record.call).await.map_err(before_expiry)?;
+            self.charge(&record.call).await.map_err(before_expiry)?;
         }
         let id = self.claim.id.clone();
         Ok(before_expiry(self.post(&webhook, &id, serde_json::to_vec(&record.into_webhook_body(&id))).await))
@@ -135,16 +135,16 @@ impl Delivery {
         Err(DeliveryResult::Later(self.recheck()))
     }
 
-    async fn pay(&mut self, call: &Call) -> Result<(), DeliveryResult> {
+    async fn charge(&mut self, call: &Call) -> Result<(), DeliveryResult> {
         let receipt = Receipt { counter: &self.claim.counter, id: &self.claim.id };
-        let payment = self.decider.pay(call, receipt).await;
-        let payment = payment.map_err(|_| DeliveryResult::Later(AFTER_STORE_ERROR.pause_after(1)))?;
-        self.claim.flow.waits_for_room = !matches!(payment, Payment::Made(_));
-        let delay = match payment {
-            Payment::Made(delay) => delay,
-            Payment::NotBefore(wait) => return Err(DeliveryResult::Later(wait.min(self.recheck()))),
-            Payment::Paused => return Err(DeliveryResult::Later(self.recheck())),
-            Payment::NeverFits => {
+        let charge = self.decider.charge_queued(call, receipt).await;
+        let charge = charge.map_err(|_| DeliveryResult::Later(AFTER_STORE_ERROR.pause_after(1)))?;
+        self.claim.flow.waits_for_room = !matches!(charge, QueuedCharge::Made(_));
+        let delay = match charge {
+            QueuedCharge::Made(delay) => delay,
+            QueuedCharge::NotBefore(wait) => return Err(DeliveryResult::Later(wait.min(self.recheck()))),
+            QueuedCharge::Paused => return Err(DeliveryResult::Later(self.recheck())),
+            QueuedCharge::NeverFits => {
                 return Err(DeliveryResult::Dead(
                     DropReason::NeverFits,
                     "it is larger than one of its limits".to_owned(),

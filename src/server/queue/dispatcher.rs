@@ -37,7 +37,7 @@ impl Dispatcher {
             () = self.dispatch(&mut deliveries, &stop) => {}
             () = count => {}
             () = self.queue.queue_store.stopped() => {}
-            () = Credential::follow(self.queue.secret.clone()) => {}
+            () = Credential::watch(self.queue.secret.clone()) => {}
             () = async { stop.cancelled().await; sleep(GRACE).await } => {}
         }
     }

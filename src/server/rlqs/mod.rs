@@ -19,10 +19,7 @@ mod stream;
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, stream::BoxStream};
-use tokio::{
-    sync::{mpsc, watch},
-    task::JoinSet,
-};
+use tokio::sync::{mpsc, watch};
 use tonic::Status;
 use tracing::warn;
 
@@ -38,6 +35,7 @@ use crate::{
         messages::rlqs::{QuotaResponse, UsageReports},
         settings::Settings,
         status::activity::Activity,
+        tasks::Tasks,
         telemetry::{Metrics, logs::Throttle},
     },
     storage::Storage,
@@ -55,7 +53,7 @@ impl Rlqs {
         decider: &'static Decider,
         activity: Arc<Activity>,
         metrics: &Metrics,
-        tasks: &mut JoinSet<()>,
+        tasks: &Tasks,
     ) -> Self {
         let (coordinator, from_streams) = mpsc::unbounded_channel();
         let context = Arc::new(RlqsContext {
@@ -71,6 +69,7 @@ impl Rlqs {
         context.register(metrics);
         let redis = storage.redis.clone().map(RedisAllotments::new);
         tasks.spawn(
+            "quota shares",
             Coordinator::new(context.clone(), redis, settings.store.expected_replicas).run(from_streams),
         );
         Self(context)

@@ -77,7 +77,7 @@ impl Credential {
 
     /// Takes each new value from the file, for good. While the file is missing or invalid, the last value stays.
     /// Contents are compared, since file events miss the symlink swap by which a Secret is updated.
-    pub async fn follow(credential: Option<Self>) {
+    pub async fn watch(credential: Option<Self>) {
         let Some((file, Self { value, source })) =
             credential.and_then(|it| Some((it.source.file.clone()?, it)))
         else {

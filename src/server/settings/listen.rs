@@ -61,7 +61,7 @@ pub struct ListenSettings {
     #[arg(long, env = "RATELIMITD_SHUTDOWN_DELAY", value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
     pub shutdown_delay: Duration,
 
-    /// How long a shutdown waits for delayed calls before it answers them early
+    /// How long a shutdown waits for delayed calls, and for a store to take the last hits
     #[arg(long, env = "RATELIMITD_SHUTDOWN_TIMEOUT", value_name = "DURATION", default_value = "20s", value_parser = values::duration)]
     pub shutdown_timeout: Duration,
 

@@ -112,6 +112,14 @@ impl UsageMeter {
         }
     }
 
+    /// Waits until all hits so far are stored, however often the store fails.
+    pub async fn flush_until_stored(&self) {
+        let round = self.unflushed().rounds;
+        while !self.stored(round).await {
+            sleep(PAUSE_AFTER_ERROR).await;
+        }
+    }
+
     /// Waits until all hits so far are stored. False if the store fails instead.
     pub async fn flush(&self) -> bool {
         let round = self.unflushed().rounds;

@@ -259,7 +259,7 @@ impl RemoteStore for MemcachedStore {
         &self.context.stats
     }
 
-    fn is_running(&self) -> bool {
-        self.servers.iter().all(|server| !server.task.is_finished())
+    fn dead_task(&self) -> Option<&'static str> {
+        self.servers.iter().any(|server| server.task.is_finished()).then_some("memcached connection")
     }
 }

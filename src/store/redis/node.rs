@@ -29,6 +29,10 @@ impl RedisNode {
         self.batchers.get_or(|| batcher::start(self.health.clone()))
     }
 
+    pub fn has_dead_batcher(&self) -> bool {
+        self.batchers.iter().any(mpsc::Sender::is_closed)
+    }
+
     /// If this future is dropped before the job has been sent, it never is.
     pub async fn run(&self, job: Arc<Job>, mode: SendMode) -> JobResult {
         if mode != SendMode::Probe && !self.health.is_up() {

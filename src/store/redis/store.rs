@@ -321,8 +321,12 @@ impl RemoteStore for RedisStore {
         &self.stats
     }
 
-    fn is_running(&self) -> bool {
-        self.installations.iter().all(|installation| !installation.supervisor.is_finished())
+    fn dead_task(&self) -> Option<&'static str> {
+        if self.installations.iter().any(|installation| installation.supervisor.is_finished()) {
+            return Some("Redis supervisor");
+        }
+        let mut masters = self.installations.iter().flat_map(|installation| installation.router.masters());
+        masters.any(|(_, node)| node.has_dead_batcher()).then_some("Redis batcher")
     }
 
     fn connect_this_thread(&self) {

@@ -8,7 +8,6 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     capacity, counters,
@@ -41,8 +40,12 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub async fn run(mut self) {
-        let _capacity = AbortOnDropHandle::new(tokio::spawn(capacity::watch(self.router.clone())));
+    /// Keeps the routes current and watches the servers' memory, for good.
+    pub async fn run(self) {
+        tokio::join!(capacity::watch(self.router.clone()), self.keep_routes_current());
+    }
+
+    async fn keep_routes_current(mut self) {
         loop {
             let earlier = self.router.masters();
             let lost = self

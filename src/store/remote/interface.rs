@@ -81,9 +81,9 @@ pub trait RemoteStore: Send + Sync + 'static {
 
     fn stats(&self) -> &Arc<RemoteStats>;
 
-    /// Whether the tasks that keep it connected still run.
-    fn is_running(&self) -> bool {
-        true
+    /// The name of one of the tasks that keep it connected, if that has died.
+    fn dead_task(&self) -> Option<&'static str> {
+        None
     }
 
     fn connect_this_thread(&self) {}

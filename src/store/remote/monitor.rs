@@ -106,9 +106,9 @@ impl<R: RemoteStore> Monitor<R> {
         }
     }
 
-    /// Ends if the store's own tasks die.
+    /// Keeps the mode current, for good.
     pub async fn run(mut self) {
-        while self.store.is_running() {
+        loop {
             let old = self.mode.borrow().clone();
             let counts = CallCounts::read(self.store.stats());
             let reachability = self.store.reachability();

@@ -33,9 +33,6 @@ use crate::{
     store::{MemoryStore, Receipt, Store, StoreStatus, Timing, Unavailable, interface::Checking},
 };
 
-/// How long the last write-back may hold up a shutdown.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-
 pub struct SharedStore<R: RemoteStore> {
     remote: Arc<R>,
     view: Arc<LocalView<R::Key>>,
@@ -43,7 +40,7 @@ pub struct SharedStore<R: RemoteStore> {
     refusals: Arc<RefusalCache<R::Key>>,
     options: SharedStoreOptions,
     mode: watch::Receiver<StoreMode>,
-    _tasks: AbortOnDropHandle<()>,
+    tasks: [(&'static str, AbortOnDropHandle<()>); 2],
 }
 
 impl<R: RemoteStore> SharedStore<R> {
@@ -61,15 +58,14 @@ impl<R: RemoteStore> SharedStore<R> {
             options: options.clone(),
         });
         let (reported, mut mode) = watch::channel(StoreMode::Connecting);
-        // In one task, so that the mode's channel closes if either dies.
-        let tasks = future::select(
-            Monitor::new(remote.clone(), options.clone(), reported).run().boxed(),
-            write_back.clone().run().boxed(),
-        );
-        let tasks = AbortOnDropHandle::new(tokio::spawn(tasks.map(drop)));
+        let monitor = Monitor::new(remote.clone(), options.clone(), reported);
+        let tasks = [
+            ("the store's monitor", AbortOnDropHandle::new(tokio::spawn(monitor.run()))),
+            ("write-back", AbortOnDropHandle::new(tokio::spawn(write_back.clone().run()))),
+        ];
         let _ =
             time::timeout(options.wait_at_start, mode.wait_for(|mode| *mode != StoreMode::Connecting)).await;
-        Self { remote, view, write_back, refusals, options, mode, _tasks: tasks }
+        Self { remote, view, write_back, refusals, options, mode, tasks }
     }
 
     fn call<'a, 'checks>(
@@ -306,10 +302,19 @@ impl<R: RemoteStore> Store for SharedStore<R> {
         StoreStatus { kind: R::KIND, title: R::TITLE, trouble, is_down, remote, ..self.view.memory.status() }
     }
 
-    fn status_changed(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
+    fn status_changed(&self) -> BoxFuture<'_, ()> {
         let mut mode = self.mode.clone();
         mode.mark_unchanged();
-        Box::pin(async move { mode.changed().await.or(Err(Self::UNAVAILABLE)) })
+        Box::pin(async move {
+            if mode.changed().await.is_err() {
+                future::pending().await
+            }
+        })
+    }
+
+    fn dead_task(&self) -> Option<&'static str> {
+        let own = self.tasks.iter().find(|(_, task)| task.is_finished());
+        own.map(|(name, _)| *name).or_else(|| self.remote.dead_task())
     }
 
     fn connect_this_thread(&self) {
@@ -318,12 +323,8 @@ impl<R: RemoteStore> Store for SharedStore<R> {
 
     fn close(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
         Box::pin(async {
-            let is_written = time::timeout(FLUSH_TIMEOUT, self.write_back.flush()).await.is_ok();
-            if !is_written {
-                tracing::warn!("some hits were not written back to {} before the stop", R::TITLE);
-            }
-            let is_tidy = self.remote.close().await.is_ok();
-            (is_written && is_tidy).then_some(()).ok_or(Self::UNAVAILABLE)
+            self.write_back.flush().await;
+            self.remote.close().await.or(Err(Self::UNAVAILABLE))
         })
     }
 }

@@ -134,8 +134,16 @@ impl OverrideApi {
         (!self.storage.is_current()).then(|| NOT_CURRENT.to_owned())
     }
 
+    fn ensure_store_serves_them(&self) -> Result<(), HttpError> {
+        match self.decider.capabilities().refuses_shared("overrides") {
+            Some(cause) => Err(HttpError::bad_request(format!("{cause}; use a Redis --store"))),
+            None => Ok(()),
+        }
+    }
+
     /// In a task of its own, so that a change is finished and logged even if its client hangs up.
     async fn write(&self, changes: Vec<OverrideChange>, token: TokenName) -> Result<Vec<bool>, HttpError> {
+        self.ensure_store_serves_them()?;
         let storage = self.storage.clone();
         let token = token.name.unwrap_or_default();
         let task = tokio::spawn(async move {
@@ -229,6 +237,7 @@ async fn put(
     path: Result<Path<String>, PathRejection>,
     body: Bytes,
 ) -> OverrideResult<OverrideRow> {
+    api.ensure_store_serves_them()?;
     let id = id_in(path)?;
     let object = Override::object_in(&body).map_err(HttpError::bad_request)?;
     if object.get("id").is_some_and(|sent| *sent != id) {
@@ -262,6 +271,7 @@ async fn import(
     Extension(token): Extension<TokenName>,
     body: Bytes,
 ) -> OverrideResult<ImportResult> {
+    api.ensure_store_serves_them()?;
     let batch: OverrideBatch = serde_json::from_slice(&body).map_err(HttpError::bad_request)?;
     if batch.overrides.len() > MAX_IMPORTED_AT_ONCE {
         return Err(HttpError::bad_request(format!("send at most {MAX_IMPORTED_AT_ONCE} overrides at once")));

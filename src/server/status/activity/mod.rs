@@ -68,7 +68,7 @@ impl Activity {
     }
 
     /// Takes a reading every [`STEP`], for good.
-    pub async fn follow(self: Arc<Self>) {
+    pub async fn collect(self: Arc<Self>) {
         let mut last = Instant::now();
         loop {
             sleep(STEP).await;

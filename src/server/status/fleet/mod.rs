@@ -131,9 +131,9 @@ impl Fleet {
     }
 
     /// Publishes this replica's summary, for good.
-    pub async fn follow(self: Arc<Self>) {
+    pub async fn keep_publishing(self: Arc<Self>) {
         match &self.shared {
-            Some((_, publisher)) => publisher.follow().await,
+            Some((_, publisher)) => publisher.keep_publishing().await,
             None => std::future::pending().await,
         }
     }

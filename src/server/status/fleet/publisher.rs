@@ -106,7 +106,7 @@ impl Publisher {
     }
 
     /// The store logs its own errors.
-    pub async fn follow(&self) {
+    pub async fn keep_publishing(&self) {
         let mut pause = INTERVAL;
         let mut failures = 0_u32;
         loop {

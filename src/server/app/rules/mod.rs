@@ -1,20 +1,21 @@
 //! Where rules come from: files, or a control plane.
 
+mod reload;
+mod watch;
+mod xds;
+
 use std::sync::Arc;
 
 use anyhow::bail;
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    task::JoinSet,
-};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::warn;
 
-use super::{reload::Reloader, watch::Watcher, xds::Subscriber};
+use self::{reload::Reloader, watch::Watcher, xds::Subscriber};
 use crate::{
     engine::rules::{Loaded, Options, Problems, Selection},
     server::{
         api::Health, decider::Decider, queue::Queue, settings::Settings, status::changes::ReloadLog,
-        telemetry::Metrics,
+        tasks::Tasks, telemetry::Metrics,
     },
     store::{MemoryStore, StoreConfig},
 };
@@ -43,7 +44,7 @@ impl RuleSource {
             no_queue,
             no_events: settings.usage.events_webhook().is_none(),
             max_log_entries,
-            on_memcached: store.is_memcached(),
+            capabilities: store.capabilities(),
             ..settings.rules.options(&settings.decision.calendar)
         };
         let (kind, first) = match &source.xds.server {
@@ -69,7 +70,7 @@ impl RuleSource {
         log: Arc<ReloadLog>,
         health: &Health,
         metrics: &Metrics,
-        tasks: &mut JoinSet<()>,
+        tasks: &Tasks,
     ) -> anyhow::Result<()> {
         let reloader = Reloader::new(decider, log, self.health_needs_rules.then(|| health.clone()), metrics);
         let first = reloader.run(|reloader| match self.first {
@@ -79,20 +80,19 @@ impl RuleSource {
         });
         first.await?;
         match self.kind {
-            SourceKind::Files(watcher) => tasks.spawn(watcher.follow(reloader.clone(), self.hangups)),
+            SourceKind::Files(watcher) => {
+                tasks.spawn("rule files", watcher.watch(reloader.clone(), self.hangups))
+            }
             SourceKind::Xds(subscriber) => {
                 if !self.start_without_rules {
                     warn!("no port is open until the control plane has sent valid rules");
                 }
-                tasks.spawn(subscriber.follow(reloader.clone(), metrics))
+                tasks.spawn("control plane", subscriber.keep_subscribed(reloader.clone(), metrics))
             }
-        };
-        if self.start_without_rules {
-            return Ok(());
         }
-        tokio::select! {
-            () = reloader.first_rules() => Ok(()),
-            _ = tasks.join_next() => bail!("a background task has died"),
+        if !self.start_without_rules {
+            reloader.first_rules().await;
         }
+        Ok(())
     }
 }

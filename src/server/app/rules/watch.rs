@@ -2,6 +2,9 @@
 //! symlink swap by which a ConfigMap is updated.
 
 use std::{
+    fs::File,
+    hash::{DefaultHasher, Hash, Hasher},
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -9,14 +12,23 @@ use std::{
 
 use tokio::{signal::unix::Signal, time::timeout};
 
-use super::{file_stamp::FileStamp, reload::Reloader};
-use crate::engine::rules::{Files, Loaded, Options, Problems, Selection};
+use super::reload::Reloader;
+use crate::engine::{
+    clock::{self, Moment},
+    rules::{Files, Loaded, Options, Problems, Selection},
+};
 
 /// A change is taken once two polls in a row agree, so within twice this.
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 /// Large files are read this often even if they look the same, in case their file system keeps no true times.
 const MAX_TIME_UNREAD: Duration = Duration::from_secs(30);
+
+/// Reading less than this at every poll costs next to nothing.
+const LARGE: u64 = 1 << 20;
+
+/// Some file systems keep whole seconds, so a second write within this time may leave the same stamp.
+const MIN_AGE_SECONDS: u64 = 3;
 
 /// What a poll found: the files' hash, or why they could not be read.
 type ReadResult = Result<u128, String>;
@@ -89,7 +101,7 @@ impl Watcher {
     }
 
     /// Reloads when the files change, and on SIGHUP.
-    pub async fn follow(mut self, reloader: Arc<Reloader>, mut hangups: Signal) {
+    pub async fn watch(mut self, reloader: Arc<Reloader>, mut hangups: Signal) {
         loop {
             let forced = timeout(POLL_INTERVAL, hangups.recv()).await.is_ok();
             let poll = reloader.run(move |reloader| {
@@ -101,5 +113,65 @@ impl Watcher {
             let Ok(returned) = poll.await else { return };
             self = returned;
         }
+    }
+}
+
+/// A hash of the files' metadata, which tells that large ones need not be read again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct FileStamp(u64);
+
+impl FileStamp {
+    /// `None` if the files should be read in any case.
+    fn of(files: &Files) -> Option<Self> {
+        Self::at(files, clock::wall())
+    }
+
+    fn at(files: &Files, now: Moment) -> Option<Self> {
+        let newest_trusted = now.seconds().checked_sub(MIN_AGE_SECONDS)?;
+        let mut hasher = DefaultHasher::new();
+        let mut bytes = 0;
+        files.hash().hash(&mut hasher);
+        for path in files.paths() {
+            // NFS asks its server when a file is opened, and not for every `stat`.
+            let file = File::open(path).and_then(|file| file.metadata()).ok()?;
+            if file.ctime() > newest_trusted as i64 {
+                return None;
+            }
+            let times = [file.ctime(), file.ctime_nsec(), file.mtime(), file.mtime_nsec()];
+            (file.dev(), file.ino(), file.len(), times).hash(&mut hasher);
+            bytes = file.len().saturating_add(bytes);
+        }
+        (bytes >= LARGE).then(|| Self(hasher.finish()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn only_large_and_old_files_have_a_stamp_and_a_swap_changes_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("rules.yaml");
+        let draft = folder.path().join(".draft");
+        let now = clock::wall();
+        let later = Moment::from_seconds(clock::wall().seconds() + 3_600);
+        let stamp =
+            |at| FileStamp::at(&Files::find(&[folder.path().into()], &Selection::default()).unwrap(), at);
+        fs::write(&path, "domain: d").unwrap();
+        assert_eq!(stamp(later), None);
+
+        fs::write(&path, vec![b'a'; LARGE as usize]).unwrap();
+        assert_eq!(stamp(now), None);
+        let before = stamp(later).unwrap();
+        fs::write(&draft, vec![b'b'; LARGE as usize]).unwrap();
+        assert_eq!(stamp(later), Some(before));
+
+        let modified = path.metadata().unwrap().modified().unwrap();
+        File::options().write(true).open(&draft).unwrap().set_modified(modified).unwrap();
+        fs::rename(&draft, &path).unwrap();
+        assert_ne!(stamp(later).unwrap(), before);
     }
 }

@@ -67,7 +67,11 @@ impl Subscriber {
         })
     }
 
-    pub fn follow(self, reloader: Arc<Reloader>, metrics: &Metrics) -> impl Future<Output = ()> + use<> {
+    pub fn keep_subscribed(
+        self,
+        reloader: Arc<Reloader>,
+        metrics: &Metrics,
+    ) -> impl Future<Output = ()> + use<> {
         let connected = self.connected.clone();
         let help = "1 while the control plane's stream is up.";
         metrics.gauge("ratelimitd_xds_connected", help, move || connected.load(Relaxed).into());

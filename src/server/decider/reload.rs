@@ -1,10 +1,33 @@
-//! Replacing something large that calls read, without leaving one of them to free it.
+//! Putting new rules in force, without leaving a call to free the old ones.
 
 use std::{sync::Arc, thread, time::Duration};
 
 use arc_swap::ArcSwap;
 
+use super::Decider;
+use crate::engine::{decision::ActiveRules, rules::RuleSet};
+
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+impl Decider {
+    /// Puts these rules in force. Calls that are under way finish on the rules that they began with.
+    pub fn install(&self, rules: impl Into<Arc<RuleSet>>) {
+        let rules = Arc::new(ActiveRules::new(rules, &self.limit_stats));
+        for observer in &self.observers {
+            observer.reloaded(Some(&rules));
+        }
+        replace_and_free(&self.rules, rules);
+        // Lets go of the figures of limits that are gone, even if nobody ever scrapes.
+        self.limit_stats.live();
+    }
+
+    /// Notes that newer rules were refused.
+    pub fn keep_rules(&self) {
+        for observer in &self.observers {
+            observer.reloaded(None);
+        }
+    }
+}
 
 /// Frees the old value on this thread or, if calls still use it, on one that waits for them. Freeing
 /// 100,000 rules takes longer than a gateway waits for an answer.
