@@ -1,9 +1,9 @@
 //! Checking and charging a call, given its counters' states.
 
 use super::{
-    extra::LoadedExtra,
     list::{Check, Checks, Few},
     outcome::Outcome,
+    restrictions::LoadedRestrictions,
 };
 use crate::engine::{
     algorithm::{CountRejected, Lease, Level, Limit, MAX_HITS, State},
@@ -45,7 +45,7 @@ pub enum Basis {
 /// A counter while a call works on it.
 pub struct LoadedCounter {
     pub state: State,
-    pub extra: Option<Box<LoadedExtra>>,
+    pub restrictions: Option<Box<LoadedRestrictions>>,
     pub now: Moment,
     pub basis: Basis,
     pub charged: bool,
@@ -59,7 +59,7 @@ impl LoadedCounter {
     pub fn new(state: State, now: Moment) -> Self {
         Self {
             state,
-            extra: None,
+            restrictions: None,
             now,
             basis: Basis::Counted { weight: 1 },
             charged: false,
@@ -92,8 +92,8 @@ pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> Ch
         current.state.advance(checks.request_on(counter).limit, current.now);
     }
     let mut outcomes: Few<_> = checks.iter().map(|check| check_one(check, &loaded[check.counter])).collect();
-    if checks.has_extra {
-        check_extras(checks, loaded, &mut outcomes);
+    if checks.has_restrictions {
+        check_restrictions(checks, loaded, &mut outcomes);
     }
     let admitted = checks.is_admitted(|check| outcomes[check].fits);
 
@@ -127,8 +127,8 @@ pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> Ch
         }
         current.exhausted |= !outcome.fits || outcome.remaining == 0;
     }
-    if checks.has_extra {
-        update_extras(checks, loaded, &mut outcomes);
+    if checks.has_restrictions {
+        update_restrictions(checks, loaded, &mut outcomes);
     }
     CheckResult {
         admitted,
@@ -138,39 +138,41 @@ pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> Ch
     }
 }
 
-fn check_extras(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
+fn check_restrictions(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
     for (index, current) in loaded.iter_mut().enumerate() {
-        let LoadedCounter { extra: Some(extra), state, now, .. } = current else { continue };
-        extra.state.advance(*now);
+        let LoadedCounter { restrictions: Some(restrictions), state, now, .. } = current else { continue };
+        restrictions.state.advance(*now);
         if let State::FixedWindow(window) = state {
-            extra.check_share(checks, index, *window, *now);
+            restrictions.check_share(checks, index, *window, *now);
         }
     }
     for (check, outcome) in checks.iter().zip(outcomes) {
-        if let LoadedCounter { extra: Some(extra), now, .. } = &loaded[check.counter] {
-            extra.check(check, *now, outcome);
+        if let LoadedCounter { restrictions: Some(restrictions), now, .. } = &loaded[check.counter] {
+            restrictions.check(check, *now, outcome);
         }
     }
 }
 
 /// Follows the charge, and the working out of the algorithms' figures.
-fn update_extras(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
+fn update_restrictions(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
     for (index, current) in loaded.iter_mut().enumerate() {
         let hits = current.weighted(checks.counters[index].hits);
-        let LoadedCounter { extra: Some(extra), now, charged, .. } = current else { continue };
-        extra.note_demand(checks, index, hits, *charged);
+        let LoadedCounter { restrictions: Some(restrictions), now, charged, .. } = current else { continue };
+        restrictions.note_demand(checks, index, hits, *charged);
         if let Some(lease) = checks.lease_on(index, *now).filter(|_| *charged) {
-            extra.state.leases.take(Lease { slots: hits.unsigned_abs(), ..lease });
+            restrictions.state.leases.take(Lease { slots: hits.unsigned_abs(), ..lease });
         }
     }
     for (check, outcome) in checks.iter().zip(&mut *outcomes) {
-        if let LoadedCounter { extra: Some(extra), now, charged, .. } = &mut loaded[check.counter] {
-            extra.update_lockout(checks, check, *charged, *now, outcome);
+        if let LoadedCounter { restrictions: Some(restrictions), now, charged, .. } =
+            &mut loaded[check.counter]
+        {
+            restrictions.update_lockout(checks, check, *charged, *now, outcome);
         }
     }
     for (check, outcome) in checks.iter().zip(outcomes) {
-        if let LoadedCounter { extra: Some(extra), now, .. } = &loaded[check.counter] {
-            extra.show(check, *now, outcome);
+        if let LoadedCounter { restrictions: Some(restrictions), now, .. } = &loaded[check.counter] {
+            restrictions.show(check, *now, outcome);
         }
     }
 }

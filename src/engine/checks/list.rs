@@ -96,7 +96,7 @@ impl<'a> LimitRequest<'a> {
     }
 
     /// Whether its counter needs more than its algorithm's state.
-    pub fn has_extra(&self) -> bool {
+    pub fn has_restrictions(&self) -> bool {
         self.lockout.is_some() || self.fair_by.is_some() || self.limit.is_concurrency()
     }
 
@@ -172,8 +172,8 @@ pub struct Checks<'a> {
     pub counters: Few<Counter>,
     /// Whether to work out `Outcome::more_in_seconds`, which only the `RateLimit` header needs.
     pub wants_more_in: bool,
-    /// Whether any of its limits has extra state.
-    pub has_extra: bool,
+    /// Whether any of its limits has restrictions.
+    pub has_restrictions: bool,
     /// For the slots that it may take.
     pub lease_id: Option<LeaseId>,
 }
@@ -205,7 +205,7 @@ impl<'a> Checks<'a> {
             list: Few::with_capacity(requests.len()),
             counters: Few::with_capacity(requests.len()),
             wants_more_in: false,
-            has_extra: false,
+            has_restrictions: false,
             lease_id: None,
         };
         let mut keys = Few::with_capacity(requests.len());
@@ -223,7 +223,7 @@ impl<'a> Checks<'a> {
                 stem.key(request.limit, request.dry_run)
             };
             keys.push((key, checks.list.len()));
-            checks.has_extra |= request.has_extra();
+            checks.has_restrictions |= request.has_restrictions();
             checks.list.push(Check {
                 request,
                 counter: 0,

@@ -1,11 +1,11 @@
 //! What a call asks of a store, and the one function that checks and charges it for every store.
 
 mod charge;
-mod extra;
 mod key;
 mod lease;
 mod list;
 pub mod name;
 mod outcome;
+mod restrictions;
 
-pub use self::{charge::*, extra::*, key::*, lease::*, list::*, outcome::*};
+pub use self::{charge::*, key::*, lease::*, list::*, outcome::*, restrictions::*};

@@ -105,13 +105,13 @@ pub fn write_name(name: &mut Vec<u8>, domain: &[u8], request: &LimitRequest<'_>)
 
 /// The key that envoyproxy/ratelimit uses, if it could have this limit.
 #[cfg(feature = "remote-store")]
-pub fn envoy_key(prefix: &str, domain: &[u8], request: &LimitRequest<'_>, now: Moment) -> Option<Vec<u8>> {
+pub fn go_key(prefix: &str, domain: &[u8], request: &LimitRequest<'_>, now: Moment) -> Option<Vec<u8>> {
     let period = &request.limit.period;
     let is_plain = request.limit.algorithm == Algorithm::FixedWindow
             && request.sole_limit
             && !request.dry_run
             && request.count_by.is_none()
-        && !request.has_extra()
+        && !request.has_restrictions()
             // A queue's receipt lies beside the native key.
             && !request.enqueue
             && period.multiplier() == 1

@@ -16,6 +16,6 @@ mod workers;
 pub use self::{
     admission::AdmissionControl,
     lifetime::Lifetime,
-    listener::{Drain, Io, Listener, ListenerConfig},
+    listener::{Drain, Listener, ListenerConfig},
     workers::Workers,
 };

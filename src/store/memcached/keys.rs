@@ -19,7 +19,7 @@ pub fn is_legal(key: &[u8]) -> bool {
 
 /// The Go service does not count a caller whose key memcached would refuse. We count it under a hash.
 pub fn counter(prefix: &str, domain: &[u8], request: &LimitRequest<'_>, now: Moment) -> Vec<u8> {
-    name::envoy_key(prefix, domain, request, now).filter(|key| is_legal(key)).unwrap_or_else(|| {
+    name::go_key(prefix, domain, request, now).filter(|key| is_legal(key)).unwrap_or_else(|| {
         let mut name = Vec::new();
         let mut key = [prefix, name::VERSION_PREFIX].concat().into_bytes();
         name::write_name(&mut name, domain, request);

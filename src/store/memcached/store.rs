@@ -28,8 +28,8 @@ use crate::{
     store::{
         RemoteStats,
         remote::{
-            Delta, ExtraWrite, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore,
-            Reported, Reports, Trouble,
+            Delta, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
+            RestrictionWrite, Trouble,
         },
     },
 };
@@ -111,7 +111,7 @@ impl MemcachedKey {
     fn report(&self, end: Moment, count: u64, charged: bool) -> Reported {
         Reported {
             state: State::FixedWindow(FixedWindow { end, hits: count.min(MAX_HITS) }),
-            extra: None,
+            restrictions: None,
             now: self.now,
             charged,
         }
@@ -150,7 +150,12 @@ impl RemoteStore for MemcachedStore {
     }
 
     /// Rules with leases or lockouts are refused, so there is nothing to change.
-    fn write_extra(&self, _: &MemcachedKey, _: ExtraWrite, _: Option<Moment>) -> RemoteReply<bool> {
+    fn write_restriction(
+        &self,
+        _: &MemcachedKey,
+        _: RestrictionWrite,
+        _: Option<Moment>,
+    ) -> RemoteReply<bool> {
         Box::pin(future::ok(false))
     }
 

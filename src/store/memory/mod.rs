@@ -1,8 +1,8 @@
 //! Counters in this process's memory.
 
-mod extra_table;
 mod occupancy;
 mod reclaim;
+mod restriction_table;
 mod slot;
 #[cfg(feature = "server")]
 mod snapshot;
@@ -21,8 +21,8 @@ pub use self::state_dir::SavedStore;
 #[cfg(feature = "server")]
 pub use self::state_dir::StateDirError;
 use self::{
-    extra_table::ExtraTable,
     occupancy::{Footprint, Occupancy},
+    restriction_table::RestrictionTable,
     slot::Slot,
     table::{Shard, Table},
 };
@@ -40,7 +40,7 @@ pub struct MemoryStore {
     secret: Secret,
     time: TimeSource,
     table: Table,
-    extras: ExtraTable,
+    restrictions: RestrictionTable,
     occupancy: Occupancy,
     max_counters: usize,
     evictions: AtomicU64,
@@ -54,7 +54,7 @@ impl MemoryStore {
             secret,
             time,
             table: Table::new(),
-            extras: ExtraTable::new(max_counters),
+            restrictions: RestrictionTable::new(max_counters),
             occupancy: Occupancy::new(),
             max_counters,
             evictions: 0.into(),
@@ -113,12 +113,12 @@ impl MemoryStore {
             loaded.push(LoadedCounter::new(slot.map_or_else(empty, Slot::take_state), now));
         }
 
-        if checks.has_extra {
-            self.load_extras(checks, &mut loaded);
+        if checks.has_restrictions {
+            self.load_restrictions(checks, &mut loaded);
         }
         let checked = decide(&mut loaded);
-        if checks.has_extra {
-            self.store_extras(checks, &mut loaded);
+        if checks.has_restrictions {
+            self.store_restrictions(checks, &mut loaded);
         }
 
         for ((counter, mut current), &(lock, old)) in checks.counters.iter().zip(loaded.drain(..)).zip(&found)
@@ -147,17 +147,18 @@ impl MemoryStore {
         checked
     }
 
-    fn load_extras(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
+    fn load_restrictions(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
         for (index, (counter, current)) in checks.counters.iter().zip(loaded).enumerate() {
-            current.extra = checks.extra_needs(index).map(|_| self.extras.load(counter.key).into());
+            current.restrictions =
+                checks.restriction_needs(index).map(|_| self.restrictions.load(counter.key).into());
         }
     }
 
-    fn store_extras(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
+    fn store_restrictions(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
         self.changed.store(true, Relaxed);
         for (counter, current) in checks.counters.iter().zip(loaded) {
-            if let Some(extra) = current.extra.take() {
-                self.extras.store(counter.key, *extra);
+            if let Some(restrictions) = current.restrictions.take() {
+                self.restrictions.store(counter.key, *restrictions);
             }
         }
     }
@@ -168,18 +169,18 @@ impl MemoryStore {
         for counter in &token.counters {
             let key = self.secret.key_of_name(counter.name.as_bytes());
             let _lock = self.table.shard(Table::index_of(key)).write();
-            let Some(mut state) = self.extras.take(key) else { continue };
+            let Some(mut state) = self.restrictions.take(key) else { continue };
             freed |= state.leases.release(token.id).is_some_and(|lease| lease.expiry > now);
-            self.extras.put(key, state);
+            self.restrictions.put(key, state);
             self.changed.store(true, Relaxed);
         }
         freed
     }
 
     /// Whether it held anything that mattered at `now`.
-    fn reset_extra(&self, key: Key, now: Moment) -> bool {
+    fn reset_restrictions(&self, key: Key, now: Moment) -> bool {
         let _lock = self.table.shard(Table::index_of(key)).write();
-        self.extras.take(key).is_some_and(|mut state| {
+        self.restrictions.take(key).is_some_and(|mut state| {
             state.advance(now);
             !state.is_empty()
         })
@@ -214,8 +215,9 @@ impl MemoryStore {
 
     /// Empties the call's counters, and returns how many of them held hits at `now`.
     pub(super) fn reset_at(&self, checks: &Checks<'_>, now: Moment) -> usize {
-        let reset =
-            |key| self.take(key).is_some_and(|slot| !slot.has_expired(now)) | self.reset_extra(key, now);
+        let reset = |key| {
+            self.take(key).is_some_and(|slot| !slot.has_expired(now)) | self.reset_restrictions(key, now)
+        };
         let held_hits = checks.counters.iter().filter(|counter| reset(counter.key)).count();
         self.changed.store(true, Relaxed);
         held_hits

@@ -95,7 +95,7 @@ impl MemoryStore {
 
     fn sweep_shard(&self, index: usize, now: Moment) {
         let cutoff = Moment(now.0.saturating_sub(SWEEP_GRACE));
-        self.extras.sweep_shard(index, cutoff);
+        self.restrictions.sweep_shard(index, cutoff);
         let mut shard = self.table.shard(index).write();
         let expired = table::slots(&shard, 0).filter(|(_, slot)| slot.has_expired(cutoff));
         let expired: Vec<_> = expired.map(|(key, _)| key).collect();

@@ -8,7 +8,7 @@
 //!             2 sliding counter  end u64, current u64, previous u64
 //!             3 bucket           time u64, level u128
 //!             4 sliding log      entries u64, and for each: time u64, hits u64
-//! extra     kind u8, key [12], and by kind:
+//! restrictions     kind u8, key [12], and by kind:
 //!            16 lockout          offences u64, until u64, forgiven u64, resumed u8
 //!            17 lease            slots u64, expiry u64, id [16]
 //!            18 fair shares      end, expiry, outside hits, the six numbers of the allotment, callers, and
@@ -16,7 +16,7 @@
 //! end       0 u8, CRC-32 of everything before it
 //! ```
 //!
-//! Version 1 has no extra state. It is still written while there is none, so that a rollback can open it.
+//! Version 1 has no restrictions. It is still written while there is none, so that a rollback can open it.
 
 use std::{
     io::{self, BufRead, Read, Write},
@@ -38,7 +38,7 @@ use crate::engine::{
         Allotment, Bucket, CallerUsage, FairShares, FixedWindow, Lease, LeaseId, Lockout, MAX_HITS,
         SlidingCounter, SlidingLog, State,
     },
-    checks::{ExtraState, Key, Owner, Secret},
+    checks::{Key, Owner, Restrictions, Secret},
     clock::{Moment, TimeSource},
 };
 
@@ -88,12 +88,12 @@ impl MemoryStore {
 
     /// Holds one shard at a time, and none while it writes.
     pub fn write_snapshot(&self, output: impl Write, now: Moment) -> io::Result<()> {
-        let has_extras = (0..SHARDS).any(|index| {
+        let has_restrictions = (0..SHARDS).any(|index| {
             let _lock = self.table.shard(index).read();
-            !self.extras.shard(index).is_empty()
+            !self.restrictions.shard(index).is_empty()
         });
         let mut output = CrcWriter::new(output);
-        let mut bytes = preamble(if has_extras { VERSION } else { 1 });
+        let mut bytes = preamble(if has_restrictions { VERSION } else { 1 });
         bytes.put_slice(&self.secret.0);
         bytes.put_u64_le(now.0);
         for index in 0..SHARDS {
@@ -101,8 +101,11 @@ impl MemoryStore {
             for (key, slot) in table::slots(&shard, 0) {
                 put_counter(&mut bytes, key, slot);
             }
-            if has_extras {
-                self.extras.shard(index).iter().for_each(|(key, state)| put_extra(&mut bytes, *key, state));
+            if has_restrictions {
+                self.restrictions
+                    .shard(index)
+                    .iter()
+                    .for_each(|(key, state)| put_restrictions(&mut bytes, *key, state));
             }
             drop(shard);
             output.write_all(&bytes)?;
@@ -138,10 +141,10 @@ impl MemoryStore {
         let saved_at = input.time()?;
         while let Some((kind, key)) = input.next_record()? {
             if kind >= LOCKOUT {
-                let mut state = store.extras.take(key).unwrap_or_default();
-                input.extra(kind, &mut state)?;
+                let mut state = store.restrictions.take(key).unwrap_or_default();
+                input.restrictions(kind, &mut state)?;
                 state.advance(now);
-                store.extras.put(key, state);
+                store.restrictions.put(key, state);
             } else if let Some(slot) = Some(input.slot(kind)?).filter(|slot| !slot.has_expired(now)) {
                 store.restore(key, slot, now);
             }
@@ -196,7 +199,7 @@ fn put_counter(bytes: &mut Vec<u8>, key: Key, slot: &Slot) {
     }
 }
 
-fn put_extra(bytes: &mut Vec<u8>, key: Key, state: &ExtraState) {
+fn put_restrictions(bytes: &mut Vec<u8>, key: Key, state: &Restrictions) {
     let start = |bytes: &mut Vec<u8>, kind, numbers: &[u64]| {
         bytes.put_u8(kind);
         key.0.iter().for_each(|&word| bytes.put_u32_le(word));
@@ -251,7 +254,7 @@ impl<R: Read> FieldReader<R> {
         Ok(Some((kind, Key([self.word()?, self.word()?, self.word()?]))))
     }
 
-    fn extra(&mut self, kind: u8, state: &mut ExtraState) -> Result<(), SnapshotError> {
+    fn restrictions(&mut self, kind: u8, state: &mut Restrictions) -> Result<(), SnapshotError> {
         match kind {
             FAIR_SHARES => state.shares = Some(self.fair_shares()?.into()),
             LEASE => {

@@ -6,12 +6,12 @@ use redis::Value;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    extra,
-    extra::take,
     job::{Job, Task},
     keys::RedisKey,
     lua,
-    lua::{COUNTERS, COUNTERS_WITH_EXTRAS, REMOVE},
+    lua::{COUNTERS, COUNTERS_WITH_RESTRICTIONS, REMOVE},
+    restrictions,
+    restrictions::take,
 };
 use crate::{
     engine::{
@@ -21,14 +21,14 @@ use crate::{
     },
     store::{
         Receipt,
-        remote::{Delta, ExtraWrite, Failure, Group, RemoteCounter, Reported, Reports},
+        remote::{Delta, Failure, Group, RemoteCounter, Reported, Reports, RestrictionWrite},
     },
 };
 
 /// The scripts' own numbers for the ways to keep a counter.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    BareCount = 1,
+    GoCount = 1,
     FixedWindow = 2,
     SlidingCounter = 3,
     SlidingLog = 4,
@@ -89,11 +89,14 @@ pub fn check_and_charge(
         room(check).into_iter().for_each(|number| packed.put_f64_le(number));
     }
     let mut keys: SmallVec<_> = counters.iter().map(|counter| counter.key.bytes.clone()).collect();
-    let has_extra = counters.iter().any(|counter| counter.key.extra.is_some());
-    if has_extra {
-        weight += counters.iter().map(|counter| extra::put_counter(&mut packed, &counter.key)).sum::<usize>();
-        numbered.iter().for_each(|(_, check)| extra::put_check(&mut packed, checks, check));
-        keys.extend(counters.iter().flat_map(|counter| counter.key.extra_keys()));
+    let has_restrictions = counters.iter().any(|counter| counter.key.restrictions.is_some());
+    if has_restrictions {
+        weight += counters
+            .iter()
+            .map(|counter| restrictions::put_counter(&mut packed, &counter.key))
+            .sum::<usize>();
+        numbered.iter().for_each(|(_, check)| restrictions::put_check(&mut packed, checks, check));
+        keys.extend(counters.iter().flat_map(|counter| counter.key.restriction_keys()));
     }
     if let Some((receipt, key)) = receipt {
         packed.extend(receipt.id.as_bytes());
@@ -101,7 +104,7 @@ pub fn check_and_charge(
     }
     Job {
         keys,
-        task: if has_extra { extra_task(packed, shared_in) } else { task(packed, shared_in) },
+        task: if has_restrictions { restrictions_task(packed, shared_in) } else { task(packed, shared_in) },
         weight,
     }
 }
@@ -113,10 +116,10 @@ fn single_check(
     shared_in: Option<u16>,
 ) -> Option<Job> {
     let mut on_counter = checks.checks_on(*index);
-    let check = on_counter.next().filter(|_| on_counter.next().is_none() && key.extra.is_none())?;
+    let check = on_counter.next().filter(|_| on_counter.next().is_none() && key.restrictions.is_none())?;
     let limit = check.request.limit;
     let hits = checks.counters[*index].hits;
-    let (kind, [a, b, c]) = kind_of(key, limit, &LogDetail::default());
+    let (kind, [first, second, third]) = kind_of(key, limit, &LogDetail::default());
     let script = match kind {
         Kind::FixedWindow => &lua::SINGLE_FIXED_WINDOW,
         Kind::SlidingCounter => &lua::SINGLE_SLIDING_COUNTER,
@@ -124,7 +127,8 @@ fn single_check(
         _ => return None,
     };
     let [whole, fraction] = room(check);
-    let numbers = [time(recorded), hits as f64, limit.period.micros() as f64, a, b, c, whole, fraction];
+    let numbers =
+        [time(recorded), hits as f64, limit.period.micros() as f64, first, second, third, whole, fraction];
     let is_admitted_anyway = !group.is_whole() || !check.request.enforced();
     let cases = [(true, true), (false, is_admitted_anyway)];
     let mut packed = Vec::with_capacity(size_of_val(&numbers) + cases.len());
@@ -135,9 +139,9 @@ fn single_check(
     Some(Job::on(key.bytes.clone(), Task::Script { script, args: smallvec![packed], shared_in }))
 }
 
-pub fn write_extra(
+pub fn write_restriction(
     key: &RedisKey,
-    write: ExtraWrite,
+    write: RestrictionWrite,
     recorded: Option<Moment>,
     shared_in: Option<u16>,
 ) -> Job {
@@ -145,26 +149,26 @@ pub fn write_extra(
     let mut keys = smallvec![key.bytes.clone()];
     let mut packed;
     match write {
-        ExtraWrite::Lockout(lockout) => {
+        RestrictionWrite::Lockout(lockout) => {
             packed = start(Operation::MergeLockout);
-            extra::put_lockout(&mut packed, lockout);
-            keys = [key.bytes.clone()].into_iter().chain(key.extra_keys().next()).collect();
+            restrictions::put_lockout(&mut packed, lockout);
+            keys = [key.bytes.clone()].into_iter().chain(key.restriction_keys().next()).collect();
         }
-        ExtraWrite::Take(lease) => {
+        RestrictionWrite::Take(lease) => {
             packed = start(Operation::TakeLease);
             packed.put_f64_le(lease.expiry.0 as f64);
-            extra::put_lease(&mut packed, lease.id, lease.slots);
+            restrictions::put_lease(&mut packed, lease.id, lease.slots);
         }
-        ExtraWrite::Release { id, slots } => {
+        RestrictionWrite::Release { id, slots } => {
             packed = start(Operation::ReleaseLease);
-            extra::put_lease(&mut packed, id, slots);
+            restrictions::put_lease(&mut packed, id, slots);
         }
     }
-    Job { keys, task: extra_task(packed, shared_in), weight: 4 }
+    Job { keys, task: restrictions_task(packed, shared_in), weight: 4 }
 }
 
-fn extra_task(packed: Vec<u8>, shared_in: Option<u16>) -> Task {
-    Task::Script { script: &COUNTERS_WITH_EXTRAS, args: smallvec![packed], shared_in }
+fn restrictions_task(packed: Vec<u8>, shared_in: Option<u16>) -> Task {
+    Task::Script { script: &COUNTERS_WITH_RESTRICTIONS, args: smallvec![packed], shared_in }
 }
 
 fn task(packed: Vec<u8>, shared_in: Option<u16>) -> Task {
@@ -213,8 +217,8 @@ pub fn write_back(
 pub fn undo(key: &RedisKey, limit: &Limit, hits: i64, report: &Reported, recorded: Option<Moment>) -> Job {
     let mut packed = header(Operation::Undo, recorded, [1, 0, 0]);
     put_counter(&mut packed, key, limit, hits, LogDetail::default());
-    if key.extra.is_some() {
-        extra::put_counter(&mut packed, key);
+    if key.restrictions.is_some() {
+        restrictions::put_counter(&mut packed, key);
     }
     let (time, level) = match &report.state {
         State::FixedWindow(FixedWindow { end, .. }) | State::SlidingCounter(SlidingCounter { end, .. }) => {
@@ -225,15 +229,15 @@ pub fn undo(key: &RedisKey, limit: &Limit, hits: i64, report: &Reported, recorde
     };
     packed.put_f64_le(time.0 as f64);
     split(level, limit).into_iter().for_each(|number| packed.put_f64_le(number));
-    let task = match key.extra {
+    let task = match key.restrictions {
         None => task(packed, None),
         Some(_) => {
-            let lockout = report.extra.as_ref().and_then(|extra| extra.lockout);
+            let lockout = report.restrictions.as_ref().and_then(|restrictions| restrictions.lockout);
             packed.put_u8(lockout.is_some_and(|lockout| !lockout.resumed).into());
-            extra_task(packed, None)
+            restrictions_task(packed, None)
         }
     };
-    let keys = [key.bytes.clone()].into_iter().chain(key.extra_keys()).collect();
+    let keys = [key.bytes.clone()].into_iter().chain(key.restriction_keys()).collect();
     Job { keys, task, weight: weight_of(limit, hits) }
 }
 
@@ -285,7 +289,7 @@ impl LogDetail {
     }
 }
 
-/// With the kind's three parameters.
+/// How the scripts keep this counter, with the three numbers that the kind's `parameters` name there.
 fn kind_of(key: &RedisKey, limit: &Limit, detail: &LogDetail) -> (Kind, [f64; 3]) {
     let period = &limit.period;
     let now = key.now;
@@ -293,7 +297,7 @@ fn kind_of(key: &RedisKey, limit: &Limit, detail: &LogDetail) -> (Kind, [f64; 3]
         Algorithm::FixedWindow if key.is_go_key => {
             // A whole period, as envoyproxy/ratelimit keeps it, covers replicas whose clocks lag.
             let end = period.window_end(now);
-            (Kind::BareCount, [end.0, period.micros().max(end.since(now)), 0].map(|number| number as f64))
+            (Kind::GoCount, [end.0, period.micros().max(end.since(now)), 0].map(|number| number as f64))
         }
         Algorithm::FixedWindow if period.follows_calendar() => {
             let end = period.window_end(now);
@@ -380,7 +384,7 @@ impl ReplyShape {
             server_time = Moment(time);
             let state = state(shape, numbers, &mut packed)?;
             Some(Reported {
-                extra: None,
+                restrictions: None,
                 state,
                 now: shape.own_time.unwrap_or(server_time),
                 charged: charged == 1,
@@ -389,7 +393,8 @@ impl ReplyShape {
         let mut reports: Reports = reports.collect::<Option<_>>().ok_or(Failure::Unknown)?;
         if !packed.is_empty() {
             for report in &mut reports {
-                report.extra = extra::read_report(&mut packed, report.now).ok_or(Failure::Unknown)?;
+                report.restrictions =
+                    restrictions::read_report(&mut packed, report.now).ok_or(Failure::Unknown)?;
             }
         }
         Ok((reports, server_time))

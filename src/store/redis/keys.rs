@@ -1,11 +1,11 @@
 //! The keys of counters in Redis. Released keys never change: see docs/redis.md.
 
 use crate::engine::{
-    checks::{ExtraNeeds, LimitRequest, name},
+    checks::{LimitRequest, RestrictionNeeds, name},
     clock::Moment,
 };
 
-const MAX_ENVOY_KEY_BYTES: usize = 1_024;
+const MAX_GO_KEY_BYTES: usize = 1_024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum KeyLayout {
@@ -24,13 +24,13 @@ pub struct RedisKey {
     pub is_go_key: bool,
     /// The best guess at the time that will count.
     pub now: Moment,
-    pub extra: Option<Box<ExtraNeeds>>,
+    pub restrictions: Option<Box<RestrictionNeeds>>,
 }
 
 impl RedisKey {
-    /// The keys of its extra state. They are in the same slot.
-    pub fn extra_keys(&self) -> impl Iterator<Item = Vec<u8>> {
-        let needs = self.extra.as_deref().copied().unwrap_or_default();
+    /// The keys of its restrictions. They are in the same slot.
+    pub fn restriction_keys(&self) -> impl Iterator<Item = Vec<u8>> {
+        let needs = self.restrictions.as_deref().copied().unwrap_or_default();
         let suffixes = [(needs.lockout, ":lockout"), (needs.caller.is_some(), ":shares")]
             .into_iter()
             .filter(|(is_needed, _)| *is_needed);
@@ -53,11 +53,11 @@ impl KeySpace {
     }
 
     /// The key that envoyproxy/ratelimit uses, if that layout is on and it could have this limit.
-    pub fn envoy(&self, domain: &[u8], request: &LimitRequest<'_>, now: Moment) -> Option<Vec<u8>> {
+    pub fn go_key(&self, domain: &[u8], request: &LimitRequest<'_>, now: Moment) -> Option<Vec<u8>> {
         if self.layout != KeyLayout::Go {
             return None;
         }
-        name::envoy_key(&self.prefix, domain, request, now).filter(|key| key.len() <= MAX_ENVOY_KEY_BYTES)
+        name::go_key(&self.prefix, domain, request, now).filter(|key| key.len() <= MAX_GO_KEY_BYTES)
     }
 
     pub fn receipt(&self, counter_name: &str) -> Vec<u8> {

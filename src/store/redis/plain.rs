@@ -77,7 +77,7 @@ impl Increment {
         let count = count.unwrap_or(0).saturating_sub(if after { 0 } else { self.by });
         let window = FixedWindow { hits: count.clamp(0, MAX_HITS as i64).unsigned_abs(), ..self.window };
         Ok(Reported {
-            extra: None,
+            restrictions: None,
             state: State::FixedWindow(window),
             now: self.report_at,
             charged: self.by != 0,

@@ -38,8 +38,8 @@ use crate::{
     store::{
         RemoteStats,
         remote::{
-            Delta, ExtraWrite, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore,
-            Reported, Reports, Trouble,
+            Delta, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
+            RestrictionWrite, Trouble,
         },
     },
 };
@@ -189,8 +189,8 @@ impl RemoteStore for RedisStore {
         let is_per_second = request.limit.period.seconds() == 1 && !request.limit.is_concurrency();
         let server = if is_per_second { self.installations.len() - 1 } else { 0 };
         let own_time = recorded.unwrap_or_else(|| self.clock.own.wall());
-        let key = match self.keys.envoy(checks.domain, request, own_time) {
-            Some(bytes) => RedisKey { bytes, server, is_go_key: true, now: own_time, extra: None },
+        let key = match self.keys.go_key(checks.domain, request, own_time) {
+            Some(bytes) => RedisKey { bytes, server, is_go_key: true, now: own_time, restrictions: None },
             None => {
                 let now = recorded.unwrap_or_else(|| self.clock.now());
                 RedisKey {
@@ -198,12 +198,12 @@ impl RemoteStore for RedisStore {
                     server,
                     is_go_key: false,
                     now,
-                    extra: checks.extra_needs(index).map(Box::new),
+                    restrictions: checks.restriction_needs(index).map(Box::new),
                 }
             }
         };
         if let Some(keys) = &self.scratch_keys {
-            let all = key.extra_keys().chain([key.bytes.clone()]);
+            let all = key.restriction_keys().chain([key.bytes.clone()]);
             keys.lock().unwrap_or_else(PoisonError::into_inner).extend(all.map(|bytes| (server, bytes)));
         }
         RemoteCounter { index, now: key.now, key }
@@ -211,7 +211,7 @@ impl RemoteStore for RedisStore {
 
     fn locate_leases(&self, name: &str) -> RedisKey {
         let bytes = [&self.keys.prefix, name].concat().into_bytes();
-        RedisKey { bytes, server: 0, is_go_key: false, now: self.clock.now(), extra: None }
+        RedisKey { bytes, server: 0, is_go_key: false, now: self.clock.now(), restrictions: None }
     }
 
     fn group(&self, key: &RedisKey) -> Option<u32> {
@@ -278,14 +278,19 @@ impl RemoteStore for RedisStore {
         Box::pin(async { reports.await?.pop().ok_or(Failure::Unknown) })
     }
 
-    fn write_extra(&self, key: &RedisKey, write: ExtraWrite, recorded: Option<Moment>) -> RemoteReply<bool> {
-        let job = counters::write_extra(key, write, recorded, self.shared_in(key));
+    fn write_restriction(
+        &self,
+        key: &RedisKey,
+        write: RestrictionWrite,
+        recorded: Option<Moment>,
+    ) -> RemoteReply<bool> {
+        let job = counters::write_restriction(key, write, recorded, self.shared_in(key));
         self.run(key.server, job, |reply| Ok(reply == Value::Int(1)))
     }
 
     fn remove(&self, key: &RedisKey) -> RemoteReply<bool> {
         let mut job = counters::remove(key.bytes.clone());
-        job.keys.extend(key.extra_keys());
+        job.keys.extend(key.restriction_keys());
         self.run(key.server, job, |reply| Ok(matches!(reply, Value::Int(1..))))
     }
 

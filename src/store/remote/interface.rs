@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::{
     engine::{
         algorithm::{Lease, LeaseId, Limit, Lockout, State},
-        checks::{Checks, ExtraReport, Key, Owner},
+        checks::{Checks, Key, Owner, RestrictionReport},
         clock::Moment,
     },
     store::{MemoryStore, Receipt, RemoteStats},
@@ -62,8 +62,13 @@ pub trait RemoteStore: Send + Sync + 'static {
         recorded: Option<Moment>,
     ) -> RemoteReply<Reported>;
 
-    /// Changes a counter's extra state. Doing so twice does no harm. `false` if a release found no lease.
-    fn write_extra(&self, key: &Self::Key, write: ExtraWrite, recorded: Option<Moment>) -> RemoteReply<bool>;
+    /// Changes a counter's restrictions. Doing so twice does no harm. `false` if a release found no lease.
+    fn write_restriction(
+        &self,
+        key: &Self::Key,
+        write: RestrictionWrite,
+        recorded: Option<Moment>,
+    ) -> RemoteReply<bool>;
 
     /// Whether there was such a key.
     fn remove(&self, key: &Self::Key) -> RemoteReply<bool>;
@@ -154,13 +159,13 @@ impl Delta {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum ExtraWrite {
+pub enum RestrictionWrite {
     Lockout(Lockout),
     Take(Lease),
     Release { id: LeaseId, slots: u64 },
 }
 
-impl ExtraWrite {
+impl RestrictionWrite {
     pub fn release_of(Lease { id, slots, .. }: Lease) -> Self {
         Self::Release { id, slots }
     }
@@ -193,7 +198,7 @@ impl<K> Group<'_, '_, K> {
 #[derive(Clone)]
 pub struct Reported {
     pub state: State,
-    pub extra: Option<Box<ExtraReport>>,
+    pub restrictions: Option<Box<RestrictionReport>>,
     pub now: Moment,
     pub charged: bool,
 }

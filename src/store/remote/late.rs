@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     call::undo,
-    interface::{ExtraWrite, Failure, OwnedCounter, RemoteReply, RemoteStore, Reports},
+    interface::{Failure, OwnedCounter, RemoteReply, RemoteStore, Reports, RestrictionWrite},
     view::{InFlight, LocalView},
 };
 use crate::engine::algorithm::Lease;
@@ -56,12 +56,14 @@ impl<R: RemoteStore> LateReply<R> {
             }
             let write = match (lease, counts, failure == Failure::Unknown) {
                 (Some(lease), true, false) if !was_charged && self.decides_from_view => {
-                    Some(ExtraWrite::Take(lease))
+                    Some(RestrictionWrite::Take(lease))
                 }
-                (Some(lease), false, true) => Some(ExtraWrite::release_of(lease)),
+                (Some(lease), false, true) => Some(RestrictionWrite::release_of(lease)),
                 _ => None,
             };
-            write.into_iter().for_each(|write| self.view.pending_extras.add(counter.id, &counter.key, write));
+            write
+                .into_iter()
+                .for_each(|write| self.view.pending_restrictions.add(counter.id, &counter.key, write));
             if self.decides_from_view {
                 let in_flight = in_flight.map(|hits| (hits, (!was_charged).then_some(failure)));
                 self.view.take_late_reply(&counter, self.remote.now(Some(&counter.key)), report, in_flight);

@@ -11,7 +11,7 @@ mod late;
 mod monitor;
 mod options;
 mod pending;
-mod pending_extras;
+mod pending_restrictions;
 mod pending_table;
 mod refusals;
 mod shared_store;
@@ -22,8 +22,8 @@ mod write_back;
 
 pub use self::{
     interface::{
-        Delta, ExtraWrite, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported,
-        Reports, Trouble,
+        Delta, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
+        RestrictionWrite, Trouble,
     },
     options::{OnStoreError, SharedStoreOptions},
     shared_store::SharedStore,

@@ -264,9 +264,9 @@ impl<K: Clone> CachedReport<K> {
     }
 }
 
-/// Refunds and reports of usage must reach the store, and so must calls that queue or have extra state.
+/// Refunds and reports of usage must reach the store, and so must calls that queue or have restrictions.
 fn can_be_cached(checks: &Checks<'_>) -> bool {
-    !checks.has_extra
+    !checks.has_restrictions
         && checks.iter().all(|check| {
             let hits = checks.counters[check.counter].hits;
             (hits == 0 || hits > 0 && !check.request.postpaid) && !check.provisional && !check.held_back

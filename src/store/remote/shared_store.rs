@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     call::RemoteCall,
-    interface::{ExtraWrite, RemoteStore},
+    interface::{RemoteStore, RestrictionWrite},
     late::{LateCounter, LateReply},
     monitor::{Monitor, StoreMode},
     options::{OnStoreError, SharedStoreOptions},
@@ -26,7 +26,7 @@ use crate::{
     engine::{
         algorithm::State,
         checks::{
-            CheckResult, Checks, Few, LeaseToken, LoadedCounter, LoadedExtra, Secret, check_and_charge,
+            CheckResult, Checks, Few, LeaseToken, LoadedCounter, LoadedRestrictions, Secret, check_and_charge,
         },
         clock::Moment,
     },
@@ -148,7 +148,10 @@ impl<R: RemoteStore> SharedStore<R> {
     fn assume(call: &RemoteCall<'_, '_, R>, checks: &Checks<'_>, fits: bool) -> CheckResult {
         let loaded = call.counters.iter().zip(&call.replies).map(|(counter, reply)| match reply {
             Ok(report) => LoadedCounter {
-                extra: report.extra.as_deref().map(|extra| LoadedExtra::reported(extra).into()),
+                restrictions: report
+                    .restrictions
+                    .as_deref()
+                    .map(|restrictions| LoadedRestrictions::reported(restrictions).into()),
                 ..LoadedCounter::new(report.state.clone(), report.now)
             },
             Err(_) => LoadedCounter::assumed(
@@ -209,8 +212,8 @@ impl<R: RemoteStore> Store for SharedStore<R> {
         }
         if self.options.sync_interval.is_some()
             && !timing.must_ask
-            // A replica cannot keep its view of extra state by adding up hits.
-            && !checks.has_extra
+            // A replica cannot keep its view of restrictions by adding up hits.
+            && !checks.has_restrictions
             && let Some(checked) = self.decide_without_waiting(checks)
         {
             return Either::Left(future::ok(checked));
@@ -245,14 +248,14 @@ impl<R: RemoteStore> Store for SharedStore<R> {
             let id = self.secret().key_of_name(counter.name.as_bytes());
             let key = self.remote.locate_leases(&counter.name);
             let view = self.view.clone();
-            let write = ExtraWrite::Release { id: token.id, slots: counter.slots };
-            let reply = self.remote.write_extra(&key, write, timing.recorded);
-            let was_only_here = view.pending_extras.cancel(id, token.id);
+            let write = RestrictionWrite::Release { id: token.id, slots: counter.slots };
+            let reply = self.remote.write_restriction(&key, write, timing.recorded);
+            let was_only_here = view.pending_restrictions.cancel(id, token.id);
             // It goes on after the caller has been answered.
             tokio::spawn(async move {
                 let freed = if was_only_here { Ok(true) } else { reply.await };
                 if freed != Ok(true) && timing.recorded.is_none() {
-                    view.pending_extras.add(id, &key, write);
+                    view.pending_restrictions.add(id, &key, write);
                 }
                 freed.unwrap_or(in_memory)
             })
@@ -268,7 +271,7 @@ impl<R: RemoteStore> Store for SharedStore<R> {
 
     fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
         checks.counters.iter().for_each(|counter| self.view.pending.remove_if(counter.key, |_| true));
-        checks.counters.iter().for_each(|counter| self.view.pending_extras.forget(counter.key));
+        checks.counters.iter().for_each(|counter| self.view.pending_restrictions.forget(counter.key));
         let forget_refusals = || checks.counters.iter().for_each(|counter| self.refusals.forget(counter.key));
         forget_refusals();
         let in_memory = self.view.memory.reset_at(checks, self.remote.now(None));

@@ -13,10 +13,10 @@ use std::{
 use tokio::{task::JoinHandle, time::Instant};
 
 use super::{
-    interface::{ExtraWrite, Failure, OwnedCounter, RemoteCounter, RemoteReply, Reported},
+    interface::{Failure, OwnedCounter, RemoteCounter, RemoteReply, Reported, RestrictionWrite},
     pending,
     pending::{Bounds, PendingHits},
-    pending_extras::PendingExtras,
+    pending_restrictions::PendingRestrictions,
     pending_table::{PendingCounter, PendingTable},
 };
 use crate::{
@@ -37,7 +37,7 @@ const MAX_CLOCK_ERROR: u64 = MICROS_PER_SECOND;
 pub struct LocalView<K> {
     pub memory: MemoryStore,
     pub pending: PendingTable<K>,
-    pub pending_extras: PendingExtras<K>,
+    pub pending_restrictions: PendingRestrictions<K>,
     /// The time of the newest report, for a stripe of counters. Replies overtake each other between threads.
     report_times: Box<[AtomicU64]>,
 }
@@ -62,12 +62,12 @@ pub struct InFlight {
 
 impl<K: Clone + Send + 'static> LocalView<K> {
     pub fn new(memory: MemoryStore, stats: Arc<RemoteStats>) -> Self {
-        let pending_extras = PendingExtras::new(stats.clone());
+        let pending_restrictions = PendingRestrictions::new(stats.clone());
         let pending = PendingTable::new(memory.status().max_counters / VIEWS_PER_PENDING_COUNTER, stats);
         Self {
             memory,
             pending,
-            pending_extras,
+            pending_restrictions,
             report_times: (0..REPORT_STRIPES).map(|_| AtomicU64::new(0)).collect(),
         }
     }
@@ -101,7 +101,7 @@ impl<K: Clone + Send + 'static> LocalView<K> {
                         None,
                     );
                 }
-                self.pending_extras.note(checks, counter, view, reply);
+                self.pending_restrictions.note(checks, counter, view, reply);
                 let failure = match reply {
                     _ if checks.limit_on(counter.index).is_concurrency() => continue,
                     Ok(report) if report.charged => continue,
@@ -134,9 +134,11 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         view.now = report.map_or(counter.now, |report| report.now);
         if let Some(report) = report {
             view.changed = true;
-            if let Some((extra, reported)) = view.extra.as_mut().zip(report.extra.as_ref()) {
-                extra.take_report(reported);
-                self.pending_extras.apply(id, &mut extra.state);
+            if let Some((restrictions, reported)) =
+                view.restrictions.as_mut().zip(report.restrictions.as_ref())
+            {
+                restrictions.take_report(reported);
+                self.pending_restrictions.apply(id, &mut restrictions.state);
             }
             let is_newest = self.is_newest(id, report.now);
             let merged = self.pending.get(id, |entry| {
@@ -234,7 +236,7 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         let taken = lease.map(|lease| (self.clone(), key.clone(), lease));
         tokio::spawn(async move {
             if let (Err(_), Some((view, key, lease))) = (undoing.await, taken) {
-                view.pending_extras.add(id, &key, ExtraWrite::release_of(lease));
+                view.pending_restrictions.add(id, &key, RestrictionWrite::release_of(lease));
             }
         })
     }

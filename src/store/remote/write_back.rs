@@ -43,8 +43,9 @@ pub struct WriteBack<R: RemoteStore> {
 impl<R: RemoteStore> WriteBack<R> {
     pub async fn run(self: Arc<Self>) {
         let remote = &*self.remote;
-        let extras = &self.view.pending_extras;
-        join3(self.keep_visiting(), extras.keep_sending(remote), self.refusals.keep_writing(remote)).await;
+        let restrictions = &self.view.pending_restrictions;
+        join3(self.keep_visiting(), restrictions.keep_sending(remote), self.refusals.keep_writing(remote))
+            .await;
     }
 
     async fn keep_visiting(&self) {
@@ -62,12 +63,12 @@ impl<R: RemoteStore> WriteBack<R> {
     /// Ends when all is written back. A store that is down may come back meanwhile.
     pub async fn flush(&self) {
         let remote = &*self.remote;
-        let extras = &self.view.pending_extras;
+        let restrictions = &self.view.pending_restrictions;
         let mut backoff = RETRY;
         loop {
             let visits = self.visit_all(Instant::now() + RETRY_AFTER);
-            join3(visits, extras.send(remote), self.refusals.write_all(remote)).await;
-            if self.view.pending.is_written() && extras.is_written() {
+            join3(visits, restrictions.send(remote), self.refusals.write_all(remote)).await;
+            if self.view.pending.is_written() && restrictions.is_written() {
                 return;
             }
             backoff.wait().await;

@@ -1,15 +1,14 @@
--- A level is whole hits and a fraction, in 1/period of a hit. `a` is the rate; `b` and `c` are the
--- highest level.
+-- A level is whole hits and a fraction, in 1/period of a hit. A string has a time and the level then.
 
-local bucket = {}
+local bucket = { parameters = { 'rate', 'highest', 'highest_fraction' } }
 
 local function is_above(whole, fraction, other_whole, other_fraction)
   return whole > other_whole or whole == other_whole and fraction > other_fraction
 end
 
 local function capped(counter, whole, fraction)
-  if is_above(whole, fraction, counter.b, counter.c) then
-    return counter.b, counter.c
+  if is_above(whole, fraction, counter.highest, counter.highest_fraction) then
+    return counter.highest, counter.highest_fraction
   end
   return whole, fraction
 end
@@ -27,14 +26,14 @@ end
 
 local function drained(counter, whole, fraction, micros)
   local rest = fmod(micros, counter.period)
-  local hits, hit_fraction = multiply_divide(rest, counter.a, counter.period)
+  local hits, hit_fraction = multiply_divide(rest, counter.rate, counter.period)
   -- Where this product is too large to be exact, it is also larger than any level.
-  return minus(counter, whole, fraction, (micros - rest) / counter.period * counter.a + hits, hit_fraction)
+  return minus(counter, whole, fraction, (micros - rest) / counter.period * counter.rate + hits, hit_fraction)
 end
 
 local function save_level(counter, now, whole, fraction)
   local value = whole + fraction > 0 and format('%d %d %d', counter.at, whole, fraction)
-  save(counter, value, counter.at - now + (whole * counter.period + fraction) / max(counter.a, 1))
+  save(counter, value, counter.at - now + (whole * counter.period + fraction) / max(counter.rate, 1))
 end
 
 -- `counter.stored` is the whole level, where a larger limit has left it above this one's highest.
@@ -42,9 +41,9 @@ function bucket.load(counter, now)
   local at, whole, fraction = match(values[counter.key] or '', '^(%d+) (%d+) (%d+)$')
   at, whole, fraction = tonumber(at) or now, tonumber(whole) or 0, tonumber(fraction) or 0
   counter.at, counter.stored = max(at, now), false
-  if is_above(whole, fraction, counter.b, counter.c) then
+  if is_above(whole, fraction, counter.highest, counter.highest_fraction) then
     counter.stored = { drained(counter, whole, fraction, counter.at - at) }
-    whole, fraction = counter.b, counter.c
+    whole, fraction = counter.highest, counter.highest_fraction
   end
   counter.used, counter.fraction = drained(counter, whole, fraction, counter.at - at)
 end
@@ -54,7 +53,7 @@ local function save_risen(counter, now, whole, fraction)
   local stored = counter.stored
   if stored and is_above(stored[1], stored[2], whole, fraction) then
     local twice_whole, twice_fraction = minus(counter, 2 * whole + 1, 2 * fraction - counter.period, 0, 0)
-    if whole + fraction == 0 or is_above(twice_whole, twice_fraction, counter.b, counter.c) then
+    if whole + fraction == 0 or is_above(twice_whole, twice_fraction, counter.highest, counter.highest_fraction) then
       whole, fraction = stored[1], stored[2]
     end
   end

@@ -7,7 +7,7 @@ function bucket.undo(counter, now, at, whole_before, fraction_before)
     whole, fraction = counter.hits, 0
   end
   -- A charge that the cap cut short added no more than the room below the cap.
-  local room_whole, room_fraction = minus(counter, counter.b, counter.c, whole_before, fraction_before)
+  local room_whole, room_fraction = minus(counter, counter.highest, counter.highest_fraction, whole_before, fraction_before)
   if is_above(whole, fraction, room_whole, room_fraction) then
     whole, fraction = room_whole, room_fraction
   end

@@ -1,12 +1,13 @@
-local fixed_window = {}
+-- A string: `<window's end in seconds> <hits>`.
+local fixed_window = { parameters = WINDOW_PARAMETERS }
 
 function fixed_window.load(counter, now)
-  local start, hits = match(values[counter.key] or '', '^(%d+ )(%d+)$')
-  local ends = (start or 0) * SECOND
+  local prefix, hits = match(values[counter.key] or '', '^(%d+ )(%d+)$')
+  local ends = (prefix or 0) * SECOND
   if now < ends then
-    counter.ends, counter.used, counter.start = ends, hits + 0, start
+    counter.ends, counter.used, counter.prefix = ends, hits + 0, prefix
   else
-    counter.ends, counter.used, counter.start = window_end(counter, now), 0, false
+    counter.ends, counter.used, counter.prefix = window_end(counter, now), 0, false
   end
 end
 
@@ -16,8 +17,8 @@ end
 
 function fixed_window.charge(counter, now)
   local hits = add_hits(counter.used, counter.hits)
-  if counter.start and hits > counter.used then
-    overwrite(counter.key, counter.start .. text(hits))
+  if counter.prefix and hits > counter.used then
+    overwrite(counter.key, counter.prefix .. text(hits))
   else
     save(counter, hits > 0 and format('%d %d', counter.ends / SECOND, hits), counter.ends - now)
   end

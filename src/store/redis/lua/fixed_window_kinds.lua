@@ -1,6 +1,8 @@
 -- A calendar's window that an anchor may move. A stored end between `moved_after` and `moved_before` is
 -- `moved_end` now, and the key is `kept` past its end in case a later anchor extends it.
-local movable_window = { report = fixed_window.report, undo = fixed_window.undo, add = fixed_window.add }
+local movable_window = {
+  parameters = WINDOW_PARAMETERS, report = fixed_window.report, undo = fixed_window.undo, add = fixed_window.add,
+}
 
 function movable_window.load(counter, now)
   local stored, hits = match(values[counter.key] or '', '^(%d+) (%d+)$')
@@ -21,19 +23,19 @@ function movable_window.charge(counter, now)
 end
 
 -- A fixed window as envoyproxy/ratelimit keeps it: a bare count, with its window in the key.
--- `a` is the window's end, and `b` how long to keep the key.
-local bare_count = { report = fixed_window.report, add = fixed_window.add }
+-- The key is `kept` for so many microseconds.
+local go_count = { parameters = { 'window_end', 'kept', 'unused' }, report = fixed_window.report, add = fixed_window.add }
 
-function bare_count.load(counter)
-  counter.ends, counter.used = counter.a, add_hits(tonumber(values[counter.key] or 0) or 0, 0)
+function go_count.load(counter)
+  counter.ends, counter.used = counter.window_end, add_hits(tonumber(values[counter.key] or 0) or 0, 0)
 end
 
-function bare_count.charge(counter)
+function go_count.charge(counter)
   local hits = add_hits(counter.used, counter.hits)
-  save(counter, hits > 0 and text(hits), counter.b)
+  save(counter, hits > 0 and text(hits), counter.kept)
 end
 
-function bare_count.undo(counter)
+function go_count.undo(counter)
   counter.hits = -counter.hits
-  bare_count.charge(counter)
+  go_count.charge(counter)
 end

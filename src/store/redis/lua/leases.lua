@@ -1,7 +1,7 @@
 -- The twin of `algorithm/leases.rs`: a sorted set in which a lease is `<id>:<slots>`, with its expiry as the score.
--- The member `slots` has their sum as a negative score, and so comes first. `a` is the length of a lease.
+-- The member `slots` has their sum as a negative score, and so comes first.
 
-local leases = {}
+local leases = { parameters = { 'lease_length', 'unused', 'unused' } }
 
 local LISTED_LEASES, MIN_EXPIRED = 16, 4
 -- One run of the script may remove only so many. Those that are left hold their slots until a later run.
@@ -63,7 +63,7 @@ function leases.take(counter, now, member, expiry)
 end
 
 function leases.charge(counter, now)
-  leases.take(counter, now, counter.lease, now + counter.a)
+  leases.take(counter, now, counter.lease, now + counter.lease_length)
 end
 
 -- Whether the lease was there, and had not expired.

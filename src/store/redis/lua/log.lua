@@ -1,12 +1,12 @@
 -- A sorted set with an entry for each instant: the score is its time, and the member is
 -- `<number of its first hit>:<hits>`. Numbering the hits gives the total from the two ends, and any
--- one hit by bisection. `a` is how many hits are kept. `b` is the capacity, if the caller wants to
--- know when more of it will remain, and else 0. `c` is 1 if it wants the shape of the whole log.
+-- one hit by bisection. `max_logged` is how many hits are kept. `capacity` is 0 unless the replica wants to
+-- know when more of it will remain. `wants_shape` is 1 if it wants the shape of the whole log.
 --
 -- Entries are added before others are removed: while a Cluster moves a slot, a script may not
 -- touch a key again that it has emptied.
 
-local sliding_log = {}
+local sliding_log = { parameters = { 'max_logged', 'capacity', 'wants_shape' } }
 
 -- Numbers wrap here, above any distance between two of them and low enough to add exactly.
 local WRAP = 2 ^ 52 + 2 ^ 50
@@ -74,9 +74,9 @@ local function remove_oldest(counter, entries)
   return allowed == entries
 end
 
--- Keeps the newest `a` of its hits, or as many as a larger limit had left, and sets its expiry.
+-- Keeps the newest `max_logged` of its hits, or as many as a larger limit had left, and sets its expiry.
 local function trim(counter, now, total, newest_at)
-  local kept = max(counter.a, counter.used)
+  local kept = max(counter.max_logged, counter.used)
   if total > kept then
     local oldest, depth, newer = find_hit(counter, kept)
     if remove_oldest(counter, call('ZCARD', counter.key) - depth) then
@@ -112,16 +112,16 @@ function sliding_log.report(counter, now)
   if counter.hits < 0 then
     mark(1 - counter.hits)
   end
-  if counter.b > 0 then
-    mark(min(counter.used, counter.b))
-    mark(min(counter.used, counter.b - counter.hits))
+  if counter.capacity > 0 then
+    mark(min(counter.used, counter.capacity))
+    mark(min(counter.used, counter.capacity - counter.hits))
   end
   for _, room in ipairs(counter.exceeded or {}) do
     mark(room + 1)
     mark(room + 1 - counter.hits)
   end
   -- A replica that sees this log for the first time needs its shape, in case it must go on without us.
-  if counter.c == 1 and counter.used > 1 then
+  if counter.wants_shape == 1 and counter.used > 1 then
     local live = call('ZCOUNT', counter.key, '(' .. text(now - counter.period), '+inf')
     local count = allow(min(live, DETAIL_MARKS), ENTRY_COST)
     for index = 2, count do
@@ -148,7 +148,7 @@ local function refund(counter, hits)
 end
 
 local function append(counter, now, hits)
-  local kept = max(counter.a, counter.used)
+  local kept = max(counter.max_logged, counter.used)
   local same_instant = counter.newest and counter.newest.at >= now and counter.newest or nil
   local at = same_instant and same_instant.at or now
   local together = min(hits + (same_instant and same_instant.hits or 0), kept)
@@ -159,7 +159,7 @@ end
 
 function sliding_log.charge(counter, now)
   if counter.hits > 0 then
-    append(counter, now, min(counter.hits, counter.a, WRAP - 1 - counter.used))
+    append(counter, now, min(counter.hits, counter.max_logged, WRAP - 1 - counter.used))
   elseif counter.newest then
     refund(counter, -counter.hits)
     counter.newest = -counter.hits < counter.used and counter.newest

@@ -2,7 +2,7 @@
 -- next of KEYS, and adds an item to the reply. Only what must be atomic is done here; the answer is
 -- worked out from what is reported.
 
-local KINDS = { bare_count, fixed_window, sliding_counter, sliding_log, bucket, movable_window }
+local KINDS = { go_count, fixed_window, sliding_counter, sliding_log, bucket, movable_window }
 local HEADER_BYTES = 21
 local ORDINARY = 1
 local RECEIPT_SECONDS = 3600
@@ -134,13 +134,16 @@ local function unpack_job(packed)
   local operation, time, counter_count, check_count, quotas, position = struct.unpack('<BdI4I4I4', packed)
   local recorded, counters, checks = time >= 0, {}, {}
   for index = 1, counter_count do
-    local kind, hits, period, a, b, c, after = struct.unpack('<Bddddd', packed, position)
+    local number, hits, period, first, second, third, after = struct.unpack('<Bddddd', packed, position)
+    local kind = KINDS[number]
+    local names = kind.parameters
     counters[index], position = {
-      kind = KINDS[kind], recorded = recorded, hits = hits, period = period, a = a, b = b, c = c,
+      kind = kind, recorded = recorded, hits = hits, period = period,
+      [names[1]] = first, [names[2]] = second, [names[3]] = third,
       -- `load` sets these; naming them here spares the table from growing.
       key = false, used = 0, fraction = 0, if_admitted = false, if_refused = false, exceeded = false,
     }, after
-    if KINDS[kind] == movable_window then
+    if kind == movable_window then
       local counter = counters[index]
       counter.kept, counter.moved_after, counter.moved_end, counter.moved_before, position =
         struct.unpack('<dddd', packed, position)

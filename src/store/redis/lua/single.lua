@@ -5,8 +5,9 @@ local JOB_BYTES = 66
 
 local clock = call('TIME')
 local server_time = clock[1] * SECOND + clock[2]
+local first, second, third = unpack(kind.parameters)
 local counter = {
-  key = false, recorded = false, hits = 0, period = 0, a = 0, b = 0, c = 0, used = 0, fraction = 0,
+  key = false, recorded = false, hits = 0, period = 0, [first] = 0, [second] = 0, [third] = 0, used = 0, fraction = 0,
 }
 local replies, done = {}, 0
 local now, room, room_fraction, if_fits, if_not
@@ -15,8 +16,8 @@ for index = 1, #ARGV do
   if #argument < JOB_BYTES then
     times = tonumber(argument)
   else
-    now, counter.hits, counter.period, counter.a, counter.b, counter.c, room, room_fraction, if_fits, if_not =
-      struct.unpack('<ddddddddBB', argument)
+    now, counter.hits, counter.period, counter[first], counter[second], counter[third],
+      room, room_fraction, if_fits, if_not = struct.unpack('<ddddddddBB', argument)
     counter.recorded = now >= 0
     now = now >= 0 and now or server_time
   end

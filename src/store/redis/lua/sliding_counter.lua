@@ -1,4 +1,5 @@
-local sliding_counter = {}
+-- A string: `<window's end in seconds> <its hits> <hits of the window before>`.
+local sliding_counter = { parameters = WINDOW_PARAMETERS }
 
 function sliding_counter.load(counter, now)
   local period = counter.period

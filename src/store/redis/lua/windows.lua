@@ -4,12 +4,17 @@
 --   charge(counter, now)    adds `counter.hits`, and writes the state
 --   undo(counter, now, ...) takes back a charge, given where it went
 --   add(counter, now, numbers) adds hits that a replica decided alone, given where they belong
--- `counter.a`, `.b` and `.c` are parameters that differ by algorithm.
+--   parameters              names the three numbers that a job has for this kind, which become fields of `counter`
 
+local WINDOW_PARAMETERS = { 'window_start', 'window_end', 'next_window_end' }
+
+-- The end of the window that `now` is in.
 local function window_end(counter, now)
-  -- A calendar's windows are worked out by the caller: these are the three ends nearest to now.
-  if now < counter.c then
-    return now < counter.a and counter.a or now < counter.b and counter.b or counter.c
+  -- The replica works out a calendar's windows, and sends the three ends nearest to now. For others they are 0.
+  if now < counter.next_window_end then
+    return now < counter.window_start and counter.window_start
+      or now < counter.window_end and counter.window_end
+      or counter.next_window_end
   end
   return now - fmod(now, counter.period) + counter.period
 end

@@ -19,8 +19,8 @@ use crate::{
     store::{
         RemoteStats,
         remote::{
-            Delta, ExtraWrite, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore,
-            Reported, Reports, Trouble,
+            Delta, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
+            RestrictionWrite, Trouble,
         },
         testing::START,
     },
@@ -192,7 +192,7 @@ impl RemoteStore for Client {
             state.advance(limit, now);
             let charged = hits != 0 && if room >= Some(state.used(limit, now)) { if_fits } else { if_over };
             let report = Reported {
-                extra: None,
+                restrictions: None,
                 state: if is_new { state.clone() } else { abridged(state) },
                 now,
                 charged,
@@ -234,12 +234,12 @@ impl RemoteStore for Client {
             add(state, limit, delta, now);
             let mut state = state.clone();
             state.advance(limit, now);
-            (Reported { extra: None, state: abridged(&state), now, charged: false }, hits)
+            (Reported { restrictions: None, state: abridged(&state), now, charged: false }, hits)
         })
     }
 
-    fn write_extra(&self, _: &String, _: ExtraWrite, _: Option<Moment>) -> RemoteReply<bool> {
-        unreachable!("no simulated limit has extra state")
+    fn write_restriction(&self, _: &String, _: RestrictionWrite, _: Option<Moment>) -> RemoteReply<bool> {
+        unreachable!("no simulated limit has restrictions")
     }
 
     fn remove(&self, user: &String) -> RemoteReply<bool> {

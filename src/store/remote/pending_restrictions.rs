@@ -1,4 +1,4 @@
-//! Changes to extra state that the remote store may not have yet. Unlike hits they can be sent twice, so each
+//! Changes to restrictions that the remote store may not have yet. Unlike hits they can be sent twice, so each
 //! is sent until the store has answered. Only a lease that the store may have is not sent again.
 
 use std::{
@@ -17,11 +17,11 @@ use std::{
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::interface::{ExtraWrite, Failure, RemoteCounter, RemoteStore, Reported};
+use super::interface::{Failure, RemoteCounter, RemoteStore, Reported, RestrictionWrite};
 use crate::{
     engine::{
         algorithm::LeaseId,
-        checks::{Checks, ExtraState, Key, LoadedCounter},
+        checks::{Checks, Key, LoadedCounter, Restrictions},
     },
     net::Backoff,
     store::RemoteStats,
@@ -44,20 +44,20 @@ type WriteId = (Key, LeaseId);
 
 struct PendingWrite<K> {
     key: K,
-    write: ExtraWrite,
+    write: RestrictionWrite,
     due: Instant,
     was_sent: bool,
     misses: u32,
 }
 
-pub struct PendingExtras<K> {
+pub struct PendingRestrictions<K> {
     writes: Mutex<BTreeMap<WriteId, PendingWrite<K>>>,
     /// While the store is healthy there is none, and calls take no lock here.
     has_writes: AtomicBool,
     stats: Arc<RemoteStats>,
 }
 
-impl<K: Clone> PendingExtras<K> {
+impl<K: Clone> PendingRestrictions<K> {
     pub fn new(stats: Arc<RemoteStats>) -> Self {
         Self { writes: Mutex::default(), has_writes: false.into(), stats }
     }
@@ -66,15 +66,15 @@ impl<K: Clone> PendingExtras<K> {
         self.writes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn add(&self, counter: Key, key: &K, write: ExtraWrite) {
+    pub fn add(&self, counter: Key, key: &K, write: RestrictionWrite) {
         let (id, most) = match write {
-            ExtraWrite::Lockout(_) => (LeaseId::UNKNOWN, 2 * MAX_WRITES),
-            ExtraWrite::Take(lease) => (lease.id, MAX_WRITES),
-            ExtraWrite::Release { id, .. } => (id, MAX_WRITES),
+            RestrictionWrite::Lockout(_) => (LeaseId::UNKNOWN, 2 * MAX_WRITES),
+            RestrictionWrite::Take(lease) => (lease.id, MAX_WRITES),
+            RestrictionWrite::Release { id, .. } => (id, MAX_WRITES),
         };
         let mut writes = self.writes();
         // A token can come back before the late reply to the call that took it.
-        if matches!(write, ExtraWrite::Take(_)) && writes.contains_key(&(counter, id)) {
+        if matches!(write, RestrictionWrite::Take(_)) && writes.contains_key(&(counter, id)) {
             return;
         }
         if writes.len() >= most && !writes.contains_key(&(counter, id)) {
@@ -90,19 +90,19 @@ impl<K: Clone> PendingExtras<K> {
     /// Drops a lease that waits to be written. Returns whether the store has certainly never seen it.
     pub fn cancel(&self, counter: Key, id: LeaseId) -> bool {
         let removed = self.has_writes.load(Relaxed).then(|| self.writes().remove(&(counter, id))).flatten();
-        matches!(removed, Some(PendingWrite { write: ExtraWrite::Take(_), was_sent: false, .. }))
+        matches!(removed, Some(PendingWrite { write: RestrictionWrite::Take(_), was_sent: false, .. }))
     }
 
     /// Adds to a state that the store has reported what the store does not know.
-    pub fn apply(&self, counter: Key, state: &mut ExtraState) {
+    pub fn apply(&self, counter: Key, state: &mut Restrictions) {
         if !self.has_writes.load(Relaxed) {
             return;
         }
         for (_, pending) in self.writes().range(all_of(counter)).take(MAX_WRITES_APPLIED) {
             match pending.write {
-                ExtraWrite::Lockout(lockout) => state.lockout.merge(lockout),
-                ExtraWrite::Take(lease) => state.leases.take(lease),
-                ExtraWrite::Release { id, .. } => drop(state.leases.release(id)),
+                RestrictionWrite::Lockout(lockout) => state.lockout.merge(lockout),
+                RestrictionWrite::Take(lease) => state.leases.take(lease),
+                RestrictionWrite::Release { id, .. } => drop(state.leases.release(id)),
             }
         }
     }
@@ -115,22 +115,26 @@ impl<K: Clone> PendingExtras<K> {
         view: &LoadedCounter,
         reply: &Result<Reported, Failure>,
     ) {
-        let (id, Some(extra)) = (checks.counters[counter.index].key, &view.extra) else { return };
-        if extra.lockout_changed && (reply.is_err() || self.writes().contains_key(&(id, LeaseId::UNKNOWN))) {
-            self.add(id, &counter.key, ExtraWrite::Lockout(extra.state.lockout));
+        let (id, Some(restrictions)) = (checks.counters[counter.index].key, &view.restrictions) else {
+            return;
+        };
+        if restrictions.lockout_changed
+            && (reply.is_err() || self.writes().contains_key(&(id, LeaseId::UNKNOWN)))
+        {
+            self.add(id, &counter.key, RestrictionWrite::Lockout(restrictions.state.lockout));
         }
         let Some(lease) = checks.lease_on(counter.index, view.now) else { return };
         // A lease that the store may have is not written: that could come after its release.
         let write = match reply {
             Ok(Reported { charged: true, .. }) | Err(Failure::Late) => None,
-            Err(Failure::Unknown) => (!view.charged).then_some(ExtraWrite::release_of(lease)),
-            _ => view.charged.then_some(ExtraWrite::Take(lease)),
+            Err(Failure::Unknown) => (!view.charged).then_some(RestrictionWrite::release_of(lease)),
+            _ => view.charged.then_some(RestrictionWrite::Take(lease)),
         };
         write.into_iter().for_each(|write| self.add(id, &counter.key, write));
     }
 
     pub fn forget(&self, counter: Key) {
-        self.writes().extract_if(all_of(counter), |_, _| true).for_each(drop);
+        self.writes().restrictionsct_if(all_of(counter), |_, _| true).for_each(drop);
     }
 
     /// Whether the store has answered each write at least once.
@@ -149,7 +153,7 @@ impl<K: Clone> PendingExtras<K> {
     pub async fn send<R: RemoteStore<Key = K>>(&self, remote: &R) {
         let mut after = None;
         while let Some(batch) = self.next_batch(remote, &mut after) {
-            let replies = batch.iter().map(|(_, key, write)| remote.write_extra(key, *write, None));
+            let replies = batch.iter().map(|(_, key, write)| remote.write_restriction(key, *write, None));
             let replies = join_all(replies.collect::<Vec<_>>()).await;
             for ((id, _, write), reply) in batch.into_iter().zip(replies) {
                 self.take_reply(id, write, reply);
@@ -163,7 +167,7 @@ impl<K: Clone> PendingExtras<K> {
         &self,
         remote: &R,
         after: &mut Option<WriteId>,
-    ) -> Option<Vec<(WriteId, K, ExtraWrite)>> {
+    ) -> Option<Vec<(WriteId, K, RestrictionWrite)>> {
         let mut writes = self.writes();
         let now = Instant::now();
         let mut batch = Vec::new();
@@ -180,13 +184,13 @@ impl<K: Clone> PendingExtras<K> {
         after.map(|_| batch)
     }
 
-    fn take_reply(&self, id: WriteId, sent: ExtraWrite, reply: Result<bool, Failure>) {
+    fn take_reply(&self, id: WriteId, sent: RestrictionWrite, reply: Result<bool, Failure>) {
         let mut writes = self.writes();
         // A call may have replaced it meanwhile.
         let Some(pending) = writes.get_mut(&id).filter(|pending| pending.write == sent) else { return };
         match reply {
             // The store may have the lease, and writing it again could come after its release.
-            Err(Failure::Unknown) if matches!(sent, ExtraWrite::Take(_)) => drop(writes.remove(&id)),
+            Err(Failure::Unknown) if matches!(sent, RestrictionWrite::Take(_)) => drop(writes.remove(&id)),
             Err(_) => {}
             Ok(false) if pending.misses < RELEASE_RETRIES => {
                 pending.misses += 1;

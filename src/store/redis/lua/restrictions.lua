@@ -1,5 +1,5 @@
--- Extends `main.lua` to counters with extra state, in a script of its own so that other calls do not pay for it.
--- After a job's checks, `extra.rs` packs more for each counter and each check. The keys of the extra state
+-- Extends `main.lua` to counters with restrictions, in a script of its own so that other calls do not pay for it.
+-- After a job's checks, `restrictions.rs` packs more for each counter and each check. The keys of the restrictions
 -- follow those of the counters, and its reports follow theirs.
 
 local function next_key()
@@ -7,13 +7,13 @@ local function next_key()
   return keys[keys_taken]
 end
 
-local function load_extra(counter, now)
+local function load_restrictions(counter, now)
   counter.lock = counter.has_lockout and lockout.load(next_key(), counter.recorded, now)
   counter.shares = counter.caller and shares.load(next_key(), counter, counter.ceiling or 0)
 end
 
 -- A number with a bit for each part, and then those parts.
-local function report_extra(counter)
+local function report_restrictions(counter)
   local lock, lease, share = counter.lock, counter.lease, counter.shares
   return pack('<d', (lock and 1 or 0) + (lease and 2 or 0) + (share and 4 or 0))
     .. (lock and lockout.report(lock) or '')
@@ -21,8 +21,8 @@ local function report_extra(counter)
     .. (share and pack('<dd', share.fits and 1 or 0, share.left) or '')
 end
 
--- Closes the check's room if the extra state refuses the call. Jobs are reused, so it starts from what was sent.
-local function check_extra(check, now)
+-- Closes the check's room if the restrictions refuses the call. Jobs are reused, so it starts from what was sent.
+local function check_restrictions(check, now)
   local counter, room = check.counter, check.sent_room
   check.room, check.policy = room, check.sent_policy
   check.fits = counter.used < room or counter.used == room and counter.fraction <= check.room_fraction
@@ -50,18 +50,18 @@ function check_and_charge(job)
     load(counter, now)
   end
   for _, counter in ipairs(counters) do
-    load_extra(counter, now)
+    load_restrictions(counter, now)
     if counter.shares then
       shares.check(counter.shares, counter, counter.checked_hits, now)
     end
   end
   for _, check in ipairs(job.checks) do
-    check_extra(check, now)
+    check_restrictions(check, now)
   end
   local admitted = is_admitted(job)
   for index, counter in ipairs(counters) do
     counter.charged = counter.hits ~= 0 and (admitted and counter.if_admitted or not admitted and counter.if_refused)
-    reports[#counters + index] = report_extra(counter)
+    reports[#counters + index] = report_restrictions(counter)
     reports[index] = conclude(counter, admitted, now)
     if counter.shares then
       if counter.charged or not counter.shares.fits then
@@ -79,13 +79,13 @@ function check_and_charge(job)
 end
 
 -- Runs alone. The job ends in 1 if the caller had not used the limit since its lockout.
-local function undo_with_extra(job)
+local function undo_with_restrictions(job)
   local counter, now = job.counters[1], job.now
   local hits = counter.hits
   undo(job)
   -- A later window is left for a call to divide.
   counter.caller = counter.ends == struct.unpack('<d', job.rest) and counter.caller
-  load_extra(counter, now)
+  load_restrictions(counter, now)
   if counter.shares then
     shares.note(counter.shares, counter, -hits, true)
     shares.save(counter.shares, counter, now)
@@ -117,7 +117,7 @@ local function release_lease(job)
 end
 
 KINDS[16] = leases
-OPERATIONS[1], OPERATIONS[2] = check_and_charge, undo_with_extra
+OPERATIONS[1], OPERATIONS[2] = check_and_charge, undo_with_restrictions
 OPERATIONS[16], OPERATIONS[17], OPERATIONS[18] = merge_lockout, take_lease, release_lease
 
 local unpack_plain_job = unpack_job

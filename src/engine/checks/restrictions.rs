@@ -1,5 +1,5 @@
-//! State that some counters have beside their algorithm's, and its part in checking and charging a call. Calls
-//! without such a limit never come here.
+//! Restrictions: lockouts, leases and fair shares. They can refuse a call for which the count has room, and
+//! have state of their own beside it. Calls without such a limit never come here.
 
 use std::mem;
 
@@ -14,15 +14,15 @@ use crate::engine::{
 };
 
 #[derive(Clone, Default)]
-pub struct ExtraState {
+pub struct Restrictions {
     pub lockout: Lockout,
     pub leases: Leases,
     pub shares: Option<Box<FairShares>>,
 }
 
-/// Which parts of one counter's extra state a call works on.
+/// Which parts of one counter's restrictions a call works on.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct ExtraNeeds {
+pub struct RestrictionNeeds {
     pub lockout: bool,
     /// The id under which it takes slots.
     pub lease: Option<LeaseId>,
@@ -32,7 +32,7 @@ pub struct ExtraNeeds {
 
 /// The parts that a call needs, as a remote store found them.
 #[derive(Clone, Default)]
-pub struct ExtraReport {
+pub struct RestrictionReport {
     pub lockout: Option<Lockout>,
     /// Only the newest have their true id.
     pub leases: Option<Leases>,
@@ -40,10 +40,10 @@ pub struct ExtraReport {
     pub share: Option<ShareCheck>,
 }
 
-/// The extra state while a call works on it.
+/// The restrictions while a call works on it.
 #[derive(Default)]
-pub struct LoadedExtra {
-    pub state: ExtraState,
+pub struct LoadedRestrictions {
+    pub state: Restrictions,
     /// The parts that memory has no room for.
     pub no_room: NoRoom,
     /// Whether a remote store has it, so that memory needs no room for it.
@@ -63,17 +63,17 @@ pub struct NoRoom {
 }
 
 impl Checks<'_> {
-    /// `None` for a counter that has no extra state.
-    pub fn extra_needs(&self, counter: usize) -> Option<ExtraNeeds> {
-        if !self.has_extra {
+    /// `None` for a counter that has no restrictions.
+    pub fn restriction_needs(&self, counter: usize) -> Option<RestrictionNeeds> {
+        if !self.has_restrictions {
             return None;
         }
-        let needs = ExtraNeeds {
+        let needs = RestrictionNeeds {
             lockout: self.checks_on(counter).any(|check| check.request.lockout.is_some()),
             caller: self.fair_check(counter).map(|(_, caller)| caller),
             lease: self.lease_id.filter(|_| self.limit_on(counter).is_concurrency()),
         };
-        (needs != ExtraNeeds::default()).then_some(needs)
+        (needs != RestrictionNeeds::default()).then_some(needs)
     }
 
     /// The first check on a counter that has `fair_by`, and its caller. All of the call's hits are that caller's.
@@ -99,7 +99,7 @@ impl Checks<'_> {
     }
 }
 
-impl ExtraState {
+impl Restrictions {
     pub fn is_empty(&self) -> bool {
         self.lockout.offences == 0
             && self.leases.slots() == 0
@@ -113,14 +113,14 @@ impl ExtraState {
     }
 }
 
-impl LoadedExtra {
-    pub fn reported(report: &ExtraReport) -> Self {
-        let mut extra = Self::default();
-        extra.take_report(report);
-        extra
+impl LoadedRestrictions {
+    pub fn reported(report: &RestrictionReport) -> Self {
+        let mut restrictions = Self::default();
+        restrictions.take_report(report);
+        restrictions
     }
 
-    pub fn take_report(&mut self, report: &ExtraReport) {
+    pub fn take_report(&mut self, report: &RestrictionReport) {
         self.state.lockout = report.lockout.unwrap_or(self.state.lockout);
         report.leases.iter().for_each(|leases| self.state.leases.clone_from(leases));
         (self.share, self.is_reported) = (report.share, true);

@@ -1,11 +1,11 @@
-//! Packing what `lua/extra.lua` needs beyond an ordinary job, and reading its reports.
+//! Packing what `lua/restrictions.lua` needs beyond an ordinary job, and reading its reports.
 
 use bytes::{Buf, BufMut};
 
 use super::keys::RedisKey;
 use crate::engine::{
     algorithm::{Lease, LeaseId, Leases, Lockout, ShareCheck},
-    checks::{Check, Checks, ExtraReport},
+    checks::{Check, Checks, RestrictionReport},
     clock::Moment,
 };
 
@@ -15,7 +15,7 @@ const HAS_SHARE: u64 = 4;
 
 /// Returns what it adds to the job's weight.
 pub fn put_counter(packed: &mut Vec<u8>, key: &RedisKey) -> usize {
-    let needs = key.extra.as_deref().copied().unwrap_or_default();
+    let needs = key.restrictions.as_deref().copied().unwrap_or_default();
     packed.put_u8(needs.lockout.into());
     needs.lease.into_iter().for_each(|id| packed.extend(hex(id).bytes()));
     packed.put_u8(needs.caller.is_some().into());
@@ -62,9 +62,9 @@ pub fn take<const N: usize>(packed: &mut &[u8]) -> Option<[u64; N]> {
 }
 
 /// The outer `None` is for a reply that is cut short.
-pub fn read_report(packed: &mut &[u8], now: Moment) -> Option<Option<Box<ExtraReport>>> {
+pub fn read_report(packed: &mut &[u8], now: Moment) -> Option<Option<Box<RestrictionReport>>> {
     let [parts] = take(packed)?;
-    let mut report = ExtraReport::default();
+    let mut report = RestrictionReport::default();
     if parts & HAS_LOCKOUT != 0 {
         let [offences, until, forgiven_at, resumed] = take(packed)?;
         let until = Moment(until);

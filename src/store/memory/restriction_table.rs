@@ -1,4 +1,4 @@
-//! Counters' extra state. It lies apart from the slots, so that it is never evicted and a slot stays small.
+//! Counters' restrictions. It lies apart from the slots, so that it is never evicted and a slot stays small.
 //! Each part has a cap of its own instead.
 
 use std::sync::{
@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::table::{SHARDS, Table};
 use crate::engine::{
-    checks::{ExtraState, Key, LoadedExtra, NoRoom},
+    checks::{Key, LoadedRestrictions, NoRoom, Restrictions},
     clock::Moment,
 };
 
@@ -23,29 +23,29 @@ const CALLERS: usize = 2;
 const PARTS: usize = 3;
 
 /// Whoever takes a state out, or needs to see all of them, first locks the same shard of the slots' table.
-pub(super) struct ExtraTable {
-    shards: Box<[Mutex<HashMap<Key, ExtraState>>]>,
+pub(super) struct RestrictionTable {
+    shards: Box<[Mutex<HashMap<Key, Restrictions>>]>,
     /// By part, as [`sizes`] counts.
     held: [AtomicUsize; PARTS],
     cap: usize,
 }
 
-impl ExtraTable {
+impl RestrictionTable {
     pub fn new(max_counters: usize) -> Self {
         let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
         Self { shards, held: Default::default(), cap: max_counters.max(MIN_CAP) }
     }
 
-    pub fn shard(&self, index: usize) -> MutexGuard<'_, HashMap<Key, ExtraState>> {
+    pub fn shard(&self, index: usize) -> MutexGuard<'_, HashMap<Key, Restrictions>> {
         self.shards[index].lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn take(&self, key: Key) -> Option<ExtraState> {
+    pub fn take(&self, key: Key) -> Option<Restrictions> {
         self.shard(Table::index_of(key)).remove(&key).inspect(|state| self.count(sizes(state), [0; PARTS]))
     }
 
     /// Takes a state out for a call, which must [`Self::store`] it again.
-    pub fn load(&self, key: Key) -> LoadedExtra {
+    pub fn load(&self, key: Key) -> LoadedRestrictions {
         let state = self.take(key).unwrap_or_default();
         let is_full = |part: usize| self.held[part].load(Relaxed) + sizes(&state)[part] >= self.cap;
         let no_room = NoRoom {
@@ -54,11 +54,11 @@ impl ExtraTable {
             for_callers: is_full(CALLERS),
             for_shares: state.shares.is_none() && is_full(CALLERS),
         };
-        LoadedExtra { state, no_room, ..LoadedExtra::default() }
+        LoadedRestrictions { state, no_room, ..LoadedRestrictions::default() }
     }
 
     /// Leaves out the parts that there was no room for.
-    pub fn store(&self, key: Key, LoadedExtra { mut state, no_room, .. }: LoadedExtra) {
+    pub fn store(&self, key: Key, LoadedRestrictions { mut state, no_room, .. }: LoadedRestrictions) {
         if no_room.for_lockout {
             state.lockout = Default::default();
         }
@@ -70,7 +70,7 @@ impl ExtraTable {
     }
 
     /// The key must not be there.
-    pub fn put(&self, key: Key, state: ExtraState) {
+    pub fn put(&self, key: Key, state: Restrictions) {
         if !state.is_empty() {
             self.count([0; PARTS], sizes(&state));
             self.shard(Table::index_of(key)).insert(key, state);
@@ -105,7 +105,7 @@ impl ExtraTable {
     }
 }
 
-fn sizes(state: &ExtraState) -> [usize; PARTS] {
+fn sizes(state: &Restrictions) -> [usize; PARTS] {
     [
         usize::from(state.lockout.offences > 0),
         state.leases.iter().len(),
@@ -120,11 +120,11 @@ mod tests {
 
     #[test]
     fn at_the_cap_only_offences_whose_lockout_is_over_give_way() {
-        let table = ExtraTable { cap: 8, ..ExtraTable::new(0) };
+        let table = RestrictionTable { cap: 8, ..RestrictionTable::new(0) };
         for number in 0..8 {
             let policy =
                 LockoutPolicy { durations: vec![if number < 4 { 10 } else { 1_000 }], forgive_after: 1_000 };
-            let mut state = ExtraState::default();
+            let mut state = Restrictions::default();
             state.lockout.offend(&policy, Moment(0));
             table.put(Key([0, 0, number]), state);
         }
