@@ -4,11 +4,12 @@ use std::{
     collections::BTreeMap,
     io::{BufRead, BufReader},
     net::{SocketAddr, TcpListener, UdpSocket},
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
 };
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
 use crate::harness::process::unused_address;
 
@@ -45,7 +46,7 @@ impl Statsd {
     }
 
     pub fn sums(&self) -> Vec<(String, String)> {
-        let sums = self.sums.lock().expect("no thread panics with it");
+        let sums = self.sums.lock();
         sums.iter()
             .filter(|(_, sum)| **sum > 0.0)
             .map(|(name, sum)| (name.clone(), format!("{sum:.0}")))
@@ -61,8 +62,7 @@ impl Statsd {
         let mut tags: Vec<_> = field('#').into_iter().flat_map(|tags| tags.split(',')).collect();
         tags.sort_unstable();
         let amount = if kind == "ms" { 1.0 } else { value.parse().ok()? };
-        *self.sums.lock().ok()?.entry(format!("{name}|{kind}|{}", tags.join(","))).or_default() +=
-            amount / rate;
+        *self.sums.lock().entry(format!("{name}|{kind}|{}", tags.join(","))).or_default() += amount / rate;
         Some(())
     }
 }

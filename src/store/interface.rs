@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     io,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -14,6 +14,7 @@ use futures_util::{
     FutureExt, TryFutureExt,
     future::{self, BoxFuture, Either, Ready},
 };
+use parking_lot::Mutex;
 
 use crate::engine::{
     checks::{CheckResult, Checks, LeaseToken, Secret},

@@ -1,13 +1,9 @@
 //! One run of a log through one version of the rules.
 
-use std::{
-    collections::BTreeMap,
-    mem,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     Player,
@@ -140,7 +136,7 @@ impl ReplayRun {
         self.stats.lock().evictions = self.player.evictions();
         self.player.finish().await?;
         let SharedStats(stats) = Arc::into_inner(self.stats).context("a call is still being decided")?;
-        Ok(stats.into_inner().unwrap_or_else(PoisonError::into_inner))
+        Ok(stats.into_inner())
     }
 }
 
@@ -148,7 +144,7 @@ struct SharedStats(Mutex<RunStats>);
 
 impl SharedStats {
     fn lock(&self) -> MutexGuard<'_, RunStats> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

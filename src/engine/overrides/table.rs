@@ -3,8 +3,10 @@
 use std::{
     collections::{BTreeMap, HashSet, VecDeque},
     ops::Bound,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     ActiveOverride, Override, OverrideCause, OverrideChange, OverrideFields,
@@ -232,6 +234,6 @@ impl OverrideTable {
     }
 
     fn records(&self) -> MutexGuard<'_, HeldRecords> {
-        self.records.lock().unwrap_or_else(PoisonError::into_inner)
+        self.records.lock()
     }
 }

@@ -5,10 +5,12 @@ use std::{
     cmp::Ordering,
     collections::BTreeSet,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicBool, AtomicU64},
     },
 };
+
+use parking_lot::Mutex;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LimitLabels {
@@ -39,7 +41,7 @@ pub struct LimitRegistry(Mutex<BTreeSet<ByLabels>>);
 impl LimitRegistry {
     /// The figures under these labels, which carry on through a reload.
     pub fn stats(&self, labels: LimitLabels) -> Arc<LimitStats> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         if let Some(ByLabels(known)) = all.get(&labels) {
             return known.clone();
         }
@@ -50,7 +52,7 @@ impl LimitRegistry {
 
     /// The figures of every limit that some rule set still has.
     pub fn live(&self) -> Vec<Arc<LimitStats>> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         all.retain(|ByLabels(stats)| Arc::strong_count(stats) > 1);
         all.iter().map(|ByLabels(stats)| stats.clone()).collect()
     }

@@ -1,10 +1,11 @@
 //! The queue's metrics. They are there, at 0, when there is no queue.
 
 use std::sync::{
-    Arc, Mutex, PoisonError,
+    Arc,
     atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Queue, queue_store::QueueStats};
@@ -98,7 +99,7 @@ impl QueueMetrics {
 
     /// The last that was taken.
     pub(super) fn stats(&self) -> QueueStats {
-        *self.stats.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.stats.lock()
     }
 }
 
@@ -107,7 +108,7 @@ impl Queue {
         let stats = self.queue_store.check().await;
         self.metrics.unavailable.store(stats.is_err(), Relaxed);
         let stats = stats?;
-        *self.metrics.stats.lock().unwrap_or_else(PoisonError::into_inner) = stats;
+        *self.metrics.stats.lock() = stats;
         Ok(stats)
     }
 

@@ -1,11 +1,8 @@
 //! What passes between a stream and the coordinator.
 
-use std::{
-    collections::HashMap,
-    mem,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashMap, mem, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::{demand::Rate, messages::BucketKey, shares::ShareRequest};
@@ -41,11 +38,11 @@ pub struct ShareInbox {
 impl ShareInbox {
     /// Does not wake the stream, so that many shares can leave in one message. Returns whether it is the first.
     pub fn put(&self, bucket: &BucketKey, holder: u64, share: Rate) -> bool {
-        let mut shares = self.shares.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shares = self.shares.lock();
         shares.insert(holder, (bucket.clone(), share)).is_none() && shares.len() == 1
     }
 
     pub fn take(&self) -> HashMap<u64, (BucketKey, Rate)> {
-        mem::take(&mut self.shares.lock().unwrap_or_else(PoisonError::into_inner))
+        mem::take(&mut self.shares.lock())
     }
 }

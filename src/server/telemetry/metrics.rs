@@ -1,10 +1,8 @@
 //! The page that Prometheus scrapes. Each part keeps its own figures, and says here how to read them.
 
-use std::{
-    fmt,
-    sync::{Arc, PoisonError, RwLock},
-};
+use std::{fmt, sync::Arc};
 
+use parking_lot::RwLock;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, NoLabelSet, prometheus_text},
@@ -30,8 +28,8 @@ impl Metrics {
 
     pub fn render(&self) -> Result<String, fmt::Error> {
         let mut page = String::new();
-        prometheus_text::encode(&mut page, &self.registry.read().unwrap_or_else(PoisonError::into_inner))?;
-        for write in self.appendices.read().unwrap_or_else(PoisonError::into_inner).iter() {
+        prometheus_text::encode(&mut page, &self.registry.read())?;
+        for write in self.appendices.read().iter() {
             write(&mut page)?;
         }
         Ok(page)
@@ -39,7 +37,7 @@ impl Metrics {
 
     /// Has `write` add lines of its own at every scrape, for names that the library would change.
     pub fn append(&self, write: impl Fn(&mut String) -> fmt::Result + Send + Sync + 'static) {
-        self.appendices.write().unwrap_or_else(PoisonError::into_inner).push(Box::new(write));
+        self.appendices.write().push(Box::new(write));
     }
 
     /// Has `encode` write its metrics at every scrape.
@@ -47,10 +45,7 @@ impl Metrics {
         &self,
         encode: impl Fn(&mut DescriptorEncoder<'_>) -> fmt::Result + Send + Sync + 'static,
     ) {
-        self.registry
-            .write()
-            .unwrap_or_else(PoisonError::into_inner)
-            .register_collector(Box::new(FnCollector(encode)));
+        self.registry.write().register_collector(Box::new(FnCollector(encode)));
     }
 
     pub fn gauge(

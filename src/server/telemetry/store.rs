@@ -1,6 +1,6 @@
 //! The metrics of the store.
 
-use std::sync::{Arc, PoisonError, atomic::Ordering::Relaxed};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use prometheus_client::{encoding::EncodeMetric, metrics::MetricType};
 
@@ -57,7 +57,7 @@ pub fn register(store: &Arc<dyn Store>, metrics: &Metrics) {
         let help = "The share of maxmemory that the fullest Redis server uses.";
         let shared = stats.clone();
         metrics.collect(move |page| {
-            let shares = shared.memory_shares.lock().unwrap_or_else(PoisonError::into_inner);
+            let shares = shared.memory_shares.lock();
             let fullest = shares.values().copied().fold(0.0, f64::max);
             page.encode_descriptor("ratelimitd_store_memory_ratio", help, None, MetricType::Gauge)?
                 .encode_gauge(&fullest)

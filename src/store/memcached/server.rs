@@ -2,10 +2,11 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, PoisonError, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::{
     io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf},
@@ -190,7 +191,7 @@ impl ServerTask {
         };
         let trouble = Trouble { cause, remedy: remedy.to_owned(), needs_operator };
         self.context.stats.errors.fetch_add(1, Relaxed);
-        *self.context.last_error.lock().unwrap_or_else(PoisonError::into_inner) = Some(trouble.clone());
+        *self.context.last_error.lock() = Some(trouble.clone());
         trouble
     }
 }

@@ -1,12 +1,10 @@
 //! memcached as a [`RemoteStore`]. It cannot check before it charges, so every call is charged, and the hits
 //! that turn out not to count are given back.
 
-use std::{
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future;
+use parking_lot::Mutex;
 use smallvec::smallvec;
 
 use super::{
@@ -246,7 +244,7 @@ impl RemoteStore for MemcachedStore {
     }
 
     fn last_error(&self) -> Option<Trouble> {
-        self.context.last_error.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.context.last_error.lock().clone()
     }
 
     fn reachability(&self) -> Reachability {

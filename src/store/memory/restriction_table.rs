@@ -1,12 +1,10 @@
-//! Counters' restrictions. It lies apart from the slots, so that it is never evicted and a slot stays small.
+//! Counters' restrictions. They lie apart from the slots, so that they are never evicted and a slot stays small.
 //! Each part has a cap of its own instead.
 
-use std::sync::{
-    Mutex, MutexGuard, PoisonError,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use foldhash::HashMap;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::table::{SHARDS, Table};
 use crate::engine::{
@@ -37,7 +35,7 @@ impl RestrictionTable {
     }
 
     pub fn shard(&self, index: usize) -> MutexGuard<'_, HashMap<Key, Restrictions>> {
-        self.shards[index].lock().unwrap_or_else(PoisonError::into_inner)
+        self.shards[index].lock()
     }
 
     pub fn take(&self, key: Key) -> Option<Restrictions> {

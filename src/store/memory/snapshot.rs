@@ -8,7 +8,7 @@
 //!             2 sliding counter  end u64, current u64, previous u64
 //!             3 bucket           time u64, level u128
 //!             4 sliding log      entries u64, and for each: time u64, hits u64
-//! restrictions     kind u8, key [12], and by kind:
+//! restriction kind u8, key [12], and by kind:
 //!            16 lockout          offences u64, until u64, forgiven u64, resumed u8
 //!            17 lease            slots u64, expiry u64, id [16]
 //!            18 fair shares      end, expiry, outside hits, the six numbers of the allotment, callers, and
@@ -16,7 +16,7 @@
 //! end       0 u8, CRC-32 of everything before it
 //! ```
 //!
-//! Version 1 has no restrictions. It is still written while there is none, so that a rollback can open it.
+//! Version 1 has no restrictions. It is still written while there are none, so that a rollback can open it.
 
 use std::{
     io::{self, BufRead, Read, Write},

@@ -6,7 +6,7 @@
 use std::{
     collections::HashMap,
     mem,
-    sync::{Arc, PoisonError, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -44,7 +44,7 @@ pub async fn watch(router: Arc<Router>) {
 }
 
 fn publish(context: &NodeContext, address: &Address, share: Option<f64>) {
-    let mut shares = context.stats.memory_shares.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut shares = context.stats.memory_shares.lock();
     match share {
         Some(share) => shares.insert(address.to_string(), share),
         None => shares.remove(&address.to_string()),

@@ -1,10 +1,8 @@
 //! Sets the expiry of the Go service's keys that an increment may have created without one.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{job::Job, router::Router};
 use crate::net::Backoff;
@@ -43,7 +41,7 @@ impl PendingExpiries {
     }
 
     fn keys(&self) -> MutexGuard<'_, HashSet<Vec<u8>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

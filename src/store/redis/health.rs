@@ -2,12 +2,13 @@
 
 use std::{
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{Notify, watch},
     time::Instant,
@@ -45,7 +46,7 @@ impl NodeContext {
         let trouble = error.at(address, self.names);
         tracing::debug!(cause = trouble.cause, "an attempt to reach Redis failed");
         self.stats.errors.fetch_add(1, Relaxed);
-        let last = self.last_error.lock().unwrap_or_else(PoisonError::into_inner).replace(trouble.clone());
+        let last = self.last_error.lock().replace(trouble.clone());
         if self.is_only_about_its_command(error) && last.is_none_or(|last| last.remedy != trouble.remedy) {
             tracing::error!(cause = trouble.cause, remedy = trouble.remedy, "Redis refused a command");
         }
@@ -159,6 +160,6 @@ impl NodeHealth {
     }
 
     fn attempts(&self) -> MutexGuard<'_, Attempts> {
-        self.attempts.lock().unwrap_or_else(PoisonError::into_inner)
+        self.attempts.lock()
     }
 }

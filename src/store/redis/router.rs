@@ -3,10 +3,11 @@
 use std::{
     collections::HashMap,
     ops::RangeInclusive,
-    sync::{Arc, Mutex, PoisonError, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
 use super::{
     discovery::{SlotLayout, slot_of},
@@ -74,7 +75,7 @@ impl Router {
         let is_needed = |node: &Arc<RedisNode>| {
             Arc::strong_count(node) > 1 || node.health.is_proven(self.context.timeout * 20)
         };
-        self.nodes.lock().unwrap_or_else(PoisonError::into_inner).retain(|_, node| is_needed(node));
+        self.nodes.lock().retain(|_, node| is_needed(node));
     }
 
     /// One route for each node.
@@ -94,7 +95,7 @@ impl Router {
     }
 
     fn node_at(&self, address: Address) -> Arc<RedisNode> {
-        let mut nodes = self.nodes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut nodes = self.nodes.lock();
         let connect = |address: &Address| Arc::new(RedisNode::new(address.clone(), self.context.clone()));
         nodes.entry(address).or_insert_with_key(connect).clone()
     }

@@ -1,9 +1,6 @@
 //! The one way in which a feature that keeps its own data beside the counters calls a script.
 
-use std::{
-    sync::{Arc, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use redis::{FromRedisValue, ParsingError, ToRedisArgs};
@@ -94,8 +91,7 @@ async fn run(router: &Router, job: Arc<Job>) -> Result<redis::Value, ScriptError
             }
             Err(JobError::Refused { reply, .. }) => return Err(ScriptError::Refused(reply)),
             Err(error) => {
-                let trouble =
-                    router.context.last_error.lock().unwrap_or_else(PoisonError::into_inner).clone();
+                let trouble = router.context.last_error.lock().clone();
                 let cause = trouble.map_or_else(|| "it has not answered".to_owned(), |trouble| trouble.cause);
                 let may_have_run = matches!(error, JobError::Unknown);
                 return Err(ScriptError::Unavailable { cause, may_have_run });

@@ -1,13 +1,9 @@
 //! Redis as a [`RemoteStore`].
 
-use std::{
-    collections::HashSet,
-    mem,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashSet, mem, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use redis::Value;
 use smallvec::smallvec;
 use tokio::sync::{Notify, watch};
@@ -204,7 +200,7 @@ impl RemoteStore for RedisStore {
         };
         if let Some(keys) = &self.scratch_keys {
             let all = key.restriction_keys().chain([key.bytes.clone()]);
-            keys.lock().unwrap_or_else(PoisonError::into_inner).extend(all.map(|bytes| (server, bytes)));
+            keys.lock().extend(all.map(|bytes| (server, bytes)));
         }
         RemoteCounter { index, now: key.now, key }
     }
@@ -308,7 +304,7 @@ impl RemoteStore for RedisStore {
 
     fn last_error(&self) -> Option<Trouble> {
         let errors = self.installations.iter().map(|installation| &installation.router.context.last_error);
-        errors.into_iter().find_map(|error| error.lock().unwrap_or_else(PoisonError::into_inner).clone())
+        errors.into_iter().find_map(|error| error.lock().clone())
     }
 
     fn reachability(&self) -> Reachability {
@@ -341,10 +337,7 @@ impl RemoteStore for RedisStore {
     }
 
     fn close(&self) -> RemoteReply<()> {
-        let keys = self
-            .scratch_keys
-            .iter()
-            .flat_map(|keys| mem::take(&mut *keys.lock().unwrap_or_else(PoisonError::into_inner)));
+        let keys = self.scratch_keys.iter().flat_map(|keys| mem::take(&mut *keys.lock()));
         let mut removals: Vec<_> =
             keys.map(|(server, key)| self.run(server, counters::remove(key), |_| Ok(()))).collect();
         Box::pin(async move {

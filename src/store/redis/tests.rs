@@ -1,12 +1,9 @@
 //! The batcher and a node's health, on paused time and against a server that the test plays.
 
-use std::{
-    io,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
 use redis::Value;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, duplex},
@@ -45,9 +42,9 @@ impl Connect for Arc<PlayedServer> {
             while theirs.read_buf(&mut bytes).await.is_ok_and(|read| read > 0) {
                 let words =
                     str::from_utf8(&bytes).unwrap().lines().filter(|line| !line.starts_with(['*', '$']));
-                server.writes.lock().unwrap().push(words.collect::<Vec<_>>().join(" "));
+                server.writes.lock().push(words.collect::<Vec<_>>().join(" "));
                 bytes.clear();
-                let reply = server.replies.lock().unwrap().pop().unwrap_or_default();
+                let reply = server.replies.lock().pop().unwrap_or_default();
                 let _ = theirs.write_all(reply.as_bytes()).await;
             }
         });
@@ -87,7 +84,7 @@ async fn jobs_that_arrive_together_share_a_write_and_on_one_key_a_command() {
     let (node, server) = replying(&[":16\r\n:2\r\n"]);
     let replies = join_all([("a", 1), ("b", 2), ("a", 5)].map(|(key, by)| increment(&node, key, by))).await;
     assert_eq!(Vec::from_iter(replies.into_iter().flatten()), [11, 2, 16].map(Value::Int));
-    assert_eq!(*server.writes.lock().unwrap(), ["INCRBY a 6 INCRBY b 2"]);
+    assert_eq!(*server.writes.lock(), ["INCRBY a 6 INCRBY b 2"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -102,7 +99,7 @@ async fn a_silent_server_is_down_after_three_timeouts_and_gets_no_job_twice() {
     }
     let asked_at = Instant::now();
     assert!(matches!(increment(&node, "a", 1).await, Err(JobError::NotRun)));
-    assert_eq!((asked_at.elapsed(), server.writes.lock().unwrap().len()), (Duration::ZERO, 4));
+    assert_eq!((asked_at.elapsed(), server.writes.lock().len()), (Duration::ZERO, 4));
     assert!(node.health.trouble().unwrap().cause.ends_with("no answer within 250ms"));
 }
 

@@ -8,13 +8,14 @@ use std::{
         RangeInclusive,
     },
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use futures_util::future::join_all;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use super::interface::{Failure, RemoteCounter, RemoteStore, Reported, RestrictionWrite};
@@ -63,7 +64,7 @@ impl<K: Clone> PendingRestrictions<K> {
     }
 
     fn writes(&self) -> MutexGuard<'_, BTreeMap<WriteId, PendingWrite<K>>> {
-        self.writes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.writes.lock()
     }
 
     pub fn add(&self, counter: Key, key: &K, write: RestrictionWrite) {
@@ -134,7 +135,7 @@ impl<K: Clone> PendingRestrictions<K> {
     }
 
     pub fn forget(&self, counter: Key) {
-        self.writes().restrictionsct_if(all_of(counter), |_, _| true).for_each(drop);
+        self.writes().extract_if(all_of(counter), |_, _| true).for_each(drop);
     }
 
     /// Whether the store has answered each write at least once.

@@ -1,8 +1,9 @@
 //! The counters that have pending hits, in bounded memory.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use indexmap::IndexMap;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::{interface::OwnedCounter, pending::PendingHits};
@@ -38,7 +39,7 @@ impl<K> PendingTable<K> {
     }
 
     fn shard(&self, index: usize) -> MutexGuard<'_, PendingShard<K>> {
-        self.shards[index].lock().unwrap_or_else(PoisonError::into_inner)
+        self.shards[index].lock()
     }
 
     pub fn get<T>(&self, id: Key, read: impl FnOnce(&mut PendingCounter<K>) -> T) -> Option<T> {

@@ -4,14 +4,12 @@
 //! refunds it. So for a moment, further calls are refused from that report. Nothing is ever admitted from it.
 
 use std::{
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
 use futures_util::future::join_all;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -81,7 +79,7 @@ impl<K: Clone> RefusalCache<K> {
     }
 
     fn stripe_at(&self, index: usize) -> MutexGuard<'_, Stripe<K>> {
-        self.stripes[index].lock().unwrap_or_else(PoisonError::into_inner)
+        self.stripes[index].lock()
     }
 
     /// Takes in the reports of a call that was refused.

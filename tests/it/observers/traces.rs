@@ -1,12 +1,6 @@
 //! Spans, sent to a collector of the tests' own.
 
-use std::{
-    convert::Infallible,
-    io::Read,
-    net::TcpListener,
-    sync::{Arc, Mutex},
-    thread,
-};
+use std::{convert::Infallible, io::Read, net::TcpListener, sync::Arc, thread};
 
 use bytes::Bytes;
 use flate2::read::GzDecoder;
@@ -21,6 +15,7 @@ use opentelemetry_proto::tonic::{
     common::v1::{KeyValue, any_value::Value},
     trace::v1::{ResourceSpans, Span},
 };
+use parking_lot::Mutex;
 use prost::Message;
 use rustls::{
     ServerConfig,
@@ -102,7 +97,7 @@ impl Collector {
 
     fn spans(&self, count: usize) -> Vec<Span> {
         wait_for("spans", || {
-            let exports = self.exports.lock().unwrap();
+            let exports = self.exports.lock();
             let scopes = exports.iter().flat_map(|(_, resource)| &resource.scope_spans);
             Some(scopes.flat_map(|scope| scope.spans.clone()).collect::<Vec<_>>())
                 .filter(|it| it.len() >= count)
@@ -123,7 +118,7 @@ async fn collect(
     }
     let resource = ExportTraceServiceRequest::decode(&message[..]).unwrap().resource_spans.remove(0);
     let response = Response::builder().header("content-type", &head.headers["content-type"]);
-    exports.lock().unwrap().push((head, resource));
+    exports.lock().push((head, resource));
 
     let trailers = grpc.then(|| Ok(FromIterator::from_iter([("grpc-status".parse().unwrap(), 0.into())])));
     let body = Full::new(Bytes::from(vec![0; if grpc { 5 } else { 0 }])).with_trailers(async { trailers });
@@ -165,7 +160,7 @@ fn both_protocols_honour_the_variables_and_flush_at_shutdown() {
             ["OK", "OVER_LIMIT"]
         );
         assert!(!format!("{spans:?}").contains("ada"));
-        let (head, export) = collector.exports.lock().unwrap().remove(0);
+        let (head, export) = collector.exports.lock().remove(0);
         assert_eq!((head.uri.path(), head.headers["x-tenant"].to_str().unwrap()), (path, "shop"));
         let resource = export.resource.unwrap().attributes;
         assert_eq!(

@@ -7,13 +7,14 @@ use std::{
     net::{SocketAddr, TcpListener, TcpStream},
     rc::Rc,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
 };
 
 use mlua::{Variadic, prelude::*};
+use parking_lot::Mutex;
 use redis::{Connection, ConnectionLike, Value};
 
 use super::redis::Redis;
@@ -59,7 +60,7 @@ impl Drop for Lua54Server {
     fn drop(&mut self) {
         self.stopped.store(true, Relaxed);
         let _wakes_the_listener = TcpStream::connect(self.address);
-        let scripts = self.scripts.lock().unwrap();
+        let scripts = self.scripts.lock();
         if thread::panicking() {
             eprintln!("--- Lua 5.4 said: {:?}", scripts.errors.first());
         } else {
@@ -82,7 +83,7 @@ fn serve(mut client: TcpStream, redis: Connection, scripts: &Mutex<Scripts>) -> 
     let run: LuaFunction = lua.load(include_str!("lua54.lua")).call(forward.unwrap()).unwrap();
     loop {
         let words: Vec<Vec<u8>> = redis::from_redis_value(parser.parse_value(&client).ok()?).ok()?;
-        let mut scripts = scripts.lock().unwrap();
+        let mut scripts = scripts.lock();
         let source = match &*words[0] {
             b"EVAL" => {
                 let source = String::from_utf8(words[1].clone()).unwrap();

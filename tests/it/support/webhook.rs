@@ -3,11 +3,12 @@
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpListener, TcpStream},
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
     time::Instant,
 };
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::wait_for;
@@ -73,11 +74,11 @@ impl Webhook {
     }
 
     pub fn behave(&self, policy: impl Fn(&Post) -> Conduct + Send + 'static) {
-        self.state.lock().unwrap().0 = Box::new(policy);
+        self.state.lock().0 = Box::new(policy);
     }
 
     pub fn posts(&self) -> Vec<Post> {
-        self.state.lock().unwrap().1.clone()
+        self.state.lock().1.clone()
     }
 
     #[track_caller]
@@ -112,7 +113,7 @@ fn serve(stream: TcpStream, state: &Mutex<(Policy, Vec<Post>)>) -> Option<()> {
         reader.read_exact(&mut body).ok()?;
         post.body = String::from_utf8(body).unwrap();
 
-        let mut state = state.lock().unwrap();
+        let mut state = state.lock();
         let conduct = state.0(&post);
         state.1.push(Post { accepted: conduct == ACCEPT, ..post });
         drop(state);

@@ -8,12 +8,13 @@ mod timeline;
 
 use std::{
     hash::{BuildHasher, Hash, Hasher},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use arc_swap::ArcSwap;
 use foldhash::quality::RandomState;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{task::spawn_blocking, time::sleep};
 
 pub use self::{
@@ -100,7 +101,7 @@ impl Activity {
 
     /// It may block.
     pub fn history(&self) -> MutexGuard<'_, History> {
-        self.history.lock().unwrap_or_else(PoisonError::into_inner)
+        self.history.lock()
     }
 
     /// The callers of the last hour, grouped by their rule's path.

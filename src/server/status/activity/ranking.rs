@@ -4,11 +4,12 @@ use std::{
     cmp::Reverse,
     collections::{HashMap, HashSet},
     mem,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Instant,
 };
 
 use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
 use thread_local::ThreadLocal;
 
 use super::{
@@ -87,7 +88,7 @@ impl Ranking {
     /// Never waits, and seldom allocates.
     pub(super) fn add(&self, seen: &Sighting<'_>, group: impl FnOnce() -> u64) {
         if seen.counts != [0; 2]
-            && let Ok(mut sketch) = self.sketches.get_or_default().try_lock()
+            && let Some(mut sketch) = self.sketches.get_or_default().try_lock()
         {
             sketch.add(seen, group);
         }
@@ -98,7 +99,7 @@ impl Ranking {
     }
 
     fn collected_until(&self, minute: u64) -> MutexGuard<'_, Collected> {
-        let mut collected = self.collected.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut collected = self.collected.lock();
         let Collected { spare, minute: newest, descriptors, groups } = &mut *collected;
         if minute > *newest {
             *newest = minute;
@@ -109,7 +110,7 @@ impl Ranking {
         let now = (Instant::now(), clock::wall());
         let mut has_news = false;
         for sketch in &self.sketches {
-            mem::swap(spare, &mut sketch.lock().unwrap_or_else(PoisonError::into_inner));
+            mem::swap(spare, &mut sketch.lock());
             spare.drain(|id, slot| {
                 let sample = slot.sample();
                 let group = Arc::new((sample.domain.clone(), (self.name_group)(&sample, &slot.cause)));

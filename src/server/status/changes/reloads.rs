@@ -1,11 +1,9 @@
 //! How the latest attempt to load rules went, and what the latest reloads changed.
 
-use std::{
-    collections::VecDeque,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::collections::VecDeque;
 
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::{Change, ChangeSource, RuleDiff, rules_hash};
@@ -45,7 +43,7 @@ impl Default for ReloadLog {
 
 impl ReloadLog {
     fn lock(&self) -> MutexGuard<'_, Reloads> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn last(&self) -> LastReload {

@@ -21,7 +21,7 @@ local function report_restrictions(counter)
     .. (share and pack('<dd', share.fits and 1 or 0, share.left) or '')
 end
 
--- Closes the check's room if the restrictions refuses the call. Jobs are reused, so it starts from what was sent.
+-- Closes the check's room if the restrictions refuse the call. Jobs are reused, so it starts from what was sent.
 local function check_restrictions(check, now)
   local counter, room = check.counter, check.sent_room
   check.room, check.policy = room, check.sent_policy

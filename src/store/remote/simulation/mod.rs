@@ -3,12 +3,13 @@
 mod store;
 
 use std::{
-    sync::{Arc, Mutex, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use fastrand::Rng;
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use self::store::{Behaviour, Client, GIVE_UP_AFTER, SHARDS, Server};
@@ -84,7 +85,7 @@ impl Fleet {
         let checks = call.plan(replica.secret(), None);
         let checked = replica.check_and_charge(&checks, Timing::within(Some(millis(12)))).await.unwrap();
         if checked.admitted && hits > 0 {
-            self.admitted.lock().unwrap().push((user.to_owned(), at));
+            self.admitted.lock().push((user.to_owned(), at));
         }
         checked.outcomes[0].used
     }
@@ -104,7 +105,7 @@ impl Fleet {
         let chaos = async {
             loop {
                 let behaviour = if random.bool() { HEALTHY } else { faults[random.usize(..faults.len())] };
-                self.server.shards[random.usize(..SHARDS)].lock().unwrap().behaviour = behaviour;
+                self.server.shards[random.usize(..SHARDS)].lock().behaviour = behaviour;
                 sleep(millis(random.u64(10..800))).await;
             }
         };
@@ -122,14 +123,14 @@ impl Fleet {
     }
 
     fn admitted(&self, user: &str) -> Vec<Moment> {
-        let all = self.admitted.lock().unwrap();
+        let all = self.admitted.lock();
         let mut times: Vec<_> = all.iter().filter(|(of, _)| of == user).map(|(_, at)| *at).collect();
         times.sort();
         times
     }
 
     fn charged(&self, user: &str) -> usize {
-        self.server.shard_of(user).lock().unwrap().charged.get(user).map_or(0, |&hits| hits as usize)
+        self.server.shard_of(user).lock().charged.get(user).map_or(0, |&hits| hits as usize)
     }
 
     fn trouble(&self) -> Option<String> {
@@ -281,7 +282,7 @@ async fn hits_go_back_to_their_own_window_and_a_store_that_restarts_empty_gets_o
 
     fleet.server.set_all(Behaviour::Down);
     fleet.call(0, "user0", 2).await;
-    fleet.server.shard_of("user0").lock().unwrap().states.clear();
+    fleet.server.shard_of("user0").lock().states.clear();
     fleet.mend().await;
     assert_eq!(fleet.call(0, "user0", 0).await, 2);
 }
@@ -300,8 +301,7 @@ async fn a_flood_in_an_outage_takes_bounded_memory_and_its_write_back_is_paced()
     assert!(pending <= 4_096 && pending + dropped == 6_001, "{pending} and {dropped}");
 
     fleet.server.set_all(HEALTHY);
-    let written =
-        || fleet.server.shards.iter().map(|shard| shard.lock().unwrap().states.len()).sum::<usize>();
+    let written = || fleet.server.shards.iter().map(|shard| shard.lock().states.len()).sum::<usize>();
     while written() < pending as usize {
         let before = written();
         sleep(millis(100)).await;

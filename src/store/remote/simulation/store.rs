@@ -1,11 +1,8 @@
 //! A remote store on paused time, whose shards misbehave when they are told to.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use smallvec::smallvec;
 use tokio::time::{Instant, sleep};
 
@@ -75,7 +72,7 @@ impl Server {
     }
 
     pub fn set_all(&self, behaviour: Behaviour) {
-        self.shards.iter().for_each(|shard| shard.lock().unwrap().behaviour = behaviour);
+        self.shards.iter().for_each(|shard| shard.lock().behaviour = behaviour);
     }
 
     /// A user's last digit picks the shard.
@@ -94,13 +91,11 @@ impl Server {
         let user = user.to_owned();
         let limit = limit.clone();
         Box::pin(async move {
-            let behaviour = server.shard_of(&user).lock().unwrap().behaviour;
+            let behaviour = server.shard_of(&user).lock().behaviour;
             // Each way takes its own time, so replies overtake each other.
             let one_way = || {
                 let round_trip = if let Behaviour::Answers(millis) = behaviour { millis } else { 2 };
-                Duration::from_millis(
-                    round_trip / 2 + server.random.lock().unwrap().u64(..=round_trip / 10 + 1),
-                )
+                Duration::from_millis(round_trip / 2 + server.random.lock().u64(..=round_trip / 10 + 1))
             };
             if behaviour == Behaviour::Down {
                 return Err(Failure::NotRun);
@@ -108,7 +103,7 @@ impl Server {
             sleep(one_way()).await;
             let mut reply = None;
             if behaviour != Behaviour::DropsRequests {
-                let mut shard = server.shard_of(&user).lock().unwrap();
+                let mut shard = server.shard_of(&user).lock();
                 let mut state = shard.states.get(&user).cloned().unwrap_or(State::empty(limit.algorithm));
                 let (value, hits) = work(&mut state, &limit, server.now());
                 if behaviour == Behaviour::Full && hits != 0 {
@@ -243,7 +238,7 @@ impl RemoteStore for Client {
     }
 
     fn remove(&self, user: &String) -> RemoteReply<bool> {
-        let removed = self.server.shard_of(user).lock().unwrap().states.remove(user).is_some();
+        let removed = self.server.shard_of(user).lock().states.remove(user).is_some();
         Box::pin(async move { Ok(removed) })
     }
 
@@ -252,7 +247,7 @@ impl RemoteStore for Client {
     }
 
     fn is_up(&self, user: &String) -> bool {
-        self.server.shard_of(user).lock().unwrap().behaviour != Behaviour::Down
+        self.server.shard_of(user).lock().behaviour != Behaviour::Down
     }
 
     fn last_error(&self) -> Option<Trouble> {
@@ -260,7 +255,7 @@ impl RemoteStore for Client {
     }
 
     fn reachability(&self) -> Reachability {
-        if self.server.shards.iter().any(|shard| shard.lock().unwrap().behaviour == Behaviour::Down) {
+        if self.server.shards.iter().any(|shard| shard.lock().behaviour == Behaviour::Down) {
             Reachability::Down(Trouble {
                 cause: "a shard is down".into(),
                 remedy: "wait".into(),
