@@ -13,7 +13,7 @@ use crate::{
         RateLimitRequest, rate_limit_service_client::RateLimitServiceClient,
     },
     pages,
-    side::Replica,
+    replica::Replica,
 };
 
 #[derive(Clone, Copy, Debug)]

@@ -12,6 +12,7 @@ mod keys;
 mod metrics;
 mod odd_calls;
 mod pages;
+mod replica;
 mod report;
 mod rules;
 mod scenarios;

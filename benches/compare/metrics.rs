@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::{facts::Facts, harness::wait_until, pages, side::Replica};
+use crate::{facts::Facts, harness::wait_until, pages, replica::Replica};
 
 pub const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use ureq::http::{Request, response::Parts};
 
-use crate::{facts::Facts, harness::TIMEOUT, side::Replica};
+use crate::{facts::Facts, harness::TIMEOUT, replica::Replica};
 
 pub async fn health(replica: &Replica) -> Result<Facts> {
     let mut facts = Facts::default();

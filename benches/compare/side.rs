@@ -1,25 +1,23 @@
 //! One side of a comparison: its Redis, and the replicas that use it.
 
-use std::{fs, net::TcpStream, path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::Result;
-use tonic::transport::Channel;
 
 use crate::{
     control_plane::ControlPlane,
     facts::Facts,
     harness::{
-        TIMEOUT,
-        drop_in::{DropIn, RULE_FOLDER},
+        drop_in::RULE_FOLDER,
         topology::{Layout, Topology},
         wait_until,
     },
     keys::Keys,
     metrics::FLUSH_INTERVAL,
     pages,
+    replica::Replica,
     rules::{ADDED, Rules},
     scenarios::Scenario,
-    statsd::Statsd,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -29,13 +27,6 @@ pub struct Side {
     stores: Vec<Topology>,
     keys: Vec<Keys>,
     control_plane: Option<ControlPlane>,
-}
-
-pub struct Replica {
-    pub service: DropIn,
-    pub channel: Channel,
-    pub statsd: Option<Statsd>,
-    pub grpc_calls: u64,
 }
 
 impl Side {
@@ -98,31 +89,5 @@ impl Side {
     pub fn stop_redis(&mut self) {
         self.keys.clear();
         self.stores.clear();
-    }
-}
-
-impl Replica {
-    async fn start(
-        binary: &Path,
-        scenario: &Scenario,
-        rules: &Rules,
-        mut variables: Vec<(String, String)>,
-    ) -> Result<Self> {
-        let statsd = (scenario.sets("USE_STATSD") || scenario.sets("USE_DOG_STATSD"))
-            .then(Statsd::start)
-            .transpose()?;
-        if let Some(Statsd { address, .. }) = &statsd {
-            variables.push(("STATSD_HOST".into(), address.ip().to_string()));
-            variables.push(("STATSD_PORT".into(), address.port().to_string()));
-        }
-        let files: Vec<_> = rules.files.iter().map(|(name, text)| (&**name, &**text)).collect();
-        let mut service = DropIn::start(binary, &files, &variables, None)?;
-        let ports = [service.server.http, service.debug];
-        service
-            .server
-            .process
-            .wait_until_ready(|| ports.iter().all(|port| TcpStream::connect(port).is_ok()))?;
-        let endpoint = Channel::from_shared(format!("http://{}", service.server.grpc))?;
-        Ok(Self { channel: endpoint.timeout(TIMEOUT).connect().await?, service, statsd, grpc_calls: 0 })
     }
 }

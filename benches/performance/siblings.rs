@@ -1,7 +1,5 @@
 //! The CPU for a decision among many sibling patterns or regexes, against that among five.
 
-use std::io::Write;
-
 use anyhow::Result;
 
 use crate::{
@@ -9,12 +7,11 @@ use crate::{
     cost::{self, row},
     harness::client::Load,
     table::{Row, grouped},
-    workload::{Shape, Workload},
+    workload::{Shape, Siblings, Workload},
 };
 
 const FEW: u32 = 5;
 
-/// A rule's field and text, and a value for it. Each has its number in place of `#`.
 const MATCHING: [[&str; 3]; 6] = [
     ["regex", "^/api/v1/tenant#/.*", "/api/v1/tenant#/orders/17"],
     ["regex", "/users/[0-9]+/item#", "/users/81723/item#"],
@@ -27,28 +24,6 @@ const MATCHING: [[&str; 3]; 6] = [
 /// These calls go on to a rule for any value.
 const MATCHING_NONE: [[&str; 3]; 2] =
     [["regex", "/users/[0-9]+/item#", "/users/81723/cart#"], ["value", "a*b#*c", "a-shop-d#-orders-c"]];
-
-#[derive(Clone, Copy)]
-pub struct Siblings {
-    texts: [&'static str; 3],
-    count: u32,
-    matches: bool,
-}
-
-impl Siblings {
-    /// Each has the rule `below` under it.
-    pub fn rules(&self, below: &str) -> Vec<String> {
-        let [field, text, _] = self.texts;
-        let matcher = |number: u32| format!("{field}: '{}', ", text.replace('#', &format!("{number:04}")));
-        let matchers = (0..self.count).map(matcher).chain((!self.matches).then(String::new));
-        matchers.map(|matcher| format!("{{key: path, {matcher}descriptors: [{below}]}}")).collect()
-    }
-
-    pub fn put_value(&self, text: &mut Vec<u8>, key: u32) {
-        let (start, end) = self.texts[2].split_once('#').expect("a place for the number");
-        write!(text, "{start}{:04}{end}", key % self.count).expect("memory takes every write");
-    }
-}
 
 pub fn many_against_few(bench: &Bench) -> Result<Vec<Row>> {
     let many = bench.scaled(5_000);

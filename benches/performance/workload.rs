@@ -1,13 +1,15 @@
 //! Rules, the calls that are made against them, and the verdicts that those must get.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{
+    io::Write,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use crate::{
     harness::{
         client::{Outcome, Traffic},
         request::{DIGITS, put_descriptor, put_domain, put_hits, put_path_and_user},
     },
-    siblings::Siblings,
     table::Checks,
 };
 
@@ -180,5 +182,29 @@ impl Traffic for Calls {
             put_hits(message, self.workload.limit / 2);
         }
         class
+    }
+}
+
+/// Many patterns or regexes for one key.
+#[derive(Clone, Copy)]
+pub struct Siblings {
+    /// A rule's field and text, and a value for it. Each has its number in place of `#`.
+    pub texts: [&'static str; 3],
+    pub count: u32,
+    pub matches: bool,
+}
+
+impl Siblings {
+    /// Each has the rule `below` under it.
+    fn rules(&self, below: &str) -> Vec<String> {
+        let [field, text, _] = self.texts;
+        let matcher = |number: u32| format!("{field}: '{}', ", text.replace('#', &format!("{number:04}")));
+        let matchers = (0..self.count).map(matcher).chain((!self.matches).then(String::new));
+        matchers.map(|matcher| format!("{{key: path, {matcher}descriptors: [{below}]}}")).collect()
+    }
+
+    fn put_value(&self, text: &mut Vec<u8>, key: u32) {
+        let (start, end) = self.texts[2].split_once('#').expect("a place for the number");
+        write!(text, "{start}{:04}{end}", key % self.count).expect("memory takes every write");
     }
 }

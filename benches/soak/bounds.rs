@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{faults::Fault, replica::StoreCounts, traffic::Round};
+use crate::{
+    replica::StoreCounts,
+    traffic::{Fault, Round},
+};
 
 /// The default of `--redis-timeout`.
 const REDIS_TIMEOUT: Duration = Duration::from_millis(250);

@@ -13,40 +13,15 @@ use fastrand::Rng;
 use crate::{
     harness::{process::unused_address, redis::Redis},
     relay::Relay,
-    traffic::{ROUND, Round},
+    traffic::{Fault, ROUND, Round},
 };
 
 /// Too late for a call with Envoy's default deadline, and well within `--redis-timeout`.
 const SLOW_REPLY: Duration = Duration::from_millis(50);
-const ENVOY_DEADLINE: Duration = Duration::from_millis(20);
-const LONG_DEADLINE: Duration = Duration::from_secs(20);
 /// While the relays flap, so that each cut loses the replies of scripts that have run.
 const HELD_REPLY: Duration = Duration::from_millis(5);
 const FLAPPING: Duration = Duration::from_secs(4);
 const OUTAGE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
-    None,
-    Slow,
-    /// Connections are cut again and again, and Redis keeps its data.
-    Flapping,
-    /// Redis comes back empty.
-    Restart,
-}
-
-impl Fault {
-    pub const CYCLE: [Self; 4] = [Self::None, Self::Slow, Self::Flapping, Self::Restart];
-
-    pub fn of_round(number: u32) -> Self {
-        Self::CYCLE[(number as usize - 1) % Self::CYCLE.len()]
-    }
-
-    /// What the calls of such a round say that they will wait.
-    pub fn deadline(self) -> Duration {
-        if self == Self::Slow { ENVOY_DEADLINE } else { LONG_DEADLINE }
-    }
-}
 
 pub struct FaultyRedis {
     address: SocketAddr,

@@ -10,17 +10,16 @@ use anyhow::Result;
 use crate::{
     POLL_INTERVAL,
     bounds::Situation,
-    faults::Fault,
     harness::{
         MIB,
         client::{Client, Load, Outcome, join},
         wait_until,
     },
-    leases::{self, LeaseResults, SLOTS},
+    leases::{self, LeaseResults},
     overrides::{self, OverrideResults},
     replica::{Replica, StoreCounts},
     report::{Account, Breach},
-    traffic::{self, Mix, ROUND, Round, SHARED, STICKY, VISITORS},
+    traffic::{self, Fault, Mix, ROUND, Round, SHARED, SLOTS, STICKY, VISITORS},
     usage,
 };
 

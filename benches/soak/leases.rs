@@ -11,10 +11,9 @@ use anyhow::{Context, Result};
 use crate::{
     harness::{TIMEOUT, client::join},
     replica::Replica,
-    traffic::{ROUND, Round},
+    traffic::{ROUND, Round, SLOTS},
 };
 
-pub const SLOTS: u64 = 3;
 const WORKERS: usize = 6;
 /// How long a worker holds a slot, or waits after a refusal, at most.
 const MAX_PAUSE_MILLIS: u64 = 300;

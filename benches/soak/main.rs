@@ -25,11 +25,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::{Parser, value_parser};
-use faults::{Fault, FaultyRedis};
+use faults::FaultyRedis;
 use fleet::Fleet;
 use harness::client::join;
 use replica::Replica;
-use traffic::Round;
+use traffic::{Fault, Round};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const REDIS_REPLICAS: usize = 2;

@@ -11,14 +11,11 @@ use serde_json::json;
 
 use crate::{
     POLL_INTERVAL,
-    faults::Fault,
     harness::{TIMEOUT, wait_until},
     replica::{Replica, UNAVAILABLE},
-    traffic::{DOMAIN, ROUND, Round},
+    traffic::{DOMAIN, Fault, ROUND, Round, USUAL_LIMIT},
 };
 
-/// That of a customer without an override. Round N gives customer N that many more.
-pub const USUAL_LIMIT: u64 = 1_000;
 /// An override is kept through every kind of fault, and is then watched through each of them twice more.
 const KEPT_FOR: u32 = Fault::CYCLE.len() as u32;
 const WATCHED_FOR: u32 = 3 * KEPT_FOR;

@@ -6,8 +6,7 @@ use indicatif::HumanCount;
 
 use crate::{
     bounds::Situation,
-    leases::SLOTS,
-    traffic::{self, Round},
+    traffic::{self, Round, SLOTS},
 };
 
 /// What must never happen.

@@ -6,18 +6,19 @@ use std::{
     time::Duration,
 };
 
-use crate::{
-    faults::Fault,
-    harness::{
-        client::Traffic,
-        request::{put_descriptor, put_domain},
-    },
-    leases::SLOTS,
-    overrides::USUAL_LIMIT,
+use crate::harness::{
+    client::Traffic,
+    request::{put_descriptor, put_domain},
 };
 
 pub const DOMAIN: &str = "soak";
 pub const ROUND: Duration = Duration::from_secs(5);
+const ENVOY_DEADLINE: Duration = Duration::from_millis(20);
+const LONG_DEADLINE: Duration = Duration::from_secs(20);
+
+pub const SLOTS: u64 = 3;
+/// That of a customer without an override. Round N gives customer N that many more.
+pub const USUAL_LIMIT: u64 = 1_000;
 
 /// The class of all visitors. Each caller is a class of its own.
 pub const VISITORS: usize = 0;
@@ -56,6 +57,30 @@ pub fn rules(version: u32, rate: u32) -> String {
         rule("visitor", &format!("unit: second, unit_multiplier: 5, requests_per_unit: {}", 10 + version)),
     ]);
     rules
+}
+
+/// What befalls Redis in a round.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    None,
+    Slow,
+    /// Connections are cut again and again, and Redis keeps its data.
+    Flapping,
+    /// Redis comes back empty.
+    Restart,
+}
+
+impl Fault {
+    pub const CYCLE: [Self; 4] = [Self::None, Self::Slow, Self::Flapping, Self::Restart];
+
+    pub fn of_round(number: u32) -> Self {
+        Self::CYCLE[(number as usize - 1) % Self::CYCLE.len()]
+    }
+
+    /// What the calls of such a round say that they will wait.
+    pub fn deadline(self) -> Duration {
+        if self == Self::Slow { ENVOY_DEADLINE } else { LONG_DEADLINE }
+    }
 }
 
 /// Every round has callers of its own, so that each is judged by what befell Redis in that round.

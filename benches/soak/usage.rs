@@ -5,14 +5,13 @@ use serde_json::Value;
 
 use crate::{
     POLL_INTERVAL,
-    faults::Fault,
     harness::{
         client::{Outcome, Verdicts},
         request::DIGITS,
         wait_until,
     },
     replica::{Replica, UNAVAILABLE},
-    traffic::{DOMAIN, METERED, METERED_AFTER_LOSS, Round},
+    traffic::{DOMAIN, Fault, METERED, METERED_AFTER_LOSS, Round},
 };
 
 #[derive(Default)]
