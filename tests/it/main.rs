@@ -28,6 +28,7 @@ mod redis;
 mod reload;
 mod replay;
 mod restarts;
+mod rings;
 mod rule_tests;
 mod saved_rules;
 mod shutdown;
