@@ -34,8 +34,9 @@ pub fn scratch_folder() -> Result<TempDir> {
 
 /// `group` is the one in which `scripts/install-tools` has it.
 pub fn tool(name: &str, group: &str) -> Result<Command> {
-    let program = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .chain([Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools/bin")])
+    let program = [Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools/bin")]
+        .into_iter()
+        .chain(env::split_paths(&env::var_os("PATH").unwrap_or_default()))
         .map(|folder| folder.join(name))
         .find(|program| program.is_file())
         .with_context(|| format!("{name} is not on PATH; `scripts/install-tools {group}` installs it"))?;

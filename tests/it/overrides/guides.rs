@@ -81,7 +81,8 @@ fn plans_and_billing() {
     travel_to("2027-01-31T09:30:01Z");
     let mut redis = Redis::stopped(&[]);
     redis.variables = vec![
-        ("LD_PRELOAD", tool("libfaketime").get_program().into()),
+        // Debian's Redis loads jemalloc, whose start deadlocks with libfaketime's. So libc's malloc goes first.
+        ("LD_PRELOAD", format!("{} libc.so.6", tool("libfaketime").get_program().display()).into()),
         ("FAKETIME_TIMESTAMP_FILE", clock.clone().into()),
         ("FAKETIME_NO_CACHE", "1".into()),
         ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),

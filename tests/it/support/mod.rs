@@ -83,11 +83,12 @@ pub fn version() -> String {
     printed.trim_end().strip_prefix("ratelimitd ").unwrap().to_owned()
 }
 
-/// A program from PATH, or else from where `scripts/install-tools` puts it.
+/// A program from where `scripts/install-tools` puts it, or else from PATH, which may have any build of it.
 pub fn tool(name: &str) -> Command {
     let path = env::var_os("PATH").unwrap_or_default();
-    let program = env::split_paths(&path)
-        .chain([project_path("target/tools/bin")])
+    let program = [project_path("target/tools/bin")]
+        .into_iter()
+        .chain(env::split_paths(&path))
         .map(|folder| folder.join(name))
         .find(|program| program.is_file())
         .unwrap_or_else(|| panic!("{name} is not on PATH or in target/tools: scripts/test installs it"));
