@@ -12,7 +12,6 @@ use crate::{
 };
 
 const THREE_TIMES: &str = "3× Limitador";
-const AGAINST_BOTH: &str = "3× Limitador; 1.25× the first release";
 
 pub fn fixed_window(bench: &Bench) -> Result<Vec<Row>> {
     let [ours, constant, peers] = at_peak(
@@ -23,7 +22,7 @@ pub fn fixed_window(bench: &Bench) -> Result<Vec<Row>> {
             Vec::from_iter(bench.limitador(Workload::SPREAD)?),
         ],
     )?;
-    let mut rows = vec![row("`fixed_window`", &ours, &peers, AGAINST_BOTH)];
+    let mut rows = vec![row("`fixed_window`", &ours, &peers, THREE_TIMES)];
     if let Some(cost) = constant.first() {
         rows[0].comparisons.push(format!("{:.2}× the constant's CPU", ours[0].total / cost.total));
         rows.push(row("A constant OK through our transport", &constant, &[], ""));
@@ -49,7 +48,7 @@ pub fn algorithms(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub fn hot_key(bench: &Bench) -> Result<Vec<Row>> {
-    duel(bench, "One hot key", Workload::HOT, AGAINST_BOTH)
+    duel(bench, "One hot key", Workload::HOT, THREE_TIMES)
 }
 
 pub fn three_descriptors(bench: &Bench) -> Result<Vec<Row>> {

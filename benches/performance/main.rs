@@ -1,4 +1,4 @@
-//! Measures ratelimitd, beside an earlier build, Limitador and envoyproxy/ratelimit if their binaries are
+//! Measures ratelimitd, beside another build, Limitador and envoyproxy/ratelimit if their binaries are
 //! given, and prints one table. docs/performance.md has the method.
 
 mod billing;
@@ -48,7 +48,7 @@ struct Options {
     #[arg(long, value_name = "PATH")]
     go: Option<PathBuf>,
 
-    /// An earlier build of ratelimitd, to measure beside ours
+    /// Another build of ratelimitd, to measure beside ours
     #[arg(long, value_name = "PATH")]
     baseline: Option<PathBuf>,
 
