@@ -20,19 +20,32 @@
 
 #![deny(unsafe_code)]
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
-#![cfg_attr(
-    not(feature = "server"),
-    allow(dead_code, unused_imports, reason = "the inner rings also hold what only the server calls")
-)]
 
-mod engine;
 mod limiter;
+
+#[cfg(feature = "server")]
+mod engine;
+#[cfg(feature = "server")]
+mod net;
+#[cfg(feature = "server")]
+mod storage;
+#[cfg(feature = "server")]
 mod store;
 
-#[cfg(feature = "remote-store")]
-mod net;
-#[cfg(feature = "redis")]
-mod storage;
+// These rings also hold what only the server calls, so without it they are exported, though they are no part of
+// the API. With the server they are private, which lets the compiler find what nothing uses.
+#[cfg(not(feature = "server"))]
+#[doc(hidden)]
+pub mod engine;
+#[cfg(all(feature = "remote-store", not(feature = "server")))]
+#[doc(hidden)]
+pub mod net;
+#[cfg(all(feature = "redis", not(feature = "server")))]
+#[doc(hidden)]
+pub mod storage;
+#[cfg(not(feature = "server"))]
+#[doc(hidden)]
+pub mod store;
 
 #[cfg(feature = "server")]
 mod cli;

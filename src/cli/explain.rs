@@ -6,13 +6,13 @@ use std::{
     process::ExitCode,
 };
 
-use super::{admin_client::print_json, check::load_rules, terminal::printable};
+use super::{admin_client::print_json, check::load_rules, overrides::file, terminal::printable};
 use crate::{
     engine::{
         clock,
         decision::{ActiveRules, Matches, Policy},
         descriptor::notation,
-        overrides::{OverrideTable, lines},
+        overrides::OverrideTable,
         rules::{CounterView, Explanation, Files, OverrideView, RuleSet},
         stats::LimitRegistry,
     },
@@ -39,7 +39,7 @@ pub struct OverrideFileArgument {
 impl OverrideFileArgument {
     pub fn table(&self, rules: &RuleSet) -> anyhow::Result<OverrideTable> {
         let Some(path) = &self.overrides else { return Ok(OverrideTable::default()) };
-        let (table, warnings) = lines::table(path, rules)?;
+        let (table, warnings) = file::table(path, rules)?;
         warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(table)
     }

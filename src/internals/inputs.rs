@@ -20,7 +20,7 @@ use super::{DecisionPath, settings};
 use crate::{
     Descriptor, Limiter, LimiterConfig, ManualClock, Override, Rules,
     cli::replay::log::{FieldNames, MergedLog, Templates},
-    engine::{checks::LeaseToken, overrides::lines},
+    engine::{checks::LeaseToken, overrides::read_with_id},
     server::{
         api::JsonGuard,
         messages::rlqs::{BucketId, UsageReports},
@@ -52,7 +52,7 @@ pub fn overrides(input: &[u8]) -> bool {
         [&[("a", "x")], &[("b", "x"), ("a", "x")], &[("c", "x")], &[("e", "x")], &[("i", "1.2.3.4")]];
     let mut ids = BTreeSet::new();
     for line in lines_of(input) {
-        let Ok((id, definition)) = Override::object_in(line).and_then(lines::read_one) else { continue };
+        let Ok((id, definition)) = Override::object_in(line).and_then(read_with_id) else { continue };
         assert_eq!(
             Override::from_json(&definition.fields.json()).ok().as_ref(),
             Some(&definition),

@@ -1,5 +1,6 @@
 //! `ratelimitd overrides`, which changes the limits of a running service.
 
+pub mod file;
 mod set;
 mod transfer;
 

@@ -15,7 +15,7 @@ use crate::{
         admin_client::{AdminClient, print_json},
         terminal::printable,
     },
-    engine::{clock, clock::Moment, overrides::lines},
+    engine::{clock, clock::Moment, overrides::read_with_id},
     server::{
         api::admin::OverrideRow,
         settings::{AdminTarget, values},
@@ -140,7 +140,7 @@ impl WriteArguments {
         };
         fields["until"] = json!(self.until.or(self.duration.or(default_duration).map(after)));
         (fields["id"], fields["reason"]) = (self.id.into(), self.reason.into());
-        let (id, definition) = lines::read_one(fields.as_object().context("not an object")?.clone())?;
+        let (id, definition) = read_with_id(fields.as_object().context("not an object")?.clone())?;
         let row: OverrideRow = AdminClient::new(&self.target)?.put(&path_of(&id), &definition.fields)?;
         if self.json {
             return print_json(&row);

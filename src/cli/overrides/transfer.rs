@@ -10,10 +10,9 @@ use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::warn;
+use super::{file, file::OverrideLine, warn};
 use crate::{
     cli::admin_client::AdminClient,
-    engine::overrides::{lines, lines::OverrideLine},
     server::api::admin::{ImportResult, MAX_IMPORTED_AT_ONCE, OverrideRow},
 };
 
@@ -32,7 +31,7 @@ pub fn export(mut rows: Vec<OverrideRow>) -> anyhow::Result<()> {
 
 pub fn import(client: &AdminClient, file: &Path) -> anyhow::Result<()> {
     ensure!(file != "-" || !io::stdin().is_terminal(), "name a file, or pipe one in");
-    let lines = lines::read(file).context("nothing was written")?;
+    let lines = file::read(file).context("nothing was written")?;
 
     let mut mistakes = Vec::new();
     let mut new = 0;
@@ -43,7 +42,7 @@ pub fn import(client: &AdminClient, file: &Path) -> anyhow::Result<()> {
         );
         (new, room) = (new + result.new, result.room);
     })?;
-    lines::refuse(&mistakes).context("nothing was written")?;
+    file::refuse(&mistakes).context("nothing was written")?;
     ensure!(new <= room, "nothing was written: {new} overrides are new, and there is room for {room}");
 
     let mut written = 0;

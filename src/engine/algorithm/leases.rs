@@ -42,6 +42,7 @@ impl Leases {
         self.by_id.values()
     }
 
+    /// Frees the slots of the leases that have expired.
     pub fn advance(&mut self, now: Moment) {
         while let Some(&Reverse((_, id))) = self.by_expiry.peek().filter(|first| first.0.0 <= now) {
             self.by_expiry.pop();
@@ -49,7 +50,7 @@ impl Leases {
         }
     }
 
-    /// Taking the same lease again changes nothing.
+    /// Takes a lease's slots. Taking the same lease again changes nothing.
     pub fn take(&mut self, lease: Lease) {
         if let Entry::Vacant(place) = self.by_id.entry(lease.id) {
             place.insert(lease);
@@ -58,6 +59,7 @@ impl Leases {
         }
     }
 
+    /// Frees a lease's slots, and returns it if it was held.
     pub fn release(&mut self, id: LeaseId) -> Option<Lease> {
         let lease = self.by_id.remove(&id)?;
         self.slots = self.slots.saturating_sub(lease.slots);

@@ -109,6 +109,7 @@ impl Limit {
         if self.algorithm.is_bucket() { self.period.micros() } else { 1 }
     }
 
+    /// These hits, in this limit's own steps.
     pub fn level(&self, hits: u64) -> Level {
         Level::from(hits) * Level::from(self.scale())
     }
@@ -118,6 +119,7 @@ impl Limit {
         self.reach_within(self.max_delay)
     }
 
+    /// The reach for a caller who waits this many microseconds at most.
     fn reach_within(&self, delay: u64) -> Level {
         match self.algorithm {
             Algorithm::TokenBucket => self.level(self.ceiling) + self.drained_in(delay),
@@ -125,6 +127,7 @@ impl Limit {
         }
     }
 
+    /// How far a bucket falls in this time.
     pub(super) fn drained_in(&self, micros: u64) -> Level {
         Level::from(micros) * Level::from(self.rate)
     }
@@ -132,6 +135,7 @@ impl Limit {
     /// The highest level at which `hits` still fit, for a caller who waits `deadline` microseconds
     /// at most. `None` if they never do. Every store judges a call by this one comparison.
     pub fn room_for(&self, hits: i64, deadline: Option<u64>) -> Option<Level> {
+        debug_assert!(self.rate <= MAX_LIMIT && self.capacity <= self.ceiling, "{self:?}");
         let Ok(hits) = u64::try_from(hits) else {
             return Some(Level::MAX);
         };
@@ -160,6 +164,7 @@ impl Limit {
         self.time_to_drain(ahead)
     }
 
+    /// The microseconds that a bucket takes to fall this far.
     pub(super) fn time_to_drain(&self, level: Level) -> u64 {
         match (level, self.rate) {
             (0, _) => 0,

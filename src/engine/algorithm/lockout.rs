@@ -22,6 +22,7 @@ pub struct Lockout {
 }
 
 impl Lockout {
+    /// Forgets the offences once they are forgiven.
     pub fn advance(&mut self, now: Moment) {
         if now >= self.forgiven_at {
             *self = Self::default();
@@ -32,7 +33,7 @@ impl Lockout {
         now < self.until
     }
 
-    /// Whether that starts a lockout.
+    /// Notes an offence, and returns whether it starts a lockout.
     pub fn offend(&mut self, policy: &LockoutPolicy, now: Moment) -> bool {
         if self.offences > 0 && !self.resumed {
             return false;
@@ -43,6 +44,7 @@ impl Lockout {
         true
     }
 
+    /// Notes that the caller has used the limit, which makes its next refusal a new offence.
     pub fn resume(&mut self, now: Moment) {
         self.resumed |= self.offences > 0 && !self.is_locked(now);
     }

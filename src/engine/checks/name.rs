@@ -7,12 +7,9 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use sha2::{Digest, Sha256};
 
 use super::{Checks, Key, LimitRequest, Secret};
-#[cfg(feature = "remote-store")]
-use crate::engine::algorithm::Unit;
-#[cfg(feature = "remote-store")]
-use crate::engine::clock::Moment;
 use crate::engine::{
-    algorithm::Algorithm,
+    algorithm::{Algorithm, Unit},
+    clock::Moment,
     descriptor::{Part, Pooling},
 };
 
@@ -104,7 +101,6 @@ pub fn write_name(name: &mut Vec<u8>, domain: &[u8], request: &LimitRequest<'_>)
 }
 
 /// The key that envoyproxy/ratelimit uses, if it could have this limit.
-#[cfg(feature = "remote-store")]
 pub fn go_key(prefix: &str, domain: &[u8], request: &LimitRequest<'_>, now: Moment) -> Option<Vec<u8>> {
     let period = &request.limit.period;
     let is_plain = request.limit.algorithm == Algorithm::FixedWindow

@@ -10,6 +10,7 @@ use crate::engine::{
     descriptor::{Descriptor, OwnLimit, Subject},
     overrides::{OverrideMode, OverrideTable},
     rules::{Match, Rule, RuleLimit},
+    stats::LimitStats,
 };
 
 /// What holds for all rules.
@@ -46,6 +47,7 @@ pub enum Matched<'a> {
 }
 
 impl<'a> Matched<'a> {
+    /// The rule that it reached, if any.
     pub fn rule(&self) -> Option<&'a Rule> {
         match self {
             Self::Rule(found) => Some(found.rule),
@@ -66,6 +68,7 @@ pub struct Matches<'a> {
 }
 
 impl<'a> Matches<'a> {
+    /// Takes each descriptor down its domain's rules.
     #[inline]
     pub fn find(
         rules: &'a ActiveRules,
@@ -89,9 +92,10 @@ impl<'a> Matches<'a> {
         Self { rules, policy, domain, descriptors, matched, overridden: Vec::new() }
     }
 
-    /// The time is asked for only if an override has an end.
+    /// Applies the overrides that reach each descriptor. The time is asked for only if an override has an end.
     #[inline]
     pub fn apply(&mut self, overrides: &OverrideTable, now: impl Fn() -> Moment) {
+        debug_assert!(self.overridden.is_empty(), "overrides are applied once");
         if overrides.is_empty() || self.rules.domain(self.domain).is_none() {
             return;
         }
@@ -107,11 +111,23 @@ impl<'a> Matches<'a> {
         }
     }
 
-    /// So that the checks have the counters of a caller who is blocked, or whose limit is off.
+    /// Ignores blocks, `shadow` and `off`, so that the checks have the counters of a caller who is blocked, or whose limit is off.
     pub fn drop_modes(&mut self) {
         self.overridden.iter_mut().flatten().for_each(Overridden::drop_modes);
     }
 
+    /// Where a descriptor ended up.
+    pub fn of_descriptor(&self, descriptor: usize) -> &Matched<'a> {
+        &self.matched[descriptor]
+    }
+
+    /// The rule's limit that a check comes from, and its figures. `None` if the descriptor brought it itself.
+    pub fn source_of(&self, request: &LimitRequest<'_>) -> Option<(&'a RuleLimit, &'a LimitStats)> {
+        let rule_limit = self.rule_limits(request.descriptor).get(usize::from(request.position))?;
+        Some((rule_limit, self.rules.stats(rule_limit)?))
+    }
+
+    /// What overrides make of a descriptor, if any reach it.
     pub(super) fn overridden(&self, descriptor: usize) -> Option<&Overridden<'a>> {
         self.overridden.get(descriptor)?.as_ref()
     }
@@ -144,8 +160,8 @@ impl<'a> Matches<'a> {
         self.matched.iter().filter_map(Matched::rule).any(|rule| rule.exempt) && !self.is_blocked()
     }
 
-    /// In quota mode, a descriptor with no limit is a quota that is never used up. One that says
-    /// `unlimited` is no quota at all.
+    /// Whether the call has a quota that is never used up. In quota mode, a descriptor with no limit is
+    /// one, but a descriptor that says `unlimited` is no quota at all.
     #[inline]
     pub fn has_endless_quota(&self, checks: &Checks<'_>) -> bool {
         let has_limit = |descriptor: usize| {
@@ -162,7 +178,7 @@ impl<'a> Matches<'a> {
             })
     }
 
-    /// `hits_addend` is the call's, and `deadline` is in microseconds.
+    /// Lists what the store must check and charge. `hits_addend` is the call's, and `deadline` is in microseconds.
     #[inline]
     pub fn plan(&self, hits_addend: u32, secret: &Secret, deadline: Option<u64>) -> Checks<'_> {
         let mut requests = Few::with_capacity(self.matched.len());
@@ -170,6 +186,7 @@ impl<'a> Matches<'a> {
         Checks::new(secret, self.domain, &requests, deadline)
     }
 
+    /// Adds a request for each limit in force, in the order of the descriptors.
     fn add_limit_requests<'s>(&'s self, hits_addend: u32, requests: &mut Few<LimitRequest<'s>>) {
         if self.is_exempt() || self.is_blocked() {
             return;
@@ -203,6 +220,7 @@ impl<'a> Matches<'a> {
                         }
                         let Some((limit, shadow)) = self.in_force(index, position, limit) else { continue };
                         let plain = plain(subject, limit, active.owner);
+                        debug_assert!(u8::try_from(position).is_ok(), "a rule has few limits");
                         requests.push(LimitRequest {
                             position: position as u8,
                             count_by: rule_limit.count_by.as_deref(),
@@ -223,7 +241,7 @@ impl<'a> Matches<'a> {
         }
     }
 
-    /// Sorted.
+    /// The names of the limits that others in this call replace, sorted.
     pub(super) fn replaced_names(&self) -> Vec<&'a str> {
         let limits = (0..self.matched.len()).flat_map(|descriptor| self.rule_limits(descriptor));
         let mut names: Vec<_> = limits.flat_map(|limit| &limit.replaces).map(String::as_str).collect();
@@ -232,6 +250,7 @@ impl<'a> Matches<'a> {
     }
 }
 
+/// The limits of a descriptor's plan, or else of its rule.
 #[inline]
 pub(super) fn rule_limits_of<'a>(
     matched: &[Matched<'a>],
@@ -257,6 +276,7 @@ pub(super) fn is_unlimited<'a>(
 }
 
 impl Policy {
+    /// Which refusals a limit is charged for, if its rule does not say.
     fn count_rejected_for(self, algorithm: Algorithm) -> CountRejected {
         match algorithm {
             Algorithm::FixedWindow => self.count_rejected,
@@ -266,6 +286,7 @@ impl Policy {
     }
 }
 
+/// The limit that a descriptor brings. `None` if we do not know its unit.
 fn own_limit(sent: OwnLimit, policy: Policy) -> Option<Limit> {
     let unit = sent.unit?;
     // Out of range, it is brought into range: an error would let the call through.

@@ -3,12 +3,12 @@
 
 mod active_rules;
 mod anchors;
-#[cfg(feature = "server")]
 mod explain;
 mod matching;
 mod overridden;
 mod results;
-mod sources;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     active_rules::ActiveRules,

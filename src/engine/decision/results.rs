@@ -12,6 +12,7 @@ use crate::engine::{
     stats::LimitStats,
 };
 
+/// A call's verdict, and what each limit made of it.
 #[derive(Clone, Copy)]
 pub struct Decision<'a> {
     pub rules: &'a ActiveRules,
@@ -46,8 +47,11 @@ pub struct LimitResult<'a> {
 }
 
 impl<'a> Decision<'a> {
+    /// Reads what the store made of a call's checks.
     #[inline]
     pub fn new(matches: &'a Matches<'_>, checks: &'a Checks<'_>, checked: &'a CheckResult) -> Self {
+        debug_assert_eq!(checks.len(), checked.outcomes.len(), "each check has an outcome");
+        debug_assert!(checks.is_sorted_by_key(|check| check.request.descriptor));
         let blocked = matches.is_blocked();
         let passed = !blocked && (checked.admitted || matches.has_endless_quota(checks));
         Self {
@@ -60,12 +64,12 @@ impl<'a> Decision<'a> {
             blocked,
             overridden: &matches.overridden,
             domain: matches.domain,
-            checks: checks,
+            checks,
             outcomes: &checked.outcomes,
         }
     }
 
-    /// In the order of the descriptors.
+    /// What each limit made of the call, in the order of the descriptors.
     pub fn results(&self) -> impl Iterator<Item = LimitResult<'a>> + use<'a> {
         self.results_from(0)
     }
@@ -76,6 +80,7 @@ impl<'a> Decision<'a> {
         self.outcomes.iter().all(|outcome| outcome.fits)
     }
 
+    /// The results from this check on.
     fn results_from(&self, first: usize) -> impl Iterator<Item = LimitResult<'a>> + use<'a> {
         let Self { rules, matched, overridden, domain, .. } = *self;
         self.checks[first..].iter().zip(&self.outcomes[first..]).filter_map(move |(check, outcome)| {
@@ -98,10 +103,12 @@ impl<'a> Decision<'a> {
         self.overridden.get(descriptor)?.as_ref()
     }
 
+    /// Whether an override blocks this descriptor.
     pub fn blocks(&self, descriptor: usize) -> bool {
         self.overridden(descriptor).is_some_and(|overridden| overridden.blocked)
     }
 
+    /// Whether this descriptor is meant to have no limit.
     pub fn is_unlimited(&self, descriptor: usize) -> bool {
         self.exempt || is_unlimited(self.matched, self.overridden, descriptor)
     }
@@ -162,6 +169,7 @@ impl<'a> LimitResult<'a> {
         results.min_by_key(Self::looseness)
     }
 
+    /// Sorts the results that hold a caller back most to the front.
     fn looseness(&self) -> (bool, Reverse<u64>, u64) {
         match *self.outcome {
             Outcome { fits: false, reset_seconds, .. } => (false, Reverse(reset_seconds), 0),
@@ -184,6 +192,7 @@ impl<'a> LimitResult<'a> {
         self.is_over() && self.request.limit.room_for(hits.max(1), None).is_none()
     }
 
+    /// The limit's name, which may be empty.
     pub fn name(&self) -> &'a str {
         self.rule_limit.map_or("", |rule_limit| &rule_limit.name)
     }

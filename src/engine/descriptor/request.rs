@@ -73,6 +73,7 @@ impl Descriptor {
         Self { hits_addend: Some(hits), is_negative_hits: true, ..self }
     }
 
+    /// The token of the lease that it frees, if that is all it does.
     #[inline]
     pub(crate) fn lease_token(&self) -> Option<&[u8]> {
         match &self.entries[..] {

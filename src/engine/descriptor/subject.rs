@@ -36,6 +36,7 @@ pub struct CountBy {
 }
 
 impl CountBy {
+    /// The parts of a subject that name the counter.
     pub fn parts<'a, 'b>(&'a self, subject: &'a [Part<'b>]) -> impl Iterator<Item = &'a Part<'b>> {
         self.keys.iter().filter_map(|(_, place)| subject.get(*place))
     }

@@ -30,6 +30,7 @@ pub(super) enum WantedValue {
     Network(IpNet),
 }
 
+/// The network or the address that a value spells, if it does.
 pub(super) fn network_in(value: &[u8]) -> Option<IpNet> {
     let text = str::from_utf8(value).ok().filter(|text| text.len() <= MAX_NETWORK_TEXT)?;
     Some(parse_network(text)?.trunc())
@@ -77,6 +78,7 @@ impl Conditions {
         })
     }
 
+    /// Whether a descriptor with these entries meets all of them.
     pub fn hold_for(&self, entries: &[Entry]) -> bool {
         self.0.iter().all(|Condition { key, value }| {
             entries.iter().filter(|entry| entry.key == key).any(|entry| match value {

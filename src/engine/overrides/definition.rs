@@ -12,7 +12,6 @@ use crate::engine::{
     rules::{choose_from, quoted},
 };
 
-const MAX_ID_BYTES: usize = 256;
 const MAX_JSON_BYTES: usize = 4_096;
 
 const FIELDS: [&str; 12] = [
@@ -110,13 +109,6 @@ impl OverrideMode {
             Self::Off => "off",
         }
     }
-}
-
-pub fn check_id(id: &str) -> anyhow::Result<()> {
-    ensure!((1..=MAX_ID_BYTES).contains(&id.len()), "an id must have 1 to {MAX_ID_BYTES} bytes");
-    ensure!(!id.contains(char::is_control), "the id {} has a control character", quoted(id));
-    ensure!(!matches!(id, "." | ".."), "the id {} cannot be part of a URL", quoted(id));
-    Ok(())
 }
 
 impl Override {

@@ -74,6 +74,7 @@ impl OverrideIndex {
         self.count.load(Relaxed) == 0
     }
 
+    /// Makes an override findable.
     pub fn insert(&self, active: &Arc<ActiveOverride>) {
         let conditions = &active.definition.conditions.0;
         for condition in conditions {
@@ -91,10 +92,12 @@ impl OverrideIndex {
         self.count.fetch_add(1, Relaxed);
     }
 
+    /// Takes out an override that was inserted.
     pub fn remove(&self, active: &Arc<ActiveOverride>) {
         for key in path_of(&active.definition) {
             let MapEntry::Occupied(mut entry) = self.nodes.entry(key) else { continue };
             let node = entry.get_mut();
+            debug_assert!(node.users > 0, "a node with no users is removed");
             node.users -= 1;
             node.overrides.retain(|other| !Arc::ptr_eq(other, active));
             if node.users == 0 {
@@ -118,6 +121,7 @@ impl OverrideIndex {
         found
     }
 
+    /// The sorted hashes of all that an override can ask of this descriptor.
     fn steps_of(&self, entries: &[Entry], rule: Option<&str>) -> Steps {
         let mut steps: Steps = entries.iter().map(|entry| hash((&*entry.key, &*entry.value))).collect();
         if self.without_match.load(Relaxed) > 0 {
@@ -135,6 +139,7 @@ impl OverrideIndex {
         steps
     }
 
+    /// Adds the overrides on each path from `parent` that takes only these steps.
     fn collect(&self, parent: u64, steps: &[u64], found: &mut Candidates) {
         for (index, step) in steps.iter().enumerate() {
             let key = hash((parent, step));

@@ -153,7 +153,6 @@ impl Files {
         Ok(loaded)
     }
 
-    #[cfg(feature = "server")]
     pub fn tests(&self) -> Result<Vec<super::TestCase>, Problems> {
         let mut totals = yaml::ReadTotals::default();
         let mut report = super::problem::Report::default();

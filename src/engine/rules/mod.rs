@@ -7,7 +7,6 @@ mod builder;
 mod by_name;
 mod concurrency;
 mod count_by;
-#[cfg(feature = "server")]
 mod explain;
 mod files;
 mod forward_auth;
@@ -27,7 +26,6 @@ mod rule;
 mod sharing;
 mod sizing;
 pub mod spec;
-#[cfg(feature = "server")]
 mod test_case;
 #[cfg(test)]
 mod tests;
@@ -37,18 +35,14 @@ mod yaml;
 
 pub use address::parse_network;
 pub use builder::{Builder, Loaded, Options};
-#[cfg(feature = "server")]
 pub use explain::{CounterView, Ending, Explanation, LimitView, OverrideView};
 pub use files::{Files, Selection};
-#[cfg(feature = "server")]
 pub use forward_auth::{ForwardAuth, HEADER_PREFIX, RequestField, without_port};
 pub use matcher::Matcher;
 pub use metadata::{Metadata, MetadataValue};
 pub use problem::{Fault, Problems, Source, Span, choose_from, closest, quoted};
 pub use rule::{LimitSettings, Location, Rule, RuleLimit, RulePlan};
 pub use sizing::LimitSize;
-#[cfg(feature = "server")]
 pub use test_case::{ExpectedCall, TestCase, TestVerdict};
 pub use tree::{Match, RuleSet};
-#[cfg(feature = "server")]
 pub use yaml::schema;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{RULES, ask, block, get, ids, is_admitted, put};
+use super::{RULES, ask, block, delete, get, ids, is_admitted, put};
 use crate::support::{
     service::{RULE_FILE, Service},
     write_file,
@@ -81,6 +81,41 @@ fn an_import_with_a_mistake_writes_nothing() {
         assert!(failed.stderr.contains(cause), "{failed:?}");
     }
     assert_eq!(ids(&service, ""), [""; 0]);
+}
+
+#[test]
+fn overrides_are_imported_in_each_form_that_json_is_exported_in() {
+    let service = Service::with_rules(RULES);
+    let a = json!({"id": 7, "domain": "saas", "match": "customer=c1", "requests_per_unit": "3", "limit": "daily"});
+    let b = json!({"id": "8", "domain": "saas", "match": "ip=::1", "requests_per_unit": 9.0, "until": null});
+    let wide = format!("\u{feff}{a}\r\n{b}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        json!([a, b]).to_string(),
+        format!("\u{feff}{:#}\r\n", json!([a, b])),
+        format!("{a:#}\n{b:#}\n"),
+        format!("{a},\n\u{feff}{b},\n"),
+        format!("{:#}", json!({"overrides": [a, b]})),
+    ];
+    for bytes in texts.map(String::into_bytes).into_iter().chain([wide]) {
+        let file = service.path("export");
+        std::fs::write(&file, bytes).unwrap();
+        ask(&service, &["overrides", "import", file.to_str().unwrap()], "").success();
+        assert_eq!(
+            ["7", "8"].map(|id| get(&service, &format!("overrides/{id}"))["requests_per_unit"].clone()),
+            [3, 9]
+        );
+        assert_eq!(["7", "8"].map(|id| delete(&service, id)), [200, 200]);
+    }
+    for (text, cause) in [
+        ("domain,match,plan\nsaas,customer=c1,pro\n".to_owned(), "looks like CSV; give a JSON list"),
+        ("domain;match\r\nsaas;customer=c1\r\n".to_owned(), "looks like CSV"),
+        ("- domain: saas\n  match: customer=c1\n".to_owned(), "looks like YAML"),
+        (format!("[\n{a},\n{b},\n]"), "trailing comma at line 4"),
+        (format!("[\n{a},\n\n{{}}]"), "line 4: an override needs a `domain`"),
+    ] {
+        let failed = ask(&service, &["overrides", "import"], &text);
+        assert!(failed.code == Some(1) && failed.stderr.contains(cause), "{failed:?}");
+    }
 }
 
 #[test]

@@ -9,18 +9,13 @@ mod metadata;
 mod node;
 mod reader;
 mod scalar;
-#[cfg(feature = "server")]
 mod schema;
 mod syntax;
-#[cfg(feature = "server")]
 mod test_fields;
-#[cfg(feature = "server")]
 mod test_reader;
 
 pub use composer::ReadTotals;
-#[cfg(feature = "server")]
 pub use schema::schema;
-#[cfg(feature = "server")]
 pub use test_reader::read_tests;
 
 use self::node::YamlNode;

@@ -24,7 +24,7 @@ use crate::{
         clock::Moment,
         overrides::{
             ActiveOverride, Conditions, Override, OverrideCause, OverrideChange, OverrideFields,
-            OverrideMode, OverrideWrite, RuleNames, check_id, lines,
+            OverrideMode, OverrideWrite, RuleNames, check_id, read_with_id,
         },
         rules::quoted,
     },
@@ -282,7 +282,7 @@ async fn import(
     let mut changes = Vec::new();
     let mut result = ImportResult { room: table.room(), ..ImportResult::default() };
     for (index, object) in batch.overrides.into_iter().enumerate() {
-        match lines::read_one(object)
+        match read_with_id(object)
             .and_then(|(id, definition)| names.check(&definition).map(|()| (id, definition)))
         {
             Ok((id, definition)) => changes.push((id, Some(definition))),
