@@ -4,6 +4,7 @@
 //! `checks` for a store. Those are compared and charged with the arithmetic in `algorithm`.
 
 pub mod algorithm;
+pub mod budget;
 mod capabilities;
 pub mod checks;
 pub mod clock;

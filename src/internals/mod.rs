@@ -97,7 +97,8 @@ pub fn load_rules(file: &[u8]) -> Result<usize, String> {
 
 /// Reads a snapshot, sweeps it, and writes it again; `None` if it is refused.
 pub fn reload_snapshot(file: &[u8], max_counters: usize) -> Option<Vec<u8>> {
-    let (store, saved_at) = MemoryStore::read_snapshot(file, max_counters, Moment(0)).ok()?;
+    let (store, saved_at) =
+        MemoryStore::read_snapshot(file, max_counters, &Default::default(), Moment(0)).ok()?;
     store.sweep_at(saved_at);
     let mut written = Vec::new();
     store.write_snapshot(&mut written, clock::now()).expect("memory takes every write");

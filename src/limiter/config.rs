@@ -41,7 +41,7 @@ impl LimiterConfig {
     }
 
     pub(super) fn memory(&self) -> MemoryStore {
-        MemoryStore::new(Secret::random(), self.max_counters, self.time.clone())
+        MemoryStore::new(Secret::random(), self.max_counters, &Default::default(), self.time.clone())
     }
 }
 

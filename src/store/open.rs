@@ -9,7 +9,7 @@ use super::{
     memory::{SavedStore, StateDirError},
 };
 use crate::{
-    engine::{Capabilities, checks::Secret, clock::TimeSource},
+    engine::{Capabilities, budget::MemoryBudget, checks::Secret, clock::TimeSource},
     net::tls::TlsError,
 };
 
@@ -64,6 +64,8 @@ impl FromStr for StoreUrl {
 pub struct StoreConfig {
     pub url: StoreUrl,
     pub max_counters: usize,
+    /// For the counters, and for all else that grows with the number of callers.
+    pub budget: MemoryBudget,
     pub state_dir: Option<PathBuf>,
     pub fallback: SharedStoreOptions,
     pub redis: RedisOptions,
@@ -102,7 +104,8 @@ impl StoreConfig {
 
 /// Gives the store and, if it is a Redis, the way to run other scripts there. The caller has locked `state_dir`.
 pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Option<RedisScripts>), OpenError> {
-    let memory = || MemoryStore::new(Secret::random(), config.max_counters, TimeSource::default());
+    let memory =
+        || MemoryStore::new(Secret::random(), config.max_counters, &config.budget, TimeSource::default());
     let state_dir = config.state_dir.as_ref().filter(|_| !config.for_replay);
     let mut fallback = config.fallback.clone();
     if config.for_replay {
@@ -112,7 +115,9 @@ pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Option<RedisS
     }
     let (store, scripts): (Arc<dyn Store>, _) = match (&config.url, state_dir) {
         (StoreUrl::Memory, None) => (Arc::new(memory()), None),
-        (StoreUrl::Memory, Some(folder)) => (Arc::new(SavedStore::open(folder, config.max_counters)?), None),
+        (StoreUrl::Memory, Some(folder)) => {
+            (Arc::new(SavedStore::open(folder, config.max_counters, &config.budget)?), None)
+        }
         (StoreUrl::Memcached(_), _) if config.for_replay => return Err(OpenError::ReplayOnMemcached),
         (StoreUrl::Memcached(url), _) => {
             let memcached = MemcachedStore::start(url, fallback.store_timeout(), TimeSource::default())?;

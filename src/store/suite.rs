@@ -39,6 +39,7 @@ fn config(url: &str) -> StoreConfig {
     StoreConfig {
         url: url.parse().unwrap(),
         max_counters: 1_000,
+        budget: Default::default(),
         state_dir: None,
         fallback: SharedStoreOptions { timeout: Duration::from_secs(60), ..SharedStoreOptions::default() },
         redis: RedisOptions::default(),

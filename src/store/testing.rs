@@ -12,7 +12,7 @@ use crate::engine::{
 pub const START: Moment = Moment::from_seconds(1_767_225_600);
 
 pub fn store_of(max_counters: usize) -> MemoryStore {
-    MemoryStore::new(Secret([7; 16]), max_counters, TimeSource::default())
+    MemoryStore::new(Secret([7; 16]), max_counters, &Default::default(), TimeSource::default())
 }
 
 pub fn hourly(algorithm: Algorithm, rate: u64) -> Limit {

@@ -39,6 +39,7 @@ pub async fn run<'a>(
     let store = StoreConfig {
         url: StoreUrl::Memory,
         max_counters: MAX_COUNTERS,
+        budget: Default::default(),
         state_dir: None,
         fallback: Default::default(),
         redis: Default::default(),

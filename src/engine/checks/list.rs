@@ -24,10 +24,8 @@ pub type Few<T> = SmallVec<[T; 4]>;
 pub struct Owner(pub u16);
 
 impl Owner {
-    /// Its counters are never evicted.
-    pub const METERED: Self = Self(u16::MAX);
-    /// Takes the metered counters that there is no more room for, which are evicted like any other.
-    pub const UNMETERED: Self = Self(u16::MAX - 1);
+    /// Owners from here on are pinned: their counters are never evicted.
+    const FIRST_PINNED: u16 = 0xf000;
 
     pub fn named(names: [&str; 3]) -> Self {
         let mut hasher = SipHasher13::new();
@@ -35,7 +33,20 @@ impl Owner {
             hasher.write(name.as_bytes());
             hasher.write_u8(0xff);
         }
-        Self((hasher.finish() as u16).min(Self::UNMETERED.0))
+        Self(hasher.finish() as u16).unpinned()
+    }
+
+    /// The owner for a rule whose counters must never be evicted, such as a metered one.
+    pub fn pinned(self) -> Self {
+        Self(self.0 | Self::FIRST_PINNED)
+    }
+
+    pub fn unpinned(self) -> Self {
+        Self(self.0 % Self::FIRST_PINNED)
+    }
+
+    pub fn is_pinned(self) -> bool {
+        self.0 >= Self::FIRST_PINNED
     }
 }
 

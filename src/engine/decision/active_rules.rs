@@ -36,7 +36,7 @@ impl ActiveRules {
                 limits.extend(list.iter().map(|limit| {
                     labels(rule, plan, list, limit).map(active).map(|active| {
                         if limit.metering.is_some() {
-                            ActiveLimit { owner: Owner::METERED, ..active }
+                            ActiveLimit { owner: active.owner.pinned(), ..active }
                         } else {
                             active
                         }

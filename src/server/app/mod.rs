@@ -90,6 +90,9 @@ async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
     telemetry::process::register(&metrics);
     telemetry::logs::register(&metrics);
     telemetry::panics::register(&metrics);
+    let budget = &store_config.budget;
+    telemetry::memory::register(budget, &metrics);
+    tasks.spawn("memory warnings", telemetry::memory::keep_warning(budget.clone()));
     let observers = Observers::start(settings, &metrics, tasks)?;
     let activity = observers.activity;
     tasks.spawn("refused callers", activity.clone().collect());

@@ -8,6 +8,7 @@ mod decision;
 mod guard;
 mod listen;
 mod logs;
+mod memory;
 mod named_tokens;
 mod queue;
 mod rules;

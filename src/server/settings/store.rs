@@ -3,8 +3,9 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 use anyhow::Context;
 use clap::{ValueEnum, builder::PossibleValue};
 
-use super::values;
+use super::{memory, values};
 use crate::{
+    engine::budget::MemoryBudget,
     net::tls::ClientTls,
     store::{
         KeyLayout, LoginFile, OnStoreError, RedisOptions, SettingNames, SharedStoreOptions, StoreConfig,
@@ -25,6 +26,10 @@ pub struct StoreSettings {
         default_value = "memory"
     )]
     store: String,
+
+    /// Memory to stay within; past this, the rule that holds most gives way [default: the container's limit, or 512MiB]
+    #[arg(long, env = "RATELIMITD_MAX_MEMORY", value_name = "SIZE", value_parser = memory::size)]
+    max_memory: Option<usize>,
 
     /// Counters to hold in memory; past this, the least valuable make room
     #[arg(long, env = "RATELIMITD_MAX_COUNTERS", value_name = "N", default_value = "2000000")]
@@ -78,6 +83,7 @@ impl StoreSettings {
         Ok(StoreConfig {
             url,
             max_counters: self.max_counters.get(),
+            budget: MemoryBudget::within(self.max_memory.unwrap_or_else(memory::default_size)),
             state_dir: self.state_dir.clone(),
             fallback: SharedStoreOptions {
                 on_store_error: self.on_store_error,

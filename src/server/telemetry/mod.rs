@@ -3,6 +3,7 @@
 pub mod limits;
 mod log_queue;
 pub mod logs;
+pub mod memory;
 mod metrics;
 pub mod panics;
 pub mod process;

@@ -29,6 +29,7 @@ use self::{
 use super::{Store, StoreStatus, Timing, Unavailable, interface::Checking};
 use crate::engine::{
     algorithm::{Limit, State},
+    budget::MemoryBudget,
     checks::{
         CheckResult, Checks, Counter, Few, Key, LeaseToken, LimitRequest, LoadedCounter, Owner, Secret,
         check_and_charge,
@@ -42,24 +43,27 @@ pub struct MemoryStore {
     table: Table,
     restrictions: RestrictionTable,
     occupancy: Occupancy,
-    max_counters: usize,
     evictions: AtomicU64,
     /// Since the last snapshot.
     changed: AtomicBool,
 }
 
 impl MemoryStore {
-    pub fn new(secret: Secret, max_counters: usize, time: TimeSource) -> Self {
+    /// It holds as many counters as both `max_counters` and the budget allow.
+    pub fn new(secret: Secret, max_counters: usize, budget: &MemoryBudget, time: TimeSource) -> Self {
         Self {
             secret,
             time,
             table: Table::new(),
-            restrictions: RestrictionTable::new(max_counters),
-            occupancy: Occupancy::new(),
-            max_counters,
+            restrictions: RestrictionTable::new(budget, max_counters),
+            occupancy: Occupancy::new(budget, max_counters),
             evictions: 0.into(),
             changed: false.into(),
         }
+    }
+
+    pub fn budget(&self) -> &MemoryBudget {
+        self.occupancy.budget()
     }
 
     /// How many counters it holds, a long log counting as several.
@@ -149,8 +153,9 @@ impl MemoryStore {
 
     fn load_restrictions(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
         for (index, (counter, current)) in checks.counters.iter().zip(loaded).enumerate() {
-            current.restrictions =
-                checks.restriction_needs(index).map(|_| self.restrictions.load(counter.key).into());
+            current.restrictions = checks
+                .restriction_needs(index)
+                .map(|_| self.restrictions.load(counter.key, checks.request_on(counter).owner).into());
         }
     }
 
@@ -158,7 +163,7 @@ impl MemoryStore {
         self.changed.store(true, Relaxed);
         for (counter, current) in checks.counters.iter().zip(loaded) {
             if let Some(restrictions) = current.restrictions.take() {
-                self.restrictions.store(counter.key, *restrictions);
+                self.restrictions.store(counter.key, checks.request_on(counter).owner, *restrictions);
             }
         }
     }
@@ -169,10 +174,10 @@ impl MemoryStore {
         for counter in &token.counters {
             let key = self.secret.key_of_name(counter.name.as_bytes());
             let _lock = self.table.shard(Table::index_of(key)).write();
-            let Some(mut state) = self.restrictions.take(key) else { continue };
-            freed |= state.leases.release(token.id).is_some_and(|lease| lease.expiry > now);
-            self.restrictions.put(key, state);
-            self.changed.store(true, Relaxed);
+            if let Some(lease) = self.restrictions.update(key, |state| state.leases.release(token.id)) {
+                freed |= lease.expiry > now;
+                self.changed.store(true, Relaxed);
+            }
         }
         freed
     }
@@ -180,9 +185,9 @@ impl MemoryStore {
     /// Whether it held anything that mattered at `now`.
     fn reset_restrictions(&self, key: Key, now: Moment) -> bool {
         let _lock = self.table.shard(Table::index_of(key)).write();
-        self.restrictions.take(key).is_some_and(|mut state| {
+        self.restrictions.update(key, |state| {
             state.advance(now);
-            !state.is_empty()
+            !std::mem::take(state).is_empty()
         })
     }
 
@@ -278,7 +283,7 @@ impl Store for MemoryStore {
             kind: "memory",
             title: "memory",
             counters: self.counters(),
-            max_counters: self.max_counters,
+            max_counters: self.occupancy.max_counters,
             evictions: self.evictions.load(Relaxed),
             ..StoreStatus::default()
         }
@@ -287,7 +292,7 @@ impl Store for MemoryStore {
 
 impl Slot {
     fn footprint(&self) -> Footprint {
-        Footprint { owner: self.owner, weight: self.weight() }
+        Footprint { owner: self.owner, weight: self.weight(), is_log: self.log_entries() > 0 }
     }
 }
 

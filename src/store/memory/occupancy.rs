@@ -1,57 +1,105 @@
-//! How many counters there are, in all and for each rule.
+//! What the counters take of the memory budget, in all and for each rule.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
 
-use crate::engine::checks::Owner;
+use crate::engine::{
+    budget::{Account, MemoryBudget, Size},
+    checks::Owner,
+};
 
-const MAX_METERED: usize = 2_000_000;
+/// A slot with its share of its table's spare room.
+const COUNTER_BYTES: usize = 96;
+/// What a log adds for each counter that it counts as, with the spare room of its list.
+const LOG_BYTES: usize = 224;
+
+const MAX_PINNED: usize = 2_000_000;
+
+/// Counters may always take this part of the budget. Others can hold on to what they took while it was free.
+const ASSURED_SHARE: usize = 8;
 
 /// What one counter adds to the occupancy.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Footprint {
     pub owner: Owner,
+    /// How many counters it counts as.
     pub weight: usize,
+    pub is_log: bool,
 }
 
 /// Changed only under the lock of the counter's shard, so no figure ever dips below zero.
 pub(super) struct Occupancy {
-    total: AtomicUsize,
-    by_owner: Box<[AtomicUsize]>,
+    evictable: Arc<Account>,
+    pinned: Arc<Account>,
+    /// The most evictable counters that there can be, under both the cap and the budget.
+    pub max_counters: usize,
 }
 
 impl Occupancy {
-    pub fn new() -> Self {
-        Self { total: AtomicUsize::new(0), by_owner: (0..=u16::MAX).map(|_| AtomicUsize::new(0)).collect() }
+    pub fn new(budget: &MemoryBudget, max_counters: usize) -> Self {
+        Self {
+            evictable: budget.account("counters", max_counters),
+            pinned: budget.account("metered_counters", MAX_PINNED),
+            max_counters: max_counters.min(budget.most_for_one() / COUNTER_BYTES),
+        }
     }
 
-    /// Without the metered ones, which have room of their own.
+    pub fn budget(&self) -> &MemoryBudget {
+        self.evictable.budget()
+    }
+
+    /// Without the pinned ones, which have room of their own.
     pub fn total(&self) -> usize {
-        self.total.load(Relaxed)
+        self.evictable.held().items
     }
 
+    /// Whether a counter would have to go, if there were this many `more`.
+    #[inline]
+    pub fn is_over_with(&self, more: usize) -> bool {
+        let held = self.evictable.held();
+        let bytes = held.bytes + more * COUNTER_BYTES;
+        let budget = self.budget();
+        held.items + more > self.max_counters
+            || bytes > budget.size() / ASSURED_SHARE && !budget.allows(bytes)
+    }
+
+    /// The evictable counters of one rule.
     pub fn of(&self, owner: Owner) -> usize {
-        self.by_owner[usize::from(owner.0)].load(Relaxed)
+        self.evictable.held_by(owner).items
     }
 
-    /// Whom a counter may belong to, given what it was before.
+    /// Whom a counter may belong to, given what it was before. One that there is no room to pin can be evicted.
     #[inline]
     pub fn admit(&self, owner: Owner, old: Option<Footprint>) -> Owner {
-        let is_newly_metered = owner == Owner::METERED && old.is_none_or(|old| old.owner != owner);
-        if is_newly_metered && self.of(owner) >= MAX_METERED { Owner::UNMETERED } else { owner }
+        let is_newly_pinned = owner.is_pinned() && old.is_none_or(|old| !old.owner.is_pinned());
+        if is_newly_pinned && !self.pinned.has_room(owner, Size::one(COUNTER_BYTES)) {
+            owner.unpinned()
+        } else {
+            owner
+        }
     }
 
+    /// Notes that a counter has come, gone or changed.
+    #[inline]
     pub fn replace(&self, old: Option<Footprint>, new: Option<Footprint>) {
         if old == new {
             return;
         }
-        let in_total = |owner, weight| if owner == Owner::METERED { 0 } else { weight };
-        if let Some(Footprint { owner, weight }) = old {
-            self.total.fetch_sub(in_total(owner, weight), Relaxed);
-            self.by_owner[usize::from(owner.0)].fetch_sub(weight, Relaxed);
+        if let Some(old) = old {
+            self.account_of(old.owner).replace(old.owner, old.size(), Size::default());
         }
-        if let Some(Footprint { owner, weight }) = new {
-            self.total.fetch_add(in_total(owner, weight), Relaxed);
-            self.by_owner[usize::from(owner.0)].fetch_add(weight, Relaxed);
+        if let Some(new) = new {
+            self.account_of(new.owner).replace(new.owner, Size::default(), new.size());
         }
+    }
+
+    fn account_of(&self, owner: Owner) -> &Account {
+        if owner.is_pinned() { &self.pinned } else { &self.evictable }
+    }
+}
+
+impl Footprint {
+    fn size(self) -> Size {
+        let log_bytes = if self.is_log { self.weight * LOG_BYTES } else { 0 };
+        Size { items: self.weight, bytes: COUNTER_BYTES + log_bytes }
     }
 }

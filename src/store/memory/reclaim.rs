@@ -15,7 +15,7 @@ use super::{
 };
 use crate::engine::{
     algorithm::State,
-    checks::{Counter, Key, Owner},
+    checks::{Counter, Key},
     clock::{MICROS_PER_SECOND, Moment},
 };
 
@@ -46,7 +46,8 @@ impl MemoryStore {
     pub(super) fn keep_to_its_share(&self, state: &mut State) {
         if let State::SlidingLog(log) = state
             && log.len() > SHORT_LOG_ENTRIES
-            && (log.len() > Self::max_log_entries(self.max_counters) || self.counters() >= self.max_counters)
+            && (log.len() > Self::max_log_entries(self.occupancy.max_counters)
+                || self.occupancy.is_over_with(1))
         {
             log.coarsen(log.len() / 2);
         }
@@ -95,8 +96,8 @@ impl MemoryStore {
 
     fn sweep_shard(&self, index: usize, now: Moment) {
         let cutoff = Moment(now.0.saturating_sub(SWEEP_GRACE));
-        self.restrictions.sweep_shard(index, cutoff);
         let mut shard = self.table.shard(index).write();
+        self.restrictions.sweep_shard(index, cutoff);
         let expired = table::slots(&shard, 0).filter(|(_, slot)| slot.has_expired(cutoff));
         let expired: Vec<_> = expired.map(|(key, _)| key).collect();
         let freed: Vec<_> = expired.into_iter().filter_map(|key| table::remove(&mut shard, key)).collect();
@@ -109,11 +110,11 @@ impl MemoryStore {
     /// Evicts after a call rather than refusing to store, which would leave newcomers unlimited.
     pub(super) fn make_room(&self, counters: &[Counter], now: Moment) {
         // A call so large that sparing all of it would push out everyone else is spared only in part.
-        let spared = &counters[..counters.len().min(self.max_counters.div_ceil(4))];
+        let spared = &counters[..counters.len().min(self.occupancy.max_counters.div_ceil(4))];
         let is_spared = |key| spared.binary_search_by_key(&key, |counter| counter.key).is_ok();
         // A call adds one for each counter at most; the rest is for those who lost a race.
         for _ in 0..2 * counters.len() {
-            if self.occupancy.total() <= self.max_counters || !self.evict_one(is_spared, now) {
+            if !self.occupancy.is_over_with(0) || !self.evict_one(is_spared, now) {
                 return;
             }
         }
@@ -137,7 +138,7 @@ impl MemoryStore {
         for step in 0..SHARDS {
             let shard = self.table.shard((first + step * stride) % SHARDS).read();
             let candidates = table::slots(&shard, fastrand::usize(..))
-                .filter(|(key, slot)| slot.owner != Owner::METERED && !is_spared(*key));
+                .filter(|(key, slot)| !slot.owner.is_pinned() && !is_spared(*key));
             for (key, slot) in candidates.take(SAMPLE_PER_SHARD) {
                 // Ties go to the fuller shard. Left to chance, some shards would run out of the
                 // flood's keys, and a sample of them would hold only counters worth keeping.
@@ -158,7 +159,7 @@ impl MemoryStore {
     fn worth(&self, slot: &Slot, now: Moment) -> impl Ord + use<> {
         let held_by_rule = self.occupancy.of(slot.owner);
         // Without this exception, a flood that exhausts each of its keys would push out all others.
-        let rule_crowds_others_out = held_by_rule > self.max_counters / 4 * 3;
+        let rule_crowds_others_out = held_by_rule > self.counters() / 4 * 3;
         let shielded = slot.fullness == Slot::EXHAUSTED && !rule_crowds_others_out;
         (
             !slot.has_expired(now),

@@ -38,6 +38,7 @@ use crate::engine::{
         Allotment, Bucket, CallerUsage, FairShares, FixedWindow, Lease, LeaseId, Lockout, MAX_HITS,
         SlidingCounter, SlidingLog, State,
     },
+    budget::MemoryBudget,
     checks::{Key, Owner, Restrictions, Secret},
     clock::{Moment, TimeSource},
 };
@@ -90,7 +91,9 @@ impl MemoryStore {
     pub fn write_snapshot(&self, output: impl Write, now: Moment) -> io::Result<()> {
         let has_restrictions = (0..SHARDS).any(|index| {
             let _lock = self.table.shard(index).read();
-            !self.restrictions.shard(index).is_empty()
+            let mut has_any = false;
+            self.restrictions.for_each_in(index, |_, _| has_any = true);
+            has_any
         });
         let mut output = CrcWriter::new(output);
         let mut bytes = preamble(if has_restrictions { VERSION } else { 1 });
@@ -102,10 +105,7 @@ impl MemoryStore {
                 put_counter(&mut bytes, key, slot);
             }
             if has_restrictions {
-                self.restrictions
-                    .shard(index)
-                    .iter()
-                    .for_each(|(key, state)| put_restrictions(&mut bytes, *key, state));
+                self.restrictions.for_each_in(index, |key, state| put_restrictions(&mut bytes, key, state));
             }
             drop(shard);
             output.write_all(&bytes)?;
@@ -125,6 +125,7 @@ impl MemoryStore {
     pub fn read_snapshot(
         input: impl BufRead,
         max_counters: usize,
+        budget: &MemoryBudget,
         now: Moment,
     ) -> Result<(Self, Moment), SnapshotError> {
         let mut input = FieldReader(CrcReader::new(input));
@@ -137,14 +138,13 @@ impl MemoryStore {
             1..=VERSION => {}
             _ => return Err(SnapshotError::Newer(version)),
         }
-        let store = Self::new(Secret(input.bytes()?), max_counters, TimeSource::default());
+        let store = Self::new(Secret(input.bytes()?), max_counters, budget, TimeSource::default());
         let saved_at = input.time()?;
         while let Some((kind, key)) = input.next_record()? {
             if kind >= LOCKOUT {
-                let mut state = store.restrictions.take(key).unwrap_or_default();
-                input.restrictions(kind, &mut state)?;
-                state.advance(now);
-                store.restrictions.put(key, state);
+                store
+                    .restrictions
+                    .update(key, |state| input.restrictions(kind, state).map(|()| state.advance(now)))?;
             } else if let Some(slot) = Some(input.slot(kind)?).filter(|slot| !slot.has_expired(now)) {
                 store.restore(key, slot, now);
             }
@@ -162,7 +162,7 @@ impl MemoryStore {
         self.write(&mut shard, key, old, Some(slot));
         drop(shard);
         // The cap may have been lowered since.
-        while self.occupancy.total() > self.max_counters && self.evict_one(|_| false, now) {}
+        while self.occupancy.is_over_with(0) && self.evict_one(|_| false, now) {}
     }
 }
 
@@ -347,7 +347,7 @@ mod tests {
     const VERSION_1: &[u8] = include_bytes!("../../../tests/fixtures/counters-v1.snapshot");
 
     fn read(bytes: &[u8]) -> Result<MemoryStore, SnapshotError> {
-        MemoryStore::read_snapshot(bytes, 100, START).map(|(store, _)| store)
+        MemoryStore::read_snapshot(bytes, 100, &MemoryBudget::default(), START).map(|(store, _)| store)
     }
 
     /// `ada` has used 3 and then 4 of 10 an hour, under each algorithm.
@@ -394,8 +394,17 @@ mod tests {
 
     #[test]
     fn loading_keeps_to_a_lower_cap_and_leaves_out_what_has_expired() {
-        assert_eq!(MemoryStore::read_snapshot(VERSION_1, 2, START).unwrap().0.counters(), 2);
+        assert_eq!(
+            MemoryStore::read_snapshot(VERSION_1, 2, &MemoryBudget::default(), START).unwrap().0.counters(),
+            2
+        );
         let next_day = Moment::from_seconds(START.seconds() + 86_400);
-        assert_eq!(MemoryStore::read_snapshot(VERSION_1, 100, next_day).unwrap().0.counters(), 0);
+        assert_eq!(
+            MemoryStore::read_snapshot(VERSION_1, 100, &MemoryBudget::default(), next_day)
+                .unwrap()
+                .0
+                .counters(),
+            0
+        );
     }
 }

@@ -17,6 +17,7 @@ use tracing::{error, info, warn};
 use super::{MemoryStore, snapshot::SnapshotError};
 use crate::{
     engine::{
+        budget::MemoryBudget,
         checks::{Checks, LeaseToken, Secret},
         clock,
         clock::{Moment, TimeSource},
@@ -48,10 +49,10 @@ pub struct SavedStore {
 }
 
 impl SavedStore {
-    pub fn open(path: &Path, max_counters: usize) -> Result<Self, StateDirError> {
+    pub fn open(path: &Path, max_counters: usize, budget: &MemoryBudget) -> Result<Self, StateDirError> {
         let folder = StateDir::open(path)?;
-        let empty = || MemoryStore::new(Secret::random(), max_counters, TimeSource::default());
-        Ok(Self { memory: folder.load(max_counters)?.unwrap_or_else(empty), folder })
+        let empty = || MemoryStore::new(Secret::random(), max_counters, budget, TimeSource::default());
+        Ok(Self { memory: folder.load(max_counters, budget)?.unwrap_or_else(empty), folder })
     }
 }
 
@@ -104,12 +105,13 @@ impl StateDir {
     }
 
     /// `None` if there is nothing to carry on from.
-    fn load(&self, max_counters: usize) -> Result<Option<MemoryStore>, StateDirError> {
+    fn load(&self, max_counters: usize, budget: &MemoryBudget) -> Result<Option<MemoryStore>, StateDirError> {
         let path = self.path.join(SNAPSHOT);
         let read = |file| {
             MemoryStore::read_snapshot(
                 BufReader::with_capacity(BUFFER_BYTES, file),
                 max_counters,
+                budget,
                 clock::now(),
             )
         };

@@ -43,6 +43,14 @@ pub(super) fn find(shard: &mut Shard, key: Key) -> Option<&mut Slot> {
 
 /// The key must not be there yet.
 pub(super) fn insert(shard: &mut Shard, key: Key, slot: Slot) {
+    // Removals leave marks that use up spare room, and hashbrown would then double a table that is half full.
+    if shard.len() == shard.capacity() && shard.len() < shard.buckets() / 8 * 5 {
+        let mut clean = Shard::with_capacity(shard.len() + shard.len() / 3 + 1);
+        for entry in shard.drain() {
+            clean.insert(hash(entry.0), entry, |entry| hash(entry.0));
+        }
+        *shard = clean;
+    }
     shard.insert(hash(key), (key, SharedValue::new(slot)), |entry| hash(entry.0));
 }
 
@@ -65,8 +73,8 @@ pub(super) fn slots(shard: &Shard, start: usize) -> impl Iterator<Item = (Key, &
 
 /// Gives memory back once most of a shard's counters are gone.
 pub(super) fn shrink(shard: &mut Shard) {
-    if shard.len() < shard.capacity() / 4 {
-        shard.shrink_to(2 * shard.len(), |entry| hash(entry.0));
+    if shard.len() < shard.buckets() / 4 {
+        shard.shrink_to(shard.len() + shard.len() / 2, |entry| hash(entry.0));
     }
 }
 
