@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 
 use crate::{
     engine::rules::{Files, Loaded, Options, Problems, RuleSet},
-    server::settings::CalendarSettings,
+    server::settings::{CalendarSettings, FileSettings},
     store::{KeyLayout, MemoryStore, StoreUrl},
 };
 
@@ -28,6 +28,9 @@ pub struct CheckCommand {
     /// Let several files or documents add rules to one domain
     #[arg(long, env = "RATELIMITD_MERGE_DOMAINS", value_parser = clap::builder::BoolishValueParser::new())]
     merge_domains: bool,
+
+    #[command(flatten)]
+    files: FileSettings,
 
     /// Refuse what this store cannot serve; it is not contacted
     // Kept as text: a parser's error would print a password.
@@ -51,7 +54,8 @@ pub struct CheckCommand {
 impl CheckCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let store: StoreUrl = self.store.parse().context("--store")?;
-        let files = match Files::read(if self.rules.is_empty() { &self.paths } else { &self.rules }) {
+        let paths = if self.rules.is_empty() { &self.paths } else { &self.rules };
+        let files = match Files::read_selected(paths, &self.files.selection()) {
             Ok(files) => files,
             Err(errors) => return Ok(fail(&errors)),
         };
@@ -114,6 +118,7 @@ mod tests {
                 rules: Vec::new(),
                 store: "memory".to_owned(),
                 merge_domains,
+                files: FileSettings::default(),
                 calendar: CalendarSettings::default(),
             }
             .run()

@@ -9,10 +9,7 @@ use std::{
     process::{Command, ExitCode},
 };
 
-/// The Go service has no rules unless one of these is set.
-const GO_RULE_VARIABLES: [&str; 4] =
-    ["CONFIG_TYPE", "RUNTIME_ROOT", "RUNTIME_SUBDIRECTORY", "RUNTIME_WATCH_ROOT"];
-const GO_RULE_FOLDER: &str = "/srv/runtime_data";
+use crate::server::go_compat::is_set_up_for_go;
 
 /// Becomes the program that the container asks for. `None` if we were started under another name.
 pub fn run() -> Option<ExitCode> {
@@ -24,14 +21,9 @@ pub fn run() -> Option<ExitCode> {
         // It returns only if that is no program, and so is an argument for the service.
         let _ = Command::new(program).args(arguments).exec();
     }
-    let service = own_path.with_file_name(if is_set_up_for_go() { "ratelimit" } else { "ratelimitd" });
+    let is_for_go = is_set_up_for_go(&env::vars_os().collect());
+    let service = own_path.with_file_name(if is_for_go { "ratelimit" } else { "ratelimitd" });
     let error = Command::new(&service).args(arguments).exec();
     eprintln!("error: cannot start {}: {error}", service.display());
     Some(ExitCode::FAILURE)
-}
-
-/// Names such as REDIS_URL and LOG_LEVEL prove nothing: many platforms set them for every container.
-fn is_set_up_for_go() -> bool {
-    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
-    GO_RULE_VARIABLES.into_iter().any(is_set) || Path::new(GO_RULE_FOLDER).is_dir()
 }

@@ -13,7 +13,7 @@ use crate::{
         decision::{ActiveRules, Matches, Policy},
         descriptor::notation,
         overrides::OverrideTable,
-        rules::{CounterView, Explanation, Files, OverrideView, RuleSet},
+        rules::{CounterView, Explanation, OverrideView, RuleSet},
         stats::LimitRegistry,
     },
     server::settings::{CalendarSettings, RuleSettings},
@@ -68,7 +68,7 @@ impl Explain {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let call = notation::read_call(&self.call.domain, &self.call.descriptors)?;
         let options = self.rules.options(&self.calendar);
-        let rules = load_rules(&Files::read(&[self.rules.rules])?, options)?;
+        let rules = load_rules(&self.rules.read()?, options)?;
         let rules = ActiveRules::new(rules, &LimitRegistry::default());
         let mut matches = Matches::find(&rules, Policy::default(), &call.domain, &call.descriptors);
         matches.apply(&self.overrides.table(&rules)?, clock::now);

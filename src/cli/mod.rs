@@ -5,6 +5,7 @@ mod check;
 mod dead_letters;
 mod entrypoint;
 mod explain;
+mod failure;
 mod help;
 mod init;
 mod overrides;
@@ -19,16 +20,14 @@ mod terminal;
 mod test;
 mod usage;
 
-use std::{env, io, panic::AssertUnwindSafe, process::ExitCode};
+use std::{env, panic::AssertUnwindSafe, process::ExitCode};
 
 use anyhow::anyhow;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use futures_util::FutureExt;
 
-use crate::{
-    engine::rules::Problems,
-    server::{go_compat::Invocation, telemetry::logs, version},
-};
+use self::failure::ErrorFormat;
+use crate::server::{go_compat::Invocation, telemetry::logs, version};
 
 #[derive(Parser)]
 #[command(version = version::version(), about, long_about = None, args_conflicts_with_subcommands = true, max_term_width = 110)]
@@ -65,19 +64,19 @@ pub fn run(commit: &str) -> ExitCode {
     if let Some(failure) = entrypoint::run() {
         return failure;
     }
-    let invocation = Invocation::new(&Cli::command(), env::args_os().collect(), &env::vars_os().collect());
-    let Invocation { arguments, notes, is_drop_in } = match invocation {
+    let program = command();
+    let arguments: Vec<_> = env::args_os().collect();
+    let variables = env::vars_os().collect();
+    let logs_json = Invocation::logs_json(&program, &arguments, &variables);
+    let errors = if logs_json { ErrorFormat::Json } else { ErrorFormat::Text };
+    let Invocation { arguments, notes, is_drop_in } = match Invocation::new(&program, arguments, &variables) {
         Ok(invocation) => invocation,
-        Err(errors) => {
-            errors.iter().for_each(|error| eprintln!("error: {error}"));
-            return ExitCode::from(2);
-        }
+        Err(lines) => return errors.report_variables(&lines),
     };
-    let cli =
-        match command().try_get_matches_from(arguments).and_then(|matches| Cli::from_arg_matches(&matches)) {
-            Ok(cli) => cli,
-            Err(error) => return report_usage(&error),
-        };
+    let cli = match program.try_get_matches_from(arguments).and_then(|it| Cli::from_arg_matches(&it)) {
+        Ok(cli) => cli,
+        Err(error) => return errors.report_usage(&error),
+    };
     let outcome = match cli.command {
         None => cli.serve.run(&notes, is_drop_in),
         Some(Command::Serve(serve)) => serve.run(&notes, is_drop_in),
@@ -92,7 +91,7 @@ pub fn run(commit: &str) -> ExitCode {
         Some(Command::Explain(explain)) => explain.run(),
         Some(Command::Status(status)) => status.run(),
     };
-    let code = outcome.unwrap_or_else(|error| report(&error));
+    let code = outcome.unwrap_or_else(|error| errors.report(&error));
     logs::flush();
     code
 }
@@ -105,33 +104,4 @@ fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result
     // A name look-up or a read that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome.map(|()| ExitCode::SUCCESS)
-}
-
-fn report(error: &anyhow::Error) -> ExitCode {
-    // The reader of our output has seen enough, as `head` does.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
-    let text = match error.downcast_ref::<Problems>() {
-        Some(problems) => format!("{problems}\n"),
-        None => format!("error: {error:#}\n"),
-    };
-    logs::print(text.as_bytes());
-    ExitCode::FAILURE
-}
-
-/// Prints help as it is, and a mistake as one line.
-fn report_usage(error: &clap::Error) -> ExitCode {
-    if !error.use_stderr() {
-        error.exit();
-    }
-    // A URL in the wrong place is quoted back, and may have a password in it.
-    let login = regex::Regex::new("://[^'\n]*@").expect("a valid regex");
-    let text = error.to_string();
-    let text = login.replace_all(&text, "://…@");
-    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-    let cause: Vec<_> =
-        lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more")).collect();
-    eprintln!("{} (see --help)", cause.join(" ").replace(" tip:", ";"));
-    ExitCode::from(2)
 }

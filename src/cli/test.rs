@@ -72,7 +72,7 @@ impl TestCommand {
         let options = self.rules.options(&self.decision.calendar);
         let rule_paths = [self.rules.rules.clone()];
         let test_paths = if self.paths.is_empty() { &rule_paths[..] } else { &self.paths };
-        let files = Files::read(test_paths)?;
+        let files = if self.paths.is_empty() { self.rules.read()? } else { Files::read(test_paths)? };
         let tests = files.tests()?;
         let names: Vec<_> = test_paths.iter().map(|path| path.display().to_string()).collect();
         ensure!(
@@ -83,7 +83,7 @@ impl TestCommand {
         // `test FOLDER` means the rules in that folder, as `check FOLDER` does.
         let has_rules =
             self.rules.rules == Path::new(DEFAULT_RULES) && files.compile(options)?.rules.domain_count() > 0;
-        let rule_files = if has_rules { files } else { Files::read(&rule_paths)? };
+        let rule_files = if has_rules { files } else { self.rules.read()? };
         Ok((load_rules(&rule_files, options)?.into(), tests))
     }
 }

@@ -94,5 +94,10 @@ fn the_last_lines_and_a_fatal_error_are_written_before_the_exit() {
     assert!(log.map(parse).any(|line| line["message"] == "stopped"));
 
     let (_service, pipe) = Service::builder().rules(RULES).args(["--json-token", " "]).spawn_with_log_pipe();
-    assert!(io::read_to_string(pipe).unwrap().ends_with("error: --json-token is empty\n"));
+    let last: serde_json::Value =
+        serde_json::from_str(io::read_to_string(pipe).unwrap().lines().last().unwrap()).unwrap();
+    assert!(last["level"] == "ERROR" && last["message"] == "--json-token is empty", "{last}");
+
+    let as_text = Service::builder().rules(RULES).args(["--json-token", " ", "--log-format", "text"]);
+    assert!(as_text.run_to_exit().stderr.ends_with("error: --json-token is empty\n"));
 }

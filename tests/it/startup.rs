@@ -20,8 +20,8 @@ descriptors:
 #[track_caller]
 fn assert_one_error_line(finished: &Finished, code: i32, words: &[&str]) {
     assert_eq!(finished.code, Some(code), "{finished:?}");
-    let errors: Vec<_> = finished.stderr.lines().filter(|line| line.starts_with("error: ")).collect();
-    let [error] = errors[..] else { panic!("not exactly one error: {finished:?}") };
+    let errors = finished.logged_errors();
+    let [error] = &errors[..] else { panic!("not exactly one error: {finished:?}") };
     assert!(words.iter().all(|word| error.contains(word)), "{error} lacks one of {words:?}");
     assert!(!finished.stderr.contains(r#""ready""#), "{finished:?}");
 }

@@ -99,7 +99,7 @@ impl Replay {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         logs::init(&self.logs);
         let mut config = RunConfig {
-            files: Files::read(std::slice::from_ref(&self.rules.rules))?,
+            files: self.rules.read()?,
             options: self.rules.options(&self.decision.calendar),
             overrides: Default::default(),
             decision: self.decision.clone(),

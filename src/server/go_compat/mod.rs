@@ -4,4 +4,4 @@ pub mod pages;
 pub mod stats;
 mod variables;
 
-pub use self::variables::Invocation;
+pub use self::variables::{Invocation, is_set_up_for_go};

@@ -27,7 +27,7 @@ pub use listen::{Endpoint, ListenSettings};
 pub use logs::{LogFormat, LogSettings};
 pub use named_tokens::NamedToken;
 pub use queue::QueueSettings;
-pub use rules::{RuleSettings, SourceSettings, XdsSettings};
+pub use rules::{FileSettings, RuleSettings, SourceSettings, XdsSettings};
 pub use store::StoreSettings;
 pub use telemetry::{Rewrite, StatsdProtocol, Tag, TelemetrySettings, TraceProtocol, TraceSettings};
 pub use usage::UsageSettings;

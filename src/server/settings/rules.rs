@@ -1,7 +1,7 @@
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, slice, time::Duration};
 
 use super::values;
-use crate::engine::rules::Options;
+use crate::engine::rules::{Files, Options, Problems, Selection};
 use crate::net::Address;
 
 #[derive(Clone, clap::Args)]
@@ -18,9 +18,35 @@ pub struct RuleSettings {
     /// Match and count ::ffff:192.0.2.1 as it is written, not as 192.0.2.1, except under a rule for networks
     #[arg(long, env = "RATELIMITD_KEEP_MAPPED_ADDRESSES", value_parser = values::switch())]
     pub keep_mapped_addresses: bool,
+
+    #[command(flatten)]
+    pub files: FileSettings,
+}
+
+/// Which of a folder's files are rule files.
+#[derive(Clone, Default, clap::Args)]
+pub struct FileSettings {
+    /// Of the folder's own entries, read only NAME and NAME.*
+    #[arg(long, env = "RATELIMITD_RULES_NAMED", value_name = "NAME")]
+    pub rules_named: Option<String>,
+
+    /// Also read names that start with one dot
+    #[arg(long, env = "RATELIMITD_DOT_FILES", value_parser = values::switch())]
+    pub dot_files: bool,
+}
+
+impl FileSettings {
+    pub fn selection(&self) -> Selection {
+        Selection { named: self.rules_named.clone(), dot_files: self.dot_files }
+    }
 }
 
 impl RuleSettings {
+    /// Reads the rule files, as the service does.
+    pub fn read(&self) -> Result<Files, Problems> {
+        Files::read_selected(slice::from_ref(&self.rules), &self.files.selection())
+    }
+
     pub fn options(&self, calendar: &super::CalendarSettings) -> Options {
         Options {
             merge_domains: self.merge_domains,
@@ -35,14 +61,6 @@ impl RuleSettings {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Rules")]
 pub struct SourceSettings {
-    /// Of the folder's own entries, read only NAME and NAME.*
-    #[arg(long, env = "RATELIMITD_RULES_NAMED", value_name = "NAME")]
-    pub rules_named: Option<String>,
-
-    /// Also read names that start with one dot
-    #[arg(long, env = "RATELIMITD_DOT_FILES", value_parser = values::switch())]
-    pub dot_files: bool,
-
     /// Serve, limiting nothing, until valid rules arrive
     #[arg(long, env = "RATELIMITD_START_WITHOUT_RULES", value_parser = values::switch())]
     pub start_without_rules: bool,

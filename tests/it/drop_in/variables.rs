@@ -64,12 +64,34 @@ fn every_bad_variable_is_named_and_other_commands_still_work() {
     let variables = "BACKEND_TYPE=etcd GRPC_PORT=grpc REDIS_URL=redis://:hunter2@127.0.0.1:port";
     let start = || ratelimit(variables).file(RULE_FILE, TWO_A_YEAR);
     let stopped = start().run_to_exit();
-    let named: Vec<_> = stopped.stderr.lines().map(|line| line.split(": ").nth(1).unwrap()).collect();
+    let errors = stopped.logged_errors();
+    let named: Vec<_> = errors.iter().map(|error| error.split(": ").next().unwrap()).collect();
     assert_eq!((stopped.code, named), (Some(2), vec!["GRPC_PORT", "BACKEND_TYPE", "REDIS_URL"]));
     assert!(!stopped.stderr.contains("hunter2"));
 
     assert!(start().args(["check", RULE_FILE]).run_to_exit().success().starts_with("ok: 1 domain"));
     assert!(!start().args(["--help"]).run_to_exit().success().contains("hunter2"));
+}
+
+#[test]
+fn the_commands_read_the_rules_that_the_service_reads() {
+    let pod = |variables| {
+        let second_file = "domain: example\ndescriptors: [{key: team}]";
+        ratelimit(&format!("RUNTIME_WATCH_ROOT=true MERGE_DOMAIN_CONFIG=true {variables}"))
+            .file(RULE_FILE, TWO_A_YEAR)
+            .file("data/ratelimit/config.yaml", second_file)
+            .file("data/ratelimit/notes.txt", "no: [rules")
+            .file("config/example.yaml", "domain: example")
+    };
+    let printed = |args: &[&str]| pod("").args(args).run_to_exit().success();
+    assert!(printed(&["check"]).starts_with("ok: 1 domain, 2 rules"));
+    assert!(printed(&["explain", "example", "user=a"]).contains("2 per year"));
+    assert!(printed(&["explain", "--", "example", "user=a"]).contains("2 per year"));
+    assert!(printed(&["check", "config"]).starts_with("ok: 1 domain, 0 rules"));
+    assert!(printed(&["explain", "--rules", "config", "example", "user=a"]).contains("no rule"));
+
+    let over_xds = pod("CONFIG_TYPE=GRPC_XDS_SOTW").args(["check"]).run_to_exit();
+    assert!(over_xds.code == Some(2) && over_xds.stderr.contains("over xDS"), "{over_xds:?}");
 }
 
 #[test]

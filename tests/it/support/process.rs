@@ -104,6 +104,15 @@ impl Drop for Process {
 }
 
 impl Finished {
+    /// The messages of the errors in a JSON log. Every line must be JSON.
+    #[track_caller]
+    pub fn logged_errors(&self) -> Vec<String> {
+        let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
+        let lines: Vec<serde_json::Value> = self.stderr.lines().map(parse).collect();
+        let errors = lines.iter().filter(|line| line["level"] == "ERROR");
+        errors.map(|line| line["message"].as_str().unwrap().to_owned()).collect()
+    }
+
     /// The standard output of a run that must have succeeded.
     #[track_caller]
     pub fn success(self) -> String {

@@ -12,7 +12,7 @@ use tracing::warn;
 
 use self::{reload::Reloader, watch::Watcher, xds::Subscriber};
 use crate::{
-    engine::rules::{Loaded, Options, Problems, Selection},
+    engine::rules::{Loaded, Options, Problems},
     server::{
         api::Health, decider::Decider, queue::Queue, settings::Settings, status::changes::ReloadLog,
         tasks::Tasks, telemetry::Metrics,
@@ -50,7 +50,7 @@ impl RuleSource {
         let (kind, first) = match &source.xds.server {
             Some(server) => (SourceKind::Xds(Subscriber::new(server, &source.xds, options)?.into()), None),
             None => {
-                let selection = Selection { named: source.rules_named.clone(), dot_files: source.dot_files };
+                let selection = settings.rules.files.selection();
                 let mut watcher = Watcher::new(settings.rules.rules.clone(), selection, options);
                 match watcher.poll(true) {
                     Some(Err(problems)) if !source.start_without_rules => bail!(problems),
