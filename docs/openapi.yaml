@@ -39,6 +39,7 @@ paths:
           in: query
           description: Only those with this mode
           schema: {type: string, enum: [block, shadow, "off"]}
+        - {name: filter, in: query, description: "Entries of `match`, or words of any text", schema: {type: string}}
         - {$ref: "#/components/parameters/After"}
         - {$ref: "#/components/parameters/PageSize"}
       responses:
@@ -93,6 +94,11 @@ paths:
     put:
       operationId: putOverride
       summary: Write an override whole
+      parameters:
+        - name: descriptor
+          in: query
+          description: "The call whose `effect` to give, in place of the one that `match` names"
+          schema: {type: array, items: {type: string}, maxItems: 64}
       requestBody:
         required: true
         content:
@@ -223,16 +229,8 @@ paths:
                         expected: {type: array, items: {type: string}}
                         limits: {type: array, items: {$ref: "#/components/schemas/Limit"}}
                         plans: {type: array, items: {type: string}}
-                        overrides:
-                          type: array
-                          items:
-                            type: object
-                            required: [id, summary, until, reason]
-                            properties:
-                              id: {type: string}
-                              summary: {type: string}
-                              until: {type: [string, "null"], format: date-time}
-                              reason: {type: [string, "null"]}
+                        overrides: {type: array, items: {$ref: "#/components/schemas/AppliedOverride"}}
+                        partial: {type: boolean, description: "A call has more entries, and may have more limits"}
         default: {$ref: "#/components/responses/Error"}
   /api/reset:
     post:
@@ -248,7 +246,7 @@ paths:
               properties:
                 domain: {type: string}
                 descriptors: {type: array, items: {type: string}}
-                reason: {type: string, maxLength: 1024, description: For the log}
+                reason: {type: string, maxLength: 1024, description: For the log and the list of changes}
             example: {domain: saas, descriptors: [customer=c3], reason: our fault}
       responses:
         "200":
@@ -357,6 +355,11 @@ paths:
                         rule: {type: string}
                         location: {type: string}
                         exempt: {type: boolean}
+                        blocked: {type: boolean}
+                        overrides:
+                          type: array
+                          description: Those that reach all of its callers
+                          items: {$ref: "#/components/schemas/AppliedOverride"}
                         limits: {type: array, items: {$ref: "#/components/schemas/Limit"}}
         default: {$ref: "#/components/responses/Error"}
   /api/refused:
@@ -520,7 +523,7 @@ paths:
   /api/changes:
     get:
       operationId: listChanges
-      summary: "List reloads and writes of overrides, newest first"
+      summary: "List reloads, writes of overrides and resets, newest first"
       parameters:
         - {name: top, in: query, description: How many to list, schema: {type: integer, maximum: 500, default: 50}, example: 20}
         - {$ref: "#/components/parameters/Scope"}
@@ -541,7 +544,7 @@ paths:
                       required: [time, kind, summary, details, more, rules]
                       properties:
                         time: {type: string, format: date-time}
-                        kind: {type: string, enum: [reload, override]}
+                        kind: {type: string, enum: [reload, failed_reload, override, reset]}
                         summary: {type: string}
                         details: {type: array, items: {type: string}, maxItems: 20}
                         more: {type: integer, description: "How many lines `details` leaves out"}
@@ -559,8 +562,8 @@ paths:
                         removed: {type: integer, description: Of a reload}
                         replicas: {type: array, items: {type: string}, description: Of a reload}
                         id: {type: string, description: Of an override}
-                        token: {type: [string, "null"], description: Of an override}
-                        reason: {type: [string, "null"], description: Of an override}
+                        token: {type: [string, "null"], description: Of an override or a reset}
+                        reason: {type: [string, "null"], description: Of an override or a reset}
                         old: {type: [object, "null"], additionalProperties: true, description: The override before}
                         new: {type: [object, "null"], additionalProperties: true, description: The override after}
                   warning: {type: [string, "null"]}
@@ -752,6 +755,28 @@ components:
         written: {type: string, format: date-time, readOnly: true}
         no_effect: {type: string, readOnly: true, description: Why it changes nothing at present}
         warning: {type: string, readOnly: true}
+        effect:
+          type: object
+          readOnly: true
+          description: "In the answer to a write: what it has done for its caller"
+          required: [applies, admitted, summary]
+          properties:
+            applies: {type: boolean, description: Whether it decides what it sets}
+            admitted: {type: boolean, description: Whether the next call would be}
+            summary: {type: string}
+            remove: {type: string, description: The id of the override whose removal would help}
+            reset: {type: string, description: The descriptor whose reset would help}
+    AppliedOverride:
+      type: object
+      required: [id, summary, until, reason]
+      properties:
+        id: {type: string}
+        summary: {type: string}
+        match: {type: [string, "null"], description: "Without it, the override is for every caller"}
+        rule: {type: [string, "null"]}
+        limit: {type: [string, "null"]}
+        until: {type: [string, "null"], format: date-time}
+        reason: {type: [string, "null"]}
     UsageRow:
       type: object
       required: [descriptor, limit, start, end, requests_per_unit, used, refused]
@@ -833,6 +858,7 @@ components:
             remaining: {type: integer}
             reset_seconds: {type: integer}
             fits: {type: boolean}
+            refuses: {type: boolean, description: A shadow or dry-run limit never does}
             offences: {type: integer}
             locked: {type: boolean}
             over_share: {type: boolean, description: "With `fair_by`, `used` is that of all callers, and `remaining` this one's"}

@@ -92,15 +92,28 @@ pub fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> 
         if !walk.plans.is_empty() {
             writeln!(out, "  plans: {}", printable(&walk.plans.join(", ")))?;
         }
-        for OverrideView { id, summary, until, reason } in &walk.overrides {
+        for OverrideView { id, summary, entries, until, reason, .. } in &walk.overrides {
             let end = until.map_or("it is removed".to_owned(), |until| until.to_string());
             let reason = reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-            writeln!(out, "  {}", printable(&format!("override {id}: {summary}, until {end}{reason}")))?;
+            let whose = if entries.is_none() { " for every caller" } else { "" };
+            writeln!(
+                out,
+                "  {}",
+                printable(&format!("override {id}: {summary}{whose}, until {end}{reason}"))
+            )?;
         }
         for limit in &walk.limits {
             writeln!(out, "  {}", printable(&limit.description))?;
-            if let Some(CounterView { used, remaining, reset_seconds, fits, offences, locked, over_share }) =
-                limit.counter
+            if let Some(CounterView {
+                used,
+                remaining,
+                reset_seconds,
+                fits,
+                offences,
+                locked,
+                over_share,
+                ..
+            }) = limit.counter
             {
                 let over = match (locked, fits) {
                     (Some(true), _) => "locked out: ",

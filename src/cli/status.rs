@@ -15,6 +15,7 @@ use super::{
     status_tables::{print_changes, print_refused, print_replicas, print_rules},
     terminal::printable,
 };
+use crate::engine::rules::Ending;
 use crate::server::{
     api::admin::{NamedCall, PeekResult, Reset},
     settings::AdminTarget,
@@ -53,7 +54,7 @@ pub enum StatusCommand {
         #[command(flatten)]
         admin: AdminArguments,
     },
-    /// List a running service's reloads and writes of overrides, the newest first
+    /// List a running service's reloads, writes of overrides and resets, the newest first
     Changes {
         /// How many to list
         #[arg(long, value_name = "N", default_value_t = 20)]
@@ -74,6 +75,9 @@ pub enum StatusCommand {
     Reset {
         #[command(flatten)]
         call: CallArguments,
+        /// A note for the log and the list of changes
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
         #[command(flatten)]
         admin: AdminArguments,
     },
@@ -147,13 +151,14 @@ impl StatusCommand {
                 let query: Vec<_> = descriptors.chain([("domain", &*call.domain)]).collect();
                 admin.show(|api| api.get("/api/explain", &query), print_counters)
             }
-            Self::Reset { call, admin } => admin.show(|api| reset(&api, call), print_reset),
+            Self::Reset { call, reason, admin } => admin.show(|api| reset(&api, call, reason), print_reset),
         }
     }
 }
 
-fn reset(api: &AdminClient, CallArguments { domain, descriptors }: CallArguments) -> anyhow::Result<Reset> {
-    let reset: Reset = api.post("/api/reset", &NamedCall { domain, descriptors, reason: None })?;
+fn reset(api: &AdminClient, call: CallArguments, reason: Option<String>) -> anyhow::Result<Reset> {
+    let CallArguments { domain, descriptors } = call;
+    let reset: Reset = api.post("/api/reset", &NamedCall { domain, descriptors, reason })?;
     ensure!(
         reset.counters > 0,
         "no hits are counted for this call, so nothing was reset; `ratelimitd counters` shows its limits"
@@ -170,5 +175,17 @@ fn print_counters(PeekResult { admitted, store_trouble, explanation }: PeekResul
         eprintln!("warning: Redis is unavailable ({}), so these are not its figures", printable(&trouble));
     }
     explain::print(&explanation)?;
-    writeln!(io::stdout(), "the next call would be {}", if admitted { "admitted" } else { "refused" })
+    let walks = &explanation.descriptors;
+    let is_partial = walks.iter().any(|walk| walk.partial);
+    let has_no_limit = walks.iter().all(|walk| walk.limits.is_empty() && walk.outcome != Ending::OwnLimit);
+    let verdict = match (admitted, is_partial) {
+        (false, false) => "the next call would be refused",
+        (false, true) => "the next call with these entries would be refused",
+        (true, true) => "these counters have room; give a call's whole descriptor to see its other limits",
+        (true, false) if has_no_limit && !explanation.exempt => {
+            "these entries reach no limit; if a caller's descriptor has more, give all of them"
+        }
+        (true, false) => "the next call would be admitted",
+    };
+    writeln!(io::stdout(), "{verdict}")
 }

@@ -29,18 +29,26 @@ fn to_the_second(time: Timestamp) -> String {
 
 pub fn print_rules(list: RuleList) -> io::Result<()> {
     warn_of(list.fleet.as_ref());
-    let rows = list.rules.iter().flat_map(|RuleRow { domain, rule, location, exempt, limits }| {
-        let row = |limit: &str, rates: [f32; 3]| {
-            let [admitted, refused, shadowed] = rates.map(|rate| rate.to_string());
-            [domain, rule, limit, &admitted, &refused, &shadowed, location].map(str::to_owned)
-        };
-        let bare = limits.is_empty().then(|| row(if *exempt { "exempt" } else { "none" }, [0.0; 3]));
-        let limited = limits.iter().map(move |LimitRow { limit, traffic, .. }| {
-            let rates = &traffic.per_second;
-            row(&limit.description, [rates.admitted, rates.refused, rates.shadowed])
+    let rows =
+        list.rules.iter().flat_map(|RuleRow { domain, rule, location, exempt, blocked, limits, .. }| {
+            let row = |limit: &str, rates: [f32; 3]| {
+                let [admitted, refused, shadowed] = rates.map(|rate| rate.to_string());
+                [domain, rule, limit, &admitted, &refused, &shadowed, location].map(str::to_owned)
+            };
+            let no_limit = if *blocked {
+                "blocked by an override"
+            } else if *exempt {
+                "exempt"
+            } else {
+                "none"
+            };
+            let bare = limits.is_empty().then(|| row(no_limit, [0.0; 3]));
+            let limited = limits.iter().map(move |LimitRow { limit, traffic, .. }| {
+                let rates = &traffic.per_second;
+                row(&limit.description, [rates.admitted, rates.refused, rates.shadowed])
+            });
+            limited.chain(bare)
         });
-        limited.chain(bare)
-    });
     print_table(["DOMAIN", "RULE", "LIMIT", "ADMITTED/S", "REFUSED/S", "SHADOWED/S", "DEFINED AT"], rows)
 }
 
@@ -76,25 +84,33 @@ pub fn print_replicas(list: ReplicaList) -> io::Result<()> {
     print_table(["NAME", "VERSION", "RULES", "STORE", "ADMITTED/S", "REFUSED/S", "STATE"], rows)
 }
 
+fn in_short(replicas: &[String]) -> String {
+    if replicas.len() > MAX_REPLICAS_NAMED {
+        format!("{} replicas", replicas.len())
+    } else {
+        replicas.join(", ")
+    }
+}
+
 pub fn print_changes(list: ChangeList) -> io::Result<()> {
     warn_of(list.fleet.as_ref());
     warn(list.warning.as_ref());
     let mut out = io::stdout().lock();
     if list.changes.is_empty() {
-        return writeln!(out, "no reload has changed the rules, and no override was written");
+        return writeln!(
+            out,
+            "no reload has changed the rules, no override was written, and nothing was reset"
+        );
     }
     for Change { time, source, summary, details, more, .. } in list.changes {
         let heading = match source {
             ChangeSource::Reload { rules_hash, replicas, .. } => {
-                let count = replicas.len();
-                let on = if count > MAX_REPLICAS_NAMED {
-                    format!("{count} replicas")
-                } else {
-                    replicas.join(", ")
-                };
-                format!("reload to {rules_hash} on {on}: {summary}")
+                format!("reload to {rules_hash} on {}: {summary}", in_short(&replicas))
             }
-            ChangeSource::Override { token, reason, .. } => {
+            ChangeSource::FailedReload { replicas } => {
+                format!("reload failed on {}: {summary}", in_short(&replicas))
+            }
+            ChangeSource::Override { token, reason, .. } | ChangeSource::Reset { token, reason } => {
                 let [by, why] = [(" by ", token), (": ", reason)]
                     .map(|(lead, text)| text.map(|text| format!("{lead}{text}")).unwrap_or_default());
                 format!("{summary}{by}{why}")

@@ -34,7 +34,7 @@ pub struct OverridesCommand {
 enum OverrideAction {
     /// Write one, in place of any with the same id
     Set(SetArguments),
-    /// Refuse a caller, for an hour unless you say otherwise
+    /// Refuse a caller, until the block is removed unless you give it an end
     Block(BlockArguments),
     /// Let a rule count but never refuse, for an hour unless you say otherwise
     Shadow(ShadowArguments),
@@ -97,6 +97,9 @@ struct FilterArguments {
     /// Only those with this mode
     #[arg(long, value_parser = set::MODES)]
     mode: Option<String>,
+    /// Only those with these words in their id, match, rule, limit, plan or reason
+    #[arg(long, value_name = "WORDS")]
+    search: Option<String>,
 }
 
 impl OverridesCommand {
@@ -127,6 +130,7 @@ impl FilterArguments {
                 ("match", &self.entries),
                 ("plan", &self.plan),
                 ("mode", &self.mode),
+                ("filter", &self.search),
                 ("page_size", &page_size),
                 ("after", &after),
             ];

@@ -15,17 +15,17 @@ use crate::{
         admin_client::{AdminClient, print_json},
         terminal::printable,
     },
-    engine::{clock, clock::Moment, overrides::read_with_id},
+    engine::{clock, clock::Moment, descriptor::notation, overrides::read_with_id},
     server::{
-        api::admin::OverrideRow,
+        api::admin::{Effect, OverrideRow},
         settings::{AdminTarget, values},
     },
 };
 
 pub const MODES: [&str; 3] = ["block", "shadow", "off"];
 
-/// So that what was done in a hurry ends by itself.
-const INCIDENT: Duration = Duration::from_secs(3_600);
+/// So that a limit which was put in shadow in a hurry comes back by itself.
+const SHADOW_DURATION: Duration = Duration::from_secs(3_600);
 
 #[derive(clap::Args)]
 pub struct SetArguments {
@@ -121,14 +121,14 @@ impl SetArguments {
 
 impl BlockArguments {
     pub fn run(self) -> anyhow::Result<()> {
-        self.common
-            .write(json!({"domain": self.domain, "match": self.entries, "mode": "block"}), Some(INCIDENT))
+        self.common.write(json!({"domain": self.domain, "match": self.entries, "mode": "block"}), None)
     }
 }
 
 impl ShadowArguments {
     pub fn run(self) -> anyhow::Result<()> {
-        self.common.write(json!({"domain": self.domain, "rule": self.rule, "mode": "shadow"}), Some(INCIDENT))
+        self.common
+            .write(json!({"domain": self.domain, "rule": self.rule, "mode": "shadow"}), Some(SHADOW_DURATION))
     }
 }
 
@@ -148,6 +148,35 @@ impl WriteArguments {
         warn(row.warning);
         warn(row.no_effect.map(|cause| format!("it has no effect: {cause}")));
         let end = row.fields.until.map_or("until it is removed".to_owned(), |until| format!("until {until}"));
-        Ok(writeln!(io::stdout(), "set {id}: {}, {end}", printable(&row.fields.effects_in_words()))?)
+        writeln!(io::stdout(), "set {id}: {}, {end}", printable(&row.fields.effects_in_words()))?;
+        if let Some(effect) = row.effect {
+            print_effect(&row.fields.domain, effect)?;
+        }
+        Ok(())
     }
+}
+
+/// Says what has become of the caller and, if that is not what was meant, which command would help.
+fn print_effect(
+    domain: &str,
+    Effect { applies, admitted, summary, remove, reset }: Effect,
+) -> io::Result<()> {
+    if applies && admitted {
+        return writeln!(io::stdout(), "{}", printable(&summary));
+    }
+    let advice = match (remove, reset) {
+        (Some(id), _) => format!("; to end that one, run: ratelimitd overrides remove {}", for_shell(&id)),
+        (None, Some(descriptor)) => {
+            let domain = for_shell(&notation::write_text(domain.as_bytes()));
+            format!("; to let it in now, run: ratelimitd reset {domain} {}", for_shell(&descriptor))
+        }
+        (None, None) => String::new(),
+    };
+    warn(Some(summary + &advice));
+    Ok(())
+}
+
+fn for_shell(word: &str) -> String {
+    let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:=/@".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }

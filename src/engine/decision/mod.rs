@@ -12,6 +12,7 @@ mod tests;
 
 pub use self::{
     active_rules::ActiveRules,
+    explain::RuleInForce,
     matching::{Matched, Matches, Policy},
     overridden::Overridden,
     results::{Decision, LimitResult},

@@ -135,6 +135,11 @@ impl<'a> Overridden<'a> {
         Self { rule_limits, limits, blocked: block.is_some(), ranking }
     }
 
+    /// What these overrides make of a limit of any of the rule's plans.
+    pub(super) fn change_of(&mut self, rule_limit: &RuleLimit) -> OverriddenLimit {
+        self.ranking.limit(&rule_limit.name, rule_limit.size, rule_limit.limit.as_ref())
+    }
+
     /// Those that decide at least one field, the strongest first.
     pub fn applied(&self) -> impl Iterator<Item = &ActiveOverride> {
         self.ranking.in_force.iter().filter(|(_, has_won)| *has_won).map(|(active, _)| &**active)

@@ -7,6 +7,7 @@ use anyhow::{anyhow, bail, ensure};
 use super::{Override, OverrideFields};
 use crate::engine::{
     algorithm::MAX_LIMIT,
+    descriptor::notation,
     rules::{RuleLimit, RuleSet, choose_from, closest, quoted},
 };
 
@@ -87,11 +88,30 @@ impl<'a> RuleNames<'a> {
                 unknown("no rule of this domain has the key", &key, known.iter().copied()).to_string(),
             );
         }
+        if let Some((key, value)) = definition.conditions.texts().find(|(_, value)| value.contains(&b'*')) {
+            let entry = notation::write_short_entry(key, value);
+            return Some(format!(
+                "`match` has no patterns, so `{entry}` matches only a value with a `*` in it"
+            ));
+        }
         let scope = self.scopes.get(&(domain, Some(rule.as_deref()?)))?;
         (scope.limits.is_empty() && scope.has_rules_below && mode.is_some()).then(|| {
             "this rule has no limit, and an override does not reach the rules below it; name one of those, or use `match`"
                 .to_owned()
         })
+    }
+
+    /// A warning, if its number is below that of every limit that it can reach in the rules.
+    pub fn lowered(&self, definition: &Override) -> Option<String> {
+        let fields = &definition.fields;
+        let scope = self.scopes.get(&(&fields.domain, fields.rule.as_deref()))?;
+        let numbers = scope.limits.get(&fields.limit.as_deref())?.iter().filter_map(|rule_limit| {
+            let limit = rule_limit.limit.as_ref()?;
+            let written = if limit.is_concurrency() { limit.rate } else { rule_limit.size.requests_per_unit };
+            Some((written, fields.rate_for(limit)?))
+        });
+        let (old, new) = numbers.min()?;
+        (new < old).then(|| format!("this lowers the limit from {old} to {new}"))
     }
 }
 

@@ -30,7 +30,7 @@ const FIELDS: [&str; 12] = [
 ];
 
 /// What the admin API adds when it shows one, so that what was read can be written back.
-const SHOWN_ONLY: [&str; 4] = ["id", "written", "no_effect", "warning"];
+const SHOWN_ONLY: [&str; 5] = ["id", "written", "no_effect", "warning", "effect"];
 
 /// A change of limits for some callers or rules, in the JSON that the service's admin API takes.
 ///

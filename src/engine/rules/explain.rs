@@ -45,12 +45,20 @@ pub struct Walk {
     /// Those that decide something here, the strongest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<OverrideView>,
+    /// Whether the descriptor is only a part of a call's, so that the limits are only those that it chooses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub partial: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct OverrideView {
     pub id: String,
     pub summary: String,
+    /// Without it, the override is for every caller.
+    #[serde(rename = "match")]
+    pub entries: Option<String>,
+    pub rule: Option<String>,
+    pub limit: Option<String>,
     pub until: Option<jiff::Timestamp>,
     pub reason: Option<String>,
 }
@@ -97,6 +105,9 @@ pub struct CounterView {
     pub remaining: u64,
     pub reset_seconds: u64,
     pub fits: bool,
+    /// Whether it refuses the next call. A shadow or dry-run limit never does.
+    #[serde(default)]
+    pub refuses: bool,
     /// For a limit with `lockout`: those that are not forgotten yet, and whether the last one still locks it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offences: Option<u64>,
@@ -105,6 +116,14 @@ pub struct CounterView {
     /// For a limit with `fair_by`, whose `used` is that of all callers, and whose `remaining` is this one's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub over_share: Option<bool>,
+}
+
+impl Explanation {
+    /// Adds the descriptors of another call of the same domain.
+    pub fn append(&mut self, other: Self) {
+        self.blocked |= other.blocked;
+        self.descriptors.extend(other.descriptors);
+    }
 }
 
 impl LimitView {

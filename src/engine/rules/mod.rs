@@ -5,6 +5,7 @@
 mod address;
 mod builder;
 mod by_name;
+mod chosen;
 mod concurrency;
 mod count_by;
 mod explain;
@@ -35,7 +36,8 @@ mod yaml;
 
 pub use address::parse_network;
 pub use builder::{Builder, Loaded, Options};
-pub use explain::{CounterView, Ending, Explanation, LimitView, OverrideView};
+pub use chosen::Choice;
+pub use explain::{CounterView, Ending, Explanation, LimitView, OverrideView, Walk};
 pub use files::{Files, Selection};
 pub use forward_auth::{ForwardAuth, HEADER_PREFIX, RequestField, without_port};
 pub use matcher::Matcher;

@@ -145,6 +145,17 @@ impl<'a> Domain<'a> {
         }
     }
 
+    pub(super) fn rule_set(&self) -> &'a RuleSet {
+        self.set
+    }
+
+    /// What an entry is counted as, if among this rule's siblings it lands on this rule.
+    pub(super) fn part_on<'e>(&self, rule: &'e Rule, entry: &'e Entry) -> Option<Part<'e>> {
+        let level = rule.parent().map_or(&self.root.level, |parent| &self.set.children[parent]);
+        let (index, part) = self.step(level, entry)?;
+        (index == rule.index).then(|| pooled(part, rule))
+    }
+
     /// The rule of this level that an entry lands on.
     #[inline]
     fn step<'e>(&self, level: &Level, entry: &'e Entry) -> Option<(usize, Part<'e>)> {

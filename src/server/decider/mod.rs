@@ -21,6 +21,7 @@ pub use self::{
     decide::{Decider, Parts},
     delayed::DelayedCalls,
     hooks::{AnswerWriter, Observer},
+    inspect::Inspection,
     leases::LeaseGuard,
     meter::Meter,
     queue::{Backlog, CallQueue, QUEUED_HEADER, QueuedCharge},

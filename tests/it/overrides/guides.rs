@@ -52,7 +52,7 @@ fn during_an_incident() {
         |count| wait_until("the change", || serving.metrics().value("ratelimitd_overrides", &[]) == count);
     assert_eq!(status("k9"), 200);
 
-    assert!(follow(&page, "Block a key", &asked).contains("override leak: mode block, until 2"));
+    assert!(follow(&page, "Block a key", &asked).contains("override leak: mode block, until it is removed"));
     holds(1.0);
     assert_eq!(["k9", "ada", "ada", "ada", "ada"].map(status), [429, 200, 200, 200, 429]);
 

@@ -4,6 +4,7 @@ mod commands;
 mod explain;
 mod guard;
 mod monitoring;
+mod outcomes;
 mod page;
 mod postpaid;
 

@@ -1,4 +1,4 @@
-//! `/api/changes`: reloads and writes of overrides, newest first.
+//! `/api/changes`: reloads, writes of overrides and resets, newest first.
 
 use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
@@ -38,20 +38,31 @@ pub struct ChangeList {
     pub fleet: Option<Coverage>,
 }
 
-/// The reloads of several replicas, with the same one as one change. By the hashes before and after.
+/// The changes of several replicas, with the same reload as one change.
 #[derive(Default)]
-struct ReloadSum(HashMap<(String, String), Vec<Change>>);
+struct ChangeSum {
+    /// By the hashes before and after or, if they failed, by their errors.
+    reloads: HashMap<Vec<String>, Vec<Change>>,
+    resets: Vec<Change>,
+}
 
-impl ReloadSum {
+impl ChangeSum {
     fn add(&mut self, replica: &str, section: ReloadSection) {
-        for mut new in section.reloads {
-            let ChangeSource::Reload { previous_hash, rules_hash, replicas, .. } = &mut new.source else {
-                continue;
+        self.resets.extend(section.resets);
+        for mut new in section.reloads.into_iter().chain(section.failed_reloads) {
+            let (identity, replicas) = match &mut new.source {
+                ChangeSource::Reload { previous_hash, rules_hash, replicas, .. } => {
+                    (vec![previous_hash.clone(), rules_hash.clone()], replicas)
+                }
+                ChangeSource::FailedReload { replicas } => (new.details.clone(), replicas),
+                _ => continue,
             };
             *replicas = vec![replica.to_owned()];
-            let alike = self.0.entry((previous_hash.clone(), rules_hash.clone())).or_default();
+            let alike = self.reloads.entry(identity).or_default();
             let open = alike.iter_mut().filter_map(|Change { time, source, .. }| match source {
-                ChangeSource::Reload { replicas, .. } if !replicas.iter().any(|name| name == replica) => {
+                ChangeSource::Reload { replicas, .. } | ChangeSource::FailedReload { replicas }
+                    if !replicas.iter().any(|name| name == replica) =>
+                {
                     Some((time.duration_since(new.time).abs(), time, replicas))
                 }
                 _ => None,
@@ -82,13 +93,14 @@ pub(super) async fn list(
     let warning =
         writes.is_none().then(|| "the writes of overrides cannot be read now, and are left out".to_owned());
     let made = spawn_blocking(move || {
-        let mut reloads = ReloadSum::default();
+        let mut sum = ChangeSum::default();
         if let Some(name) = &sections.this {
-            reloads.add(name, ReloadSection::of(&replica.fleet.this, top));
+            sum.add(name, ReloadSection::of(&replica.fleet.this, top));
         }
-        let fleet = sections.read_others(|member, section| reloads.add(&member.name, section));
+        let fleet = sections.read_others(|member, section| sum.add(&member.name, section));
         let writes = writes.into_iter().flatten().map(Change::from);
-        let mut changes: Vec<_> = reloads.0.into_values().flatten().chain(writes).collect();
+        let mut changes: Vec<_> =
+            sum.reloads.into_values().flatten().chain(sum.resets).chain(writes).collect();
         changes.sort_by_key(|change| Reverse(change.time));
         changes.truncate(top);
         Json(ChangeList { changes, warning, fleet })

@@ -1,4 +1,4 @@
-//! `/api/explain` and `/api/reset`: one call's rules and counters.
+//! `/api/explain` and `/api/reset`: one caller's rules and counters.
 
 use std::sync::Arc;
 
@@ -13,11 +13,14 @@ use tracing::{info, warn};
 use super::{Replica, guard::TokenName};
 use crate::{
     engine::{
-        decision::{Decision, LimitResult},
         descriptor::{Request, notation},
-        rules::{CounterView, Explanation, LimitView},
+        rules::Explanation,
     },
-    server::transport::error::HttpError,
+    server::{
+        decider::Inspection,
+        status::changes::{self, RuleName},
+        transport::error::HttpError,
+    },
 };
 
 const MAX_REASON_BYTES: usize = 1_024;
@@ -27,7 +30,7 @@ const MAX_REASON_BYTES: usize = 1_024;
 pub struct NamedCall {
     pub domain: String,
     pub descriptors: Vec<String>,
-    /// Why it is reset, for the log.
+    /// Why it is reset, for the log and the list of changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
@@ -72,31 +75,11 @@ pub(super) async fn explain(
         }
     }
     let call = named.read()?;
-    let peek = replica.decider.peek(&call, |matches, decision| PeekResult {
-        admitted: decision.admitted,
-        store_trouble: replica.store_trouble(),
-        explanation: with_counters(matches.explain(&call), decision),
-    });
-    peek.await.map(Json).map_err(|error| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error))
-}
-
-fn with_counters(mut explanation: Explanation, decision: &Decision<'_>) -> Explanation {
-    for LimitResult { request, rule_limit, outcome, .. } in decision.results() {
-        let limits = &mut explanation.descriptors[request.descriptor].limits;
-        if rule_limit.is_none() && limits.is_empty() {
-            limits.push(LimitView::of(Some(request.limit)));
-        }
-        limits[usize::from(request.position)].counter = Some(CounterView {
-            used: outcome.used,
-            remaining: outcome.remaining,
-            reset_seconds: outcome.reset_seconds,
-            fits: outcome.fits,
-            offences: request.lockout.map(|_| outcome.offences.into()),
-            locked: request.lockout.map(|_| outcome.locked),
-            over_share: request.fair_by.map(|_| outcome.is_over_share),
-        });
-    }
-    explanation
+    let rules = replica.decider.rules();
+    let peek = Inspection::new(replica.decider, &rules, &call, None).peek().await;
+    let (admitted, explanation) =
+        peek.map_err(|error| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
+    Ok(Json(PeekResult { admitted, store_trouble: replica.store_trouble(), explanation }))
 }
 
 pub(super) async fn reset(
@@ -113,11 +96,18 @@ pub(super) async fn reset(
     }
     // In a task of its own, so that a client who hangs up cannot leave a change out of the log.
     let task = tokio::spawn(async move {
-        let outcome = replica.decider.reset(&request).await;
+        let rules = replica.decider.rules();
+        let inspection = Inspection::new(replica.decider, &rules, &request, None);
+        let outcome = inspection.reset().await;
         let call = notation::write_short_call(&request);
+        match &outcome {
+            Ok(counters) => info!(call, counters, token, reason, "counters reset"),
+            Err(error) => warn!(call, %error, token, reason, "counters reset on this replica only"),
+        }
+        let rules = rules_with_limits(inspection.explain());
+        let counters = outcome.as_ref().ok().copied();
+        replica.fleet.this.resets.add(changes::Reset { call: &request, rules, counters, token, reason });
         outcome
-            .inspect(|counters| info!(call, counters, token, reason, "counters reset"))
-            .inspect_err(|error| warn!(call, %error, token, reason, "counters reset on this replica only"))
     });
     let outcome = task.await?;
     let counters = outcome.map_err(|error| {
@@ -126,4 +116,9 @@ pub(super) async fn reset(
         HttpError::new(StatusCode::SERVICE_UNAVAILABLE, cause)
     })?;
     Ok(Json(Reset { counters }))
+}
+
+fn rules_with_limits(Explanation { domain, descriptors, .. }: Explanation) -> Vec<RuleName> {
+    let paths = descriptors.into_iter().filter(|walk| !walk.limits.is_empty()).filter_map(|walk| walk.rule);
+    paths.map(|rule| RuleName { domain: domain.clone(), rule }).collect()
 }

@@ -2,6 +2,7 @@
 
 mod changes;
 mod counters;
+mod effect;
 mod guard;
 mod overrides;
 mod paging;
@@ -9,6 +10,7 @@ mod queue;
 mod refused;
 mod replica;
 mod replicas;
+mod search;
 mod status;
 mod traffic;
 mod unmatched;
@@ -22,6 +24,7 @@ use http::StatusCode;
 pub use self::{
     changes::ChangeList,
     counters::{NamedCall, PeekResult, Reset},
+    effect::Effect,
     guard::AdminGuard,
     overrides::{
         ImportResult, MAX_IMPORTED_AT_ONCE, OverrideApi, OverridePage, OverrideRow, OverrideWritePage,

@@ -6,7 +6,7 @@ use axum::{
     Extension, Json, Router,
     body::Bytes,
     extract::{
-        Path, Query, State,
+        Path, Query, RawQuery, State,
         rejection::{PathRejection, QueryRejection},
     },
     routing::get,
@@ -17,11 +17,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tracing::info;
 
-use super::{guard::TokenName, paging::page_size};
+use super::{
+    effect::{Caller, Effect},
+    guard::TokenName,
+    paging::page_size,
+    search::Search,
+};
 use crate::{
     engine::{
         clock,
         clock::Moment,
+        descriptor::{Request, notation},
         overrides::{
             ActiveOverride, Conditions, Override, OverrideCause, OverrideChange, OverrideFields,
             OverrideMode, OverrideWrite, RuleNames, check_id, read_with_id,
@@ -55,6 +61,9 @@ pub struct OverrideRow {
     pub no_effect: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// Only in the answer to a write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -106,6 +115,9 @@ struct OverrideFilter {
     limit: Option<String>,
     plan: Option<String>,
     mode: Option<OverrideMode>,
+    /// Words to search for.
+    #[serde(default)]
+    filter: String,
     after: Option<String>,
     page_size: Option<usize>,
 }
@@ -177,6 +189,7 @@ fn row(active: &ActiveOverride, names: &RuleNames<'_>) -> OverrideRow {
         written: active.written.to_timestamp(),
         no_effect: ended.or_else(|| names.check(&active.definition).err().map(|cause| cause.to_string())),
         warning: None,
+        effect: None,
     }
 }
 
@@ -202,7 +215,9 @@ async fn list(
         filter.entries.as_deref().map(Conditions::read).transpose().map_err(HttpError::bad_request)?;
     let most = page_size(filter.page_size)?;
     let now = clock::now();
-    let is_wanted = |ActiveOverride { definition, .. }: &ActiveOverride| {
+    let search = Search::new(&filter.filter);
+    let is_wanted = |active: &ActiveOverride| {
+        let definition = &active.definition;
         let fields = &definition.fields;
         let texts =
             [(&filter.rule, &fields.rule), (&filter.limit, &fields.limit), (&filter.plan, &fields.plan)];
@@ -211,6 +226,7 @@ async fn list(
             && (filter.mode.is_none() || filter.mode == fields.mode)
             && entries.as_ref().is_none_or(|entries| definition.conditions.include(entries))
             && !definition.has_ended(now)
+            && search.finds(active)
     };
     let mut found = api.decider.overrides().list(filter.after.as_deref().unwrap_or(""), most + 1, is_wanted);
     let next = (found.len() > most).then(|| found[most - 1].id.clone());
@@ -235,6 +251,7 @@ async fn put(
     State(api): State<Arc<OverrideApi>>,
     Extension(token): Extension<TokenName>,
     path: Result<Path<String>, PathRejection>,
+    RawQuery(query): RawQuery,
     body: Bytes,
 ) -> OverrideResult<OverrideRow> {
     api.ensure_store_serves_them()?;
@@ -247,13 +264,29 @@ async fn put(
     let rules = api.decider.rules();
     let names = RuleNames::of(&rules);
     names.check(&definition).map_err(HttpError::bad_request)?;
+    let call = call_in(&definition.fields.domain, &query.unwrap_or_default())?;
+    let caller = Caller::of(api.decider, &rules, &definition.fields, call);
     api.write(vec![(id.clone(), Some(definition.clone()))], token).await?;
+
+    let (lowered, effect) = match &caller {
+        Some(caller) => (caller.lowered(), caller.effect_of(&id).await),
+        None => (names.lowered(&definition), None),
+    };
+    let warning = joined(joined(names.warning(&definition), lowered), api.warning());
     let written = api.decider.overrides().get(&id).map_or_else(clock::now, |active| active.written);
-    let warning = joined(names.warning(&definition), api.warning());
-    Ok(Json(OverrideRow {
-        warning,
-        ..row(&ActiveOverride { id, written, anchored: written, definition }, &names)
-    }))
+    let active = ActiveOverride { id, written, anchored: written, definition: definition.clone() };
+    Ok(Json(OverrideRow { warning, effect, ..row(&active, &names) }))
+}
+
+/// The call that a query's `descriptor` parameters name, if it has any.
+fn call_in(domain: &str, query: &str) -> Result<Option<Request>, HttpError> {
+    let parameters = url::form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| name == "descriptor");
+    let descriptors: Vec<_> = parameters.map(|(_, value)| value.into_owned()).collect();
+    if descriptors.is_empty() {
+        return Ok(None);
+    }
+    let call = notation::read_call(&notation::write_text(domain.as_bytes()), &descriptors);
+    call.map(Some).map_err(HttpError::bad_request)
 }
 
 async fn remove(

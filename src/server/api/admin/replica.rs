@@ -83,6 +83,12 @@ impl ListQuery {
             .all(|word| texts.clone().any(|text| text.to_lowercase().contains(word)))
     }
 
+    /// Whether the filter has the whole of `text`, as words of their own.
+    pub fn spells(&self, text: &str) -> bool {
+        let is_typed = |part: &str| self.filter.split_whitespace().any(|word| word == part);
+        !self.filter.is_empty() && text.to_lowercase().split_whitespace().all(is_typed)
+    }
+
     pub fn allows_domain(&self, domain: &str) -> bool {
         self.domain.as_ref().is_none_or(|wanted| wanted == domain)
     }

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::replica::{ListQuery, Replica, RuleOrder};
 use crate::{
     engine::{
+        clock,
+        decision::RuleInForce,
         descriptor::notation,
-        rules::{LimitView, Rule, RuleLimit},
+        rules::{LimitView, OverrideView, Rule, RuleLimit},
     },
     server::status::{
         activity::RateSeries,
@@ -31,6 +33,12 @@ pub struct RuleRow {
     pub rule: String,
     pub location: String,
     pub exempt: bool,
+    /// Whether an override refuses all of its callers.
+    #[serde(default)]
+    pub blocked: bool,
+    /// Those that reach all of its callers, the strongest first. `limits` are as they leave them.
+    #[serde(default)]
+    pub overrides: Vec<OverrideView>,
     pub limits: Vec<LimitRow>,
 }
 
@@ -81,7 +89,7 @@ impl TrafficRates {
 }
 
 impl Replica {
-    /// The busiest first: in the last minutes, then since the start.
+    /// One whose whole path is asked for comes first, and then the busiest: in the last minutes, then since the start.
     pub(super) fn rules(&self, listing: &ListQuery, sections: Sections<LimitSection>) -> RuleList {
         let activity = &self.fleet.this.activity;
         let has_this = sections.this.is_some();
@@ -130,15 +138,20 @@ impl Replica {
         };
         let mut found: Vec<_> = rules.rules().iter().filter(passes).collect();
         found.sort_by_cached_key(|rule| {
-            Reverse(rule.all_limits().map(|limit| rank(traffic(limit, false))).max())
+            Reverse((
+                listing.spells(&rule.path),
+                rule.all_limits().map(|limit| rank(traffic(limit, false))).max(),
+            ))
         });
 
         let mut rows = Vec::new();
         for rule in found.iter().skip(listing.offset).take(listing.top.unwrap_or(usize::MAX)) {
-            let row = |plan: Option<&str>, limit: &RuleLimit| {
+            let RuleInForce { limits: views, overrides, blocked } =
+                RuleInForce::of(&rules, rule, self.decider.overrides(), clock::now());
+            let row = |((plan, limit), view): ((Option<&str>, &RuleLimit), LimitView)| {
                 let LimitTraffic { totals, overdrawn, plot, .. } = traffic(limit, listing.history);
                 LimitRow {
-                    limit: LimitView::new(rule, limit),
+                    limit: view,
                     plan: plan.map(str::to_owned),
                     total: totals.into(),
                     overdrawn,
@@ -146,13 +159,15 @@ impl Replica {
                 }
             };
             let limits =
-                rule.limit_lists().flat_map(|(plan, list)| list.iter().map(move |limit| row(plan, limit)));
+                rule.limit_lists().flat_map(|(plan, list)| list.iter().map(move |limit| (plan, limit)));
             rows.push(RuleRow {
                 domain: notation::write_text(rule.domain.as_bytes()),
                 rule: rule.path.clone(),
                 location: rule.location.to_string(),
                 exempt: rule.exempt,
-                limits: limits.collect(),
+                blocked,
+                overrides,
+                limits: limits.zip(views).map(row).collect(),
             });
         }
         RuleList { matching: found.len(), rules: rows, fleet }

@@ -1,9 +1,10 @@
-//! What reloads and override writes have changed, in words.
+//! What reloads, writes of overrides and resets have changed, in words.
 
 mod diff;
 mod meaning;
 mod overrides;
 mod reloads;
+mod resets;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ pub use self::{
     diff::RuleDiff,
     meaning::rules_hash,
     reloads::{LastReload, ReloadLog},
+    resets::{Reset, ResetLog},
 };
 use crate::engine::overrides::OverrideFields;
 
@@ -41,6 +43,14 @@ pub enum ChangeSource {
         changed: usize,
         removed: usize,
         replicas: Vec<String>,
+    },
+    /// Its errors are the details.
+    FailedReload {
+        replicas: Vec<String>,
+    },
+    Reset {
+        token: Option<String>,
+        reason: Option<String>,
     },
     Override {
         id: String,

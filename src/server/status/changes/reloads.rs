@@ -13,6 +13,7 @@ use crate::engine::{
 };
 
 const MAX_RELOADS: usize = 100;
+const MAX_ERRORS_SHOWN: usize = 5;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct LastReload {
@@ -32,12 +33,19 @@ struct Reloads {
     rules_hash: String,
     /// The newest first.
     changes: VecDeque<Change>,
+    /// Likewise. They are kept apart, so that many failures push out no change.
+    failures: VecDeque<Change>,
 }
 
 impl Default for ReloadLog {
     fn default() -> Self {
         let rules_hash = rules_hash(&RuleSet::default());
-        Self(Mutex::new(Reloads { last: LastReload::default(), rules_hash, changes: VecDeque::new() }))
+        Self(Mutex::new(Reloads {
+            last: LastReload::default(),
+            rules_hash,
+            changes: VecDeque::new(),
+            failures: VecDeque::new(),
+        }))
     }
 }
 
@@ -58,6 +66,11 @@ impl ReloadLog {
     /// The newest first. They name no replica.
     pub fn changes(&self, most: usize) -> Vec<Change> {
         self.lock().changes.iter().take(most).cloned().collect()
+    }
+
+    /// The reloads that failed, likewise.
+    pub fn failures(&self, most: usize) -> Vec<Change> {
+        self.lock().failures.iter().take(most).cloned().collect()
     }
 
     /// The first rules are no change, and neither are rules that mean the same as those before.
@@ -82,8 +95,24 @@ impl ReloadLog {
         reloads.last = LastReload { loaded_at: Some(time), warnings, ..LastReload::default() };
     }
 
+    /// Trying the same broken rules again is no further change.
     pub fn failed(&self, problems: &Problems) {
-        let last = &mut self.lock().last;
-        (last.failed_at, last.errors) = (Some(clock::wall().to_timestamp()), problems.lines().collect());
+        let mut reloads = self.lock();
+        let time = clock::wall().to_timestamp();
+        let errors: Vec<_> = problems.lines().collect();
+        if errors != reloads.last.errors {
+            let details: Vec<_> = errors.iter().take(MAX_ERRORS_SHOWN).cloned().collect();
+            reloads.failures.truncate(MAX_RELOADS - 1);
+            reloads.failures.push_front(Change {
+                time,
+                source: ChangeSource::FailedReload { replicas: Vec::new() },
+                summary: "the rules in force are kept".to_owned(),
+                more: errors.len() - details.len(),
+                details,
+                rules: Vec::new(),
+            });
+        }
+        reloads.last.failed_at = Some(time);
+        reloads.last.errors = errors;
     }
 }

@@ -78,6 +78,11 @@ impl Section for StatusSection {
 pub struct ReloadSection {
     /// The newest first.
     pub reloads: Vec<Change>,
+    /// Likewise. A reader of `reloads` need know no other kind of change.
+    #[serde(default)]
+    pub failed_reloads: Vec<Change>,
+    #[serde(default)]
+    pub resets: Vec<Change>,
 }
 
 impl Section for ReloadSection {
@@ -85,6 +90,10 @@ impl Section for ReloadSection {
     const COVERS: Duration = ONE_HOUR;
 
     fn of(this: &ThisReplica, most: usize) -> Self {
-        Self { reloads: this.reloads.changes(most) }
+        Self {
+            reloads: this.reloads.changes(most),
+            failed_reloads: this.reloads.failures(most),
+            resets: this.resets.latest(most),
+        }
     }
 }

@@ -8,7 +8,10 @@ use crate::{
     engine::clock,
     server::{
         decider::Decider,
-        status::{activity::Activity, changes::ReloadLog},
+        status::{
+            activity::Activity,
+            changes::{ReloadLog, ResetLog},
+        },
     },
 };
 
@@ -18,6 +21,7 @@ pub struct ThisReplica {
     pub decider: &'static Decider,
     pub activity: Arc<Activity>,
     pub reloads: Arc<ReloadLog>,
+    pub resets: ResetLog,
     pub shadow_mode: bool,
     pub name: String,
     /// Of this process, since a name can come back or be taken twice.
@@ -35,7 +39,16 @@ impl ThisReplica {
     ) -> anyhow::Result<Self> {
         let id = format!("{:016x}", getrandom::u64()?);
         let started_at = clock::wall().to_timestamp();
-        Ok(Self { decider, activity, reloads, shadow_mode, name: name(admin_port), id, started_at })
+        Ok(Self {
+            decider,
+            activity,
+            reloads,
+            resets: ResetLog::default(),
+            shadow_mode,
+            name: name(admin_port),
+            id,
+            started_at,
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-// Lists reloads and writes of overrides, newest first.
+// Lists reloads, writes of overrides and resets, newest first.
 
 import { get } from "./client.js";
 import { dotted, element, key, note, withCode } from "./dom.js";
@@ -19,6 +19,7 @@ const size = new ListSize(5, 25, 200);
 function row({ time, kind, id, summary, details, more, replicas = [], token, reason }) {
   const lines = details.map((line) => element("p", ...withCode(withLocalTimes(line))));
   const facts = dotted(
+    kind === "failed_reload" && element("span.refused", "reload failed"),
     element("span", ...withCode(kind === "reload" ? `reload: ${summary}` : summary)),
     token && `by ${token}`,
     replicas.length > 1 ? `on ${counted(replicas.length, "replica")}` : replicas[0] && `on ${replicas[0]}`,

@@ -1,7 +1,7 @@
 // Asks before anything is changed, and says how it went.
 
 import { ApiError, causeOf } from "./client.js";
-import { byId, dialogById, element, onSubmit } from "./dom.js";
+import { byId, dialogById, element, focusHeadingOf, onSubmit, withCode } from "./dom.js";
 import { draw } from "./patch.js";
 import { refreshAll } from "./poll.js";
 
@@ -12,7 +12,8 @@ import { refreshAll } from "./poll.js";
  * @property {string} title
  * @property {string} verb What the button that confirms it says.
  * @property {Child[]} body What it will do, and its fields.
- * @property {(values: Record<string, string>) => Promise<string>} run Gives the outcome in words.
+ * @property {(values: Record<string, string>) => Promise<string | Action>} run Gives the outcome in words, or
+ *   what to offer next.
  */
 
 const OUTCOME_SHOWN_MS = 8000;
@@ -25,6 +26,8 @@ let offered = null;
 /** @type {?Action} */
 let running = null;
 let outcomeTimer = 0;
+/** @type {?Element} The part of the page whose button opened the dialog. */
+let origin = null;
 
 /** @param {string} label @param {Attributes} attributes */
 export const field = (label, attributes) =>
@@ -33,11 +36,12 @@ export const field = (label, attributes) =>
 /** @param {Action} action */
 export function offer(action) {
   offered = action;
+  if (!dialog.open) origin = document.activeElement?.closest("section, dialog") ?? null;
   byId("confirm-title").textContent = action.title;
   byId("confirm-yes").textContent = action.verb;
   byId("confirm-problem").textContent = "";
   byId("confirm-body").replaceChildren(element("div.fields", ...action.body));
-  dialog.showModal();
+  if (!dialog.open) dialog.showModal();
   const first = form.querySelector("[autofocus]") ?? byId("confirm-no");
   if (first instanceof HTMLElement) first.focus();
   if (first instanceof HTMLInputElement) first.select();
@@ -45,7 +49,7 @@ export function offer(action) {
 
 /** @param {string} text */
 export function showOutcome(text) {
-  draw("outcome", text);
+  draw("outcome", ...withCode(text));
   clearTimeout(outcomeTimer);
   outcomeTimer = setTimeout(() => draw("outcome"), OUTCOME_SHOWN_MS);
 }
@@ -57,8 +61,15 @@ async function run(action) {
   running = action;
   byId("confirm-problem").textContent = "Waiting for the service…";
   try {
-    showOutcome(await action.run(values));
-    if (isStillOffered()) dialog.close();
+    const outcome = await action.run(values);
+    if (typeof outcome === "string") {
+      showOutcome(outcome);
+      if (isStillOffered()) dialog.close();
+    } else if (isStillOffered()) {
+      offer(outcome);
+    } else {
+      showOutcome(`${outcome.title}.`);
+    }
   } catch (error) {
     const doubt = error instanceof ApiError ? "" : ", so the change may or may not have been made";
     const text = `${action.verb} failed: ${causeOf(error)}${doubt}.`;
@@ -73,3 +84,8 @@ onSubmit("confirm-form", () => {
   if (offered && offered !== running) void run(offered);
 });
 byId("confirm-no").addEventListener("click", () => dialog.close());
+// The button that opened it may have gone with its row.
+dialog.addEventListener("close", () => {
+  const focused = document.activeElement;
+  if (!dialog.open && (focused === document.body || dialog.contains(focused))) focusHeadingOf(origin);
+});

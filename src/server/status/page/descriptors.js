@@ -32,3 +32,14 @@ export function matchFor(walk) {
   const widened = (entry, at) => (/=[\da-f:.]+\/\d+$/.test(counted[at] ?? "") ? counted[at] : entry);
   return entriesOf(walk.descriptor).map(widened).join(",");
 }
+
+/** Whether a `match` has all the entries that name this caller. @param {Walk} walk @param {string} match */
+export function isOnlyFor(walk, match) {
+  const wanted = entriesOf(match).map((entry) => entry.trim());
+  const hasAll = (/** @type {string} */ text) => entriesOf(text).every((entry) => wanted.includes(entry));
+  return hasAll(walk.descriptor) || hasAll(matchFor(walk));
+}
+
+/** Whether a descriptor has these entries and no other, in any order. @param {string} descriptor @param {string} entries */
+export const hasExactly = (descriptor, entries) =>
+  JSON.stringify(entriesOf(descriptor).sort()) === JSON.stringify(entriesOf(entries).sort());

@@ -70,3 +70,11 @@ export function onSubmit(id, listener) {
     listener();
   });
 }
+
+/** Gives the keyboard a place to go on from, when what had the focus has gone. @param {?Element} part */
+export function focusHeadingOf(part) {
+  const heading = part?.querySelector("h2");
+  if (!heading) return;
+  heading.tabIndex = -1;
+  heading.focus({ preventScroll: true });
+}

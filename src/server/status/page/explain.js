@@ -63,46 +63,59 @@ function counterLines({ used, remaining, reset_seconds, fits, locked, over_share
   ];
 }
 
-/** @param {string} domain @param {Walk} walk @param {Limit} limit */
-const limitBlock = (domain, walk, limit) =>
+/** @param {Explanation} explanation @param {Walk} walk @param {Limit} limit */
+const limitBlock = (explanation, walk, limit) =>
   element(
     "div.counter",
-    tally(element("span", limit.description), limit.algorithm && raiseButton(domain, walk, limit)),
+    tally(element("span", limit.description), limit.algorithm && raiseButton(explanation, walk, limit)),
     ...(limit.counter ? counterLines(limit.counter) : []),
   );
 
-/** @param {string} domain @param {Walk} walk */
-function walkBlock(domain, walk) {
-  const overrides = (walk.overrides ?? []).map(({ id, summary, until, reason }) =>
+/** @param {Explanation} explanation @param {Walk} walk */
+function walkBlock(explanation, walk) {
+  const overrides = (walk.overrides ?? []).map((view) =>
     element(
       "div.counter",
-      key(id),
-      tally(element("span", `Override: ${summary}`), removeButton(id, summary)),
-      note(...dotted(ending(until), reason && element("q", reason), code(id))),
+      key(view.id),
+      tally(element("span", `Override${view.match ? "" : " for everyone"}: ${view.summary}`), removeButton(view, walk)),
+      note(...dotted(ending(view.until), view.reason && element("q", view.reason), code(view.id))),
     ),
   );
+  const block = walk.outcome !== "unknown_domain" && blockButton(explanation.domain, walk);
   return element(
     "div.walk",
     key(walk.descriptor),
-    tally(code(shortened(walk.descriptor)), walk.outcome !== "unknown_domain" && blockButton(domain, walk)),
+    tally(code(shortened(walk.descriptor)), block),
     note(walk.summary),
-    ...walk.limits.map((limit) => limitBlock(domain, walk, limit)),
+    ...walk.limits.map((limit) => limitBlock(explanation, walk, limit)),
     ...overrides,
   );
 }
 
 /** @param {Explanation} explanation */
+function verdict({ admitted, exempt, blocked, descriptors }) {
+  const isPartial = descriptors.some(({ partial }) => partial);
+  if (!admitted) {
+    const subject = isPartial ? "A call with these entries" : "This call";
+    return element("span.refused", `${subject} would be refused${blocked ? ", since it is blocked" : ""}`);
+  }
+  if (exempt) return element("span.admitted", "This call would be admitted, since it is exempt");
+  if (isPartial) return element("span.admitted", "These counters have room. A whole call may have other limits");
+  const hasLimit = descriptors.some(({ limits, outcome }) => limits.length || outcome === "own_limit");
+  if (!hasLimit) return element("span.shadowed", "These entries reach no limit");
+  return element("span.admitted", "This call would be admitted");
+}
+
+/** @param {Explanation} explanation */
 function show(explanation) {
-  const { domain, admitted, exempt, blocked, store_trouble, descriptors } = explanation;
-  const verdict = admitted ? "admitted" : "refused";
-  const cause = blocked && !admitted ? ", since it is blocked" : exempt ? ", since it is exempt" : "";
-  draw("verdict", element(`span.${verdict}`, `This call would be ${verdict}${cause}`));
+  const { store_trouble, descriptors } = explanation;
+  draw("verdict", verdict(explanation));
   const store = state.status && storeName(state.status.store);
   const hasCounters = descriptors.some(({ limits }) => limits.some(({ counter }) => counter));
   draw(
     "explanation",
     store_trouble && element("p.shadowed", `${store} is unavailable, so these are not its figures`),
-    ...descriptors.map((walk) => walkBlock(domain, walk)),
+    ...descriptors.map((walk) => walkBlock(explanation, walk)),
     hasCounters && resetButton(explanation),
   );
   followUsage(explanation);

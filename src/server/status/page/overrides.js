@@ -42,7 +42,7 @@ function row(override) {
   return element(
     "li",
     key(id),
-    tally(what, removeButton(id, `${effects(override)} on ${places.join(", ")}`)),
+    tally(what, removeButton({ ...override, summary: `${effects(override)} on ${places.join(", ")}` })),
     note(...dotted(domain, ending(until), reason && element("q", reason), code(id))),
     no_effect && element("p.shadowed", `It has no effect: ${no_effect}`),
   );
@@ -54,15 +54,11 @@ function turnTo(pages) {
   void refresh();
 }
 
-/** A search is for whole entries, so one that is half typed is not sent. */
-function searched() {
-  const text = byId("overrides-match").value.trim();
-  return text.split(/(?<!\\),/).every((entry) => /.=/.test(entry)) ? text : "";
-}
+const searched = () => byId("overrides-search").value.trim();
 
 const refresh = pollSection("overrides", {
   load() {
-    const filter = { mode: byId("overrides-mode").value, match: searched() };
+    const filter = { mode: byId("overrides-mode").value, filter: searched() };
     return get("overrides", { ...filter, after: earlierPages.at(-1), page_size: PAGE_SIZE });
   },
   /** @param {OverrideList} list */
@@ -73,7 +69,6 @@ const refresh = pollSection("overrides", {
     drawRows("overrides", overrides.map(row), isNarrowed ? "No override matches" : "There are no overrides");
     draw(
       "overrides-more",
-      !searched() && byId("overrides-match").value.trim() && note("To search, write a whole entry: key=value"),
       warning && element("p.shadowed", warning),
       pages.length > 0 && button("previous.more", () => turnTo(pages.slice(0, -1)), "Previous page"),
       next && button("next.more", () => turnTo([...pages, next]), "Next page"),
@@ -81,5 +76,5 @@ const refresh = pollSection("overrides", {
   },
 });
 
-onTyping("overrides-match", () => turnTo([]));
+onTyping("overrides-search", () => turnTo([]));
 byId("overrides-mode").addEventListener("change", () => turnTo([]));

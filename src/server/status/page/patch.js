@@ -1,6 +1,6 @@
 // Updates the page in place, so that new figures take no focus, selection or click from the reader.
 
-import { byId } from "./dom.js";
+import { byId, focusHeadingOf } from "./dom.js";
 
 /** @import { Child } from "./dom.js" */
 
@@ -22,7 +22,9 @@ export function draw(id, ...children) {
   }
   const wanted = document.createDocumentFragment();
   for (const child of children) if (child) wanted.append(child);
+  const focused = document.activeElement;
   patchChildren(byId(id), wanted);
+  if (focused && !focused.isConnected) focusHeadingOf(byId(id).closest("section, dialog"));
 }
 
 /** @param {Node} parent */

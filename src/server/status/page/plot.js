@@ -13,10 +13,10 @@ export const peakOf = (history) => Math.max(0, ...KINDS.flatMap((kind) => histor
 
 /** @param {Change[]} changes @param {Status["history"]} axis */
 function marks(changes, { points, step_seconds, ends_at }) {
-  return changes.map(({ time, summary, details }) => {
+  return changes.map(({ time, kind, summary, details }) => {
     // A change may be newer than the newest point.
     const x = Math.min(points, points - (Date.parse(ends_at) - Date.parse(time)) / 1000 / step_seconds);
-    if (x < 0) return null;
+    if (x < 0 || kind === "failed_reload") return null;
     const ends = { x1: x.toFixed(1), x2: x.toFixed(1), y1: 0, y2: 100 };
     const lines = [`${when(time)} ${summary}`, ...details.map(withLocalTimes)];
     const title = svgElement("title", lines.join("\n").replaceAll("`", ""));

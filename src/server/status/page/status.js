@@ -6,7 +6,7 @@ import "./queue.js";
 import "./rules.js";
 import "./unmatched.js";
 import { ApiError, get } from "./client.js";
-import { byId } from "./dom.js";
+import { byId, focusHeadingOf } from "./dom.js";
 import { when } from "./format.js";
 import { askForToken, showToken } from "./login.js";
 import { showOverview } from "./overview.js";
@@ -26,12 +26,14 @@ function showTrouble(text) {
 /** @param {Status} status */
 function show(status) {
   const isFirst = !state.status;
+  const hasSignedIn = !byId("login").hidden;
   state.status = status;
   state.clockOffset = Date.parse(status.now) - Date.now();
   showTrouble("");
   showToken(status.token);
   showOverview(status);
   byId("main").hidden = byId("tools").hidden = false;
+  if (hasSignedIn) focusHeadingOf(byId("calls-section"));
   if (isFirst) refreshAll();
 }
 

@@ -27,13 +27,15 @@
 /**
  * @typedef {{used: number, remaining: number, reset_seconds: number, fits: boolean, locked?: boolean,
  *   over_share?: boolean}} Counter
- * @typedef {{name: string, description: string, algorithm: ?string, requests_per_unit: ?number,
+ * @typedef {{name: string, label?: string, description: string, algorithm: ?string, requests_per_unit: ?number,
  *   period_seconds: ?number, max_in_flight?: number, count_by?: string[], metered?: boolean, counter?: Counter}} Limit
- * @typedef {{domain: string, rule: string, location: string, exempt: boolean,
- *   limits: (Limit & Traffic & {overdrawn: number})[]}} Rule
+ * @typedef {{domain: string, rule: string, location: string, exempt: boolean, blocked: boolean,
+ *   overrides: OverrideView[], limits: (Limit & Traffic & {overdrawn: number})[]}} Rule
  * @typedef {{matching: number, rules: Rule[]}} RuleList
  * @typedef {{descriptor: string, summary: string, outcome: string, rule: ?string, counted_as: ?string, limits: Limit[],
- *   overrides?: {id: string, summary: string, until: ?string, reason: ?string}[]}} Walk
+ *   overrides?: OverrideView[], partial?: boolean}} Walk
+ * @typedef {{id: string, summary: string, match?: ?string, rule?: ?string, limit?: ?string, until?: ?string,
+ *   reason?: ?string}} OverrideView
  * @typedef {{domain: string, admitted: boolean, exempt: boolean, blocked?: boolean, store_trouble: ?string,
  *   descriptors: Walk[]}} Explanation
  */
@@ -55,7 +57,8 @@
  * @typedef {{domain: string, match?: string, rule?: string, limit?: string, plan?: string, anchor?: string,
  *   requests_per_unit?: number, burst?: number, max_in_flight?: number, mode?: string, until?: string,
  *   reason?: string}} OverrideFields
- * @typedef {OverrideFields & {id: string, no_effect?: string, warning?: string}} Override
+ * @typedef {OverrideFields & {id: string, no_effect?: string, warning?: string, effect?: Effect}} Override
+ * @typedef {{applies: boolean, admitted: boolean, summary: string, remove?: string, reset?: string}} Effect
  * @typedef {{overrides: Override[], next: ?string, warning?: string}} OverrideList
  * @typedef {{descriptor: string, limit: string, start: string, end: string, requests_per_unit: number, used: number,
  *   refused: number}} UsageRow

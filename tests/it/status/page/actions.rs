@@ -62,6 +62,7 @@ fn an_operator_acts_on_callers_and_rules() {
 fn sign_in(browser: &Browser, token: &str) {
     browser.wait_for_text("#login", "Admin token");
     browser.press(&format!("{token}{ENTER}"));
+    wait_until("the focus to enter the page", || focused(browser) == "Calls per second");
 }
 
 fn overrides(service: &Service, query: &str) -> Vec<Value> {
@@ -112,8 +113,8 @@ fn a_raise_has_an_expiry_and_a_reason(browser: &Browser, service: &Service) {
     let change = browser.wait_for_text("#changes li", "until ");
     assert!(!change.contains(written["until"].as_str().unwrap()), "{change}");
     // Not on the limit of `ip`, nor on that of `team,user`.
-    browser.wait_for_text("#rules .mark", "user=ann");
-    assert_eq!(browser.texts("#rules .mark").len(), 1);
+    browser.wait_for_text("#rules .mark", "requests_per_unit 3");
+    assert_eq!(browser.texts("#rules .mark").len(), 2, "the reset, and the raise");
     browser.press(ESCAPE);
 }
 
@@ -170,7 +171,7 @@ fn overrides_are_paged_and_searched(browser: &Browser, service: &Service) {
     assert_eq!(http::post(service.address("admin"), "/api/overrides", WRITER, body.as_bytes()).status, 200);
     browser.click_text("#overrides-more button", "Next page");
     browser.wait_for_text("#overrides li:first-child", "user=u10");
-    browser.fill("#overrides-match", "user=u3");
+    browser.fill("#overrides-search", "user=u3");
     browser.wait_for_text("#overrides li:only-child", "user=u3");
     browser.click_text("#overrides button", "Remove");
     browser.click("#confirm-yes");

@@ -5,6 +5,7 @@
 mod actions;
 mod fleet;
 mod lists;
+mod outcomes;
 mod trouble;
 mod updates;
 
