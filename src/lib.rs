@@ -68,6 +68,7 @@ pub use self::{
         clock::{Clock, ManualClock},
         descriptor::Descriptor,
         overrides::{Override, OverrideError},
+        requests::HttpRequest,
     },
     limiter::{Limiter, LimiterConfig, Rules, RulesError, Verdict},
 };

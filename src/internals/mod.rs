@@ -75,12 +75,12 @@ impl DecisionPath {
     /// Likewise, at so many microseconds since 1970.
     pub fn decide_at(&self, encoded_request: Bytes, time: Option<u64>) -> Option<bool> {
         messages::RateLimitRequest::check_size(&encoded_request).ok()?;
-        let call = Call::live(
+        let mut call = Call::live(
             messages::RateLimitRequest::decode(encoded_request).ok()?.into(),
             Origin::Grpc,
             Default::default(),
         );
-        let response = self.0.decide(&call, time.map(Moment)).now_or_never()?.ok()?.response;
+        let response = self.0.decide(&mut call, time.map(Moment)).now_or_never()?.ok()?.response;
         std::hint::black_box(response.encode_to_vec());
         Some(response.overall_code() == Code::Ok)
     }

@@ -1,6 +1,6 @@
 //! A limiter that counts in memory.
 
-use std::fmt;
+use std::{fmt, slice};
 
 use arc_swap::ArcSwap;
 
@@ -9,9 +9,10 @@ use crate::{
     engine::{
         checks::LeaseToken,
         clock::TimeSource,
-        decision::{ActiveRules, Decision, Matches, Policy},
+        decision::{ActiveRules, Block, Decision, Expansion, Matches, Policy},
         descriptor::Descriptor,
         overrides::{Override, OverrideError, OverrideTable},
+        requests::HttpRequest,
     },
     store::{MemoryStore, Store},
 };
@@ -71,12 +72,38 @@ impl Limiter {
         if fastrand::u32(..CALLS_PER_SWEEP) == 0 {
             self.store.sweep_any_shard(now);
         }
-        LeaseToken::all_in(descriptors).flatten().for_each(|token| _ = self.store.release_at(&token, now));
-        let mut matches = Matches::find(&rules, Policy::default(), domain.as_bytes(), descriptors);
+        let expansion = Expansion::of(&rules, Block::Requests, domain.as_bytes(), descriptors, 1);
+        let descriptors = expansion.as_ref().map_or(descriptors, |expansion| &expansion.descriptors);
+        for token in LeaseToken::all_in(descriptors).flatten() {
+            self.store.release_at(&token, now);
+        }
+        let mut matches = Matches::find(&rules, Policy::default(), domain.as_bytes(), descriptors)
+            .on_route(expansion.as_ref());
         matches.apply(&self.overrides, || now);
         let checks = matches.plan(1, self.store.secret(), None);
         let checked = self.store.check_and_charge_at(&checks, now);
         Verdict::new(&Decision::new(&matches, &checks, &checked), &checks, &checked)
+    }
+
+    /// As [`Self::check`], for the descriptors that the domain's `requests` make of a request.
+    ///
+    /// ```
+    /// use ratelimitd::{HttpRequest, Limiter, Rules};
+    ///
+    /// let limiter = Limiter::new(Rules::from_yaml(
+    ///     "
+    /// domain: shop
+    /// requests:
+    ///   descriptors: ['user={header.x-user}']
+    ///   routes: [{path: /search, cost: 5}]
+    /// descriptors: [{key: user, rate_limit: {unit: day, requests_per_unit: 100}}]",
+    /// )?);
+    /// let search = HttpRequest::new("GET", "/search?q=tea").header("x-user", "ada");
+    /// assert_eq!(limiter.check_request("shop", &search).remaining, Some(95));
+    /// # Ok::<(), ratelimitd::RulesError>(())
+    /// ```
+    pub fn check_request(&self, domain: &str, request: &HttpRequest) -> Verdict {
+        self.check(domain, slice::from_ref(&request.0))
     }
 
     /// Frees the slots of a [`Verdict::lease`]. Returns `false` if they were free already.

@@ -10,9 +10,10 @@ use crate::{
     engine::{
         checks::LeaseToken,
         clock::TimeSource,
-        decision::{ActiveRules, Decision, Matches, Policy},
+        decision::{ActiveRules, Block, Decision, Expansion, Matches, Policy},
         descriptor::Descriptor,
         overrides::{Override, OverrideError, OverrideTable},
+        requests::HttpRequest,
     },
     storage::overrides::RedisOverrides,
     store,
@@ -160,16 +161,24 @@ impl RedisLimiter {
 
     /// As [`Limiter::check`](crate::Limiter::check). If you drop the future early, the hits may still be charged.
     pub async fn check(&self, domain: &str, descriptors: &[Descriptor]) -> Verdict {
+        let rules = self.rules.load_full();
+        let expansion = Expansion::of(&rules, Block::Requests, domain.as_bytes(), descriptors, 1);
+        let descriptors = expansion.as_ref().map_or(descriptors, |expansion| &expansion.descriptors);
         for token in LeaseToken::all_in(descriptors).flatten() {
             self.store.release(&token, Timing::within(None)).await;
         }
-        let rules = self.rules.load_full();
-        let mut matches = Matches::find(&rules, self.policy, domain.as_bytes(), descriptors);
+        let mut matches =
+            Matches::find(&rules, self.policy, domain.as_bytes(), descriptors).on_route(expansion.as_ref());
         matches.apply(&self.overrides, || self.time.now());
         let checks = matches.plan(1, self.store.secret(), None);
         let checked = self.store.check_and_charge(&checks, Timing::within(None)).await;
         let checked = checked.expect("the policy is to decide from memory, and never to fail");
         Verdict::new(&Decision::new(&matches, &checks, &checked), &checks, &checked)
+    }
+
+    /// As [`Limiter::check_request`](crate::Limiter::check_request).
+    pub async fn check_request(&self, domain: &str, request: &HttpRequest) -> Verdict {
+        self.check(domain, std::slice::from_ref(&request.0)).await
     }
 
     /// As [`Limiter::release`](crate::Limiter::release), for a lease from any limiter or service on this Redis.

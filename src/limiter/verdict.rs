@@ -14,7 +14,7 @@ use crate::engine::{
 pub struct Verdict {
     /// Whether the request may go ahead, after `delay`.
     pub admitted: bool,
-    /// Whether an override blocks the caller. The figures then say nothing.
+    /// Whether an override blocks the caller, or a route refuses the request. The figures then say nothing.
     pub blocked: bool,
     /// The limit's `requests_per_unit` or `max_in_flight`. `None` if no limit applies.
     pub limit: Option<u64>,

@@ -35,7 +35,7 @@ pub struct Replay {
     ///
     /// The fields are client_ip, method, path, path_without_query, protocol, status, user_agent, host,
     /// referer, user, forwarded_for, first_forwarded_ip, header.NAME, and any field of a JSON log. Without
-    /// this flag, the descriptors are those of the domain's `forward_auth`.
+    /// this flag, the domain's `requests` make the descriptors.
     #[arg(long = "descriptor", value_name = "KEY=VALUE,...")]
     descriptors: Vec<Template>,
 

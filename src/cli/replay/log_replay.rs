@@ -14,7 +14,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::{
     Percentage, RunConfig,
     against::OldRun,
-    log::{FieldNames, MergedLog, Template, Templates},
+    log::{FieldNames, MergedLog, Template, Templates, request_fields},
     record_file::RecordFile,
     report::{OldResults, ReplayReport, ReplayResults},
     run::ReplayRun,
@@ -23,6 +23,7 @@ use super::{
 };
 use crate::engine::{
     algorithm::Algorithm,
+    decision::Block,
     rules::{Files, RuleSet},
 };
 
@@ -42,15 +43,9 @@ impl LogReplay<'_> {
     pub async fn run(&self, config: &RunConfig) -> anyhow::Result<ReplayReport> {
         let rules = config.rules()?;
         let domain = choose_domain(&rules, self.domain)?;
-        let (descriptors, trusted_hops) =
-            match rules.domain(domain.as_bytes()).and_then(|it| it.forward_auth()) {
-                _ if !self.descriptors.is_empty() => (self.descriptors, 0),
-                Some(forward_auth) => (&*forward_auth.templates, forward_auth.trusted_hops),
-                None => bail!(
-                    "give a --descriptor, such as 'ip={{client_ip}}', or add `forward_auth` to the domain"
-                ),
-            };
-        let templates = Templates::new(domain, descriptors, trusted_hops);
+        let old_rules = self.against.map(|(_, files)| files.compile(config.options)).transpose()?;
+        let old_rules = old_rules.map(|loaded| loaded.rules);
+        let (descriptors, templates) = self.templates(domain, &rules, old_rules.as_ref())?;
         let mut log = self.open_log(&templates)?;
         let mut copy = self.suggest.map(|_| RecordFile::new()).transpose().with_context(cannot_copy)?;
 
@@ -62,8 +57,7 @@ impl LogReplay<'_> {
             ));
         }
         let mut old_run = None;
-        if let Some((_, files)) = self.against {
-            let old_rules = files.compile(config.options)?.rules;
+        if let Some(old_rules) = old_rules {
             old_run = Some(OldRun::new(config.variant(old_rules, KeptCallers::Refused).await?));
         }
         let mut run = config.start_run().await?;
@@ -92,13 +86,37 @@ impl LogReplay<'_> {
         Ok(ReplayReport::new(ReplayResults {
             rules: &rules,
             domain,
-            descriptors,
+            descriptors: &descriptors,
+            is_request: templates.is_request,
             log: summary,
             stats,
             comparison,
             old,
             suggestions,
         }))
+    }
+
+    /// What to take from each line: the `--descriptor`s, or else the fields that the rules make theirs of.
+    fn templates(
+        &self,
+        name: &str,
+        rules: &RuleSet,
+        old_rules: Option<&RuleSet>,
+    ) -> anyhow::Result<(Vec<Template>, Templates)> {
+        if !self.descriptors.is_empty() {
+            return Ok((self.descriptors.to_vec(), Templates::new(name, self.descriptors, 0)));
+        }
+        let domain = rules.domain(name.as_bytes());
+        let old_domain = old_rules.and_then(|rules| rules.domain(name.as_bytes()));
+        let [new, old] = [domain, old_domain].map(|it| it.and_then(|it| Block::for_logs(it).of(it)));
+        ensure!(
+            new.is_some(),
+            "give a --descriptor, such as 'ip={{client_ip}}', or add `requests` to the domain"
+        );
+        let fields = request_fields([new, old].into_iter().flatten());
+        let trusted_hops = domain.and_then(|it| it.forward_auth()).map_or(0, |it| it.trusted_hops);
+        let templates = Templates::of_request(name, &fields, trusted_hops);
+        Ok((fields, templates))
     }
 
     fn open_log<'t>(&'t self, templates: &'t Templates) -> anyhow::Result<MergedLog<'t>> {

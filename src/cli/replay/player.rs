@@ -8,9 +8,10 @@ use crate::{
     engine::{
         checks::LeaseToken,
         clock::Moment,
-        decision::{Matches, Policy},
-        descriptor::Descriptor,
+        decision::{Block, Expansion, Matches, Policy},
+        descriptor::{Descriptor, Request},
         overrides::OverrideTable,
+        requests::Action,
         rules::RuleSet,
     },
     server::{
@@ -53,6 +54,16 @@ impl Player {
         Ok(Self { decider, calls_until_sweep: MIN_CALLS_BETWEEN_SWEEPS })
     }
 
+    /// Puts descriptors in the place of a logged request, and returns what its route does with it.
+    pub fn expand(&self, call: &mut Request) -> Action {
+        if !call.descriptors.iter().any(Descriptor::is_request) {
+            return Action::Limit;
+        }
+        let rules = self.decider.rules();
+        let block = rules.domain(&call.domain).map_or(Block::Requests, Block::for_logs);
+        Expansion::in_place(&rules, block, call).map_or(Action::Limit, |expansion| expansion.action)
+    }
+
     /// Whether a descriptor reaches a rule whose hits are reported after the response.
     pub fn is_postpaid(&self, domain: &[u8], descriptor: &Descriptor, time: Moment) -> bool {
         let rules = self.decider.rules();
@@ -76,7 +87,7 @@ impl Player {
         self.decider.store().release(token, Timing::new(Some(time), None)).await;
     }
 
-    pub async fn decide(&mut self, call: Call, time: Moment) -> Result<Answer, DecideError> {
+    pub async fn decide(&mut self, mut call: Call, time: Moment) -> Result<Answer, DecideError> {
         self.calls_until_sweep -= 1;
         if self.calls_until_sweep == 0 {
             // As many calls as there are counters pay for each sweep.
@@ -84,6 +95,6 @@ impl Player {
             store.sweep(Some(time));
             self.calls_until_sweep = store.status().counters.max(MIN_CALLS_BETWEEN_SWEEPS);
         }
-        self.decider.decide(&call, Some(time)).await
+        self.decider.decide(&mut call, Some(time)).await
     }
 }

@@ -18,6 +18,7 @@ use crate::{
         decision::Decision,
         descriptor::Request,
         overrides::OverrideTable,
+        requests::Action,
         rules::{Files, Options, RuleSet},
     },
     server::{
@@ -88,10 +89,11 @@ impl ReplayRun {
                 self.player.release(&token, time).await;
             }
         }
+        let action = self.player.expand(&mut request);
         let usage = self.take_postpaid_hits(&mut request, time);
         // With no descriptor, Envoy lets a request through without asking.
         let (refused, delay) = if request.descriptors.is_empty() {
-            (false, Duration::ZERO)
+            (action == Action::Refuse, Duration::ZERO)
         } else {
             let decision = self.player.decide(Call::recorded(request, None), time).await?;
             if let Some(lease) = &decision.lease {

@@ -2,13 +2,14 @@
 
 use smallvec::SmallVec;
 
-use super::{Overridden, active_rules::ActiveRules};
+use super::{Expansion, Overridden, active_rules::ActiveRules};
 use crate::engine::{
     algorithm::{Algorithm, Calendar, CountRejected, Limit, Period},
     checks::{Checks, Few, LimitRequest, Secret},
     clock::Moment,
     descriptor::{Descriptor, OwnLimit, Subject},
     overrides::{OverrideMode, OverrideTable},
+    requests::Action,
     rules::{Match, Rule, RuleLimit},
     stats::LimitStats,
 };
@@ -61,7 +62,9 @@ pub struct Matches<'a> {
     pub(super) rules: &'a ActiveRules,
     pub(super) policy: Policy,
     pub(super) domain: &'a [u8],
-    descriptors: &'a [Descriptor],
+    pub(super) descriptors: &'a [Descriptor],
+    /// What the route of the call's request does with it.
+    action: Action,
     pub(super) matched: SmallVec<[Matched<'a>; 2]>,
     /// By descriptor, as far as the last that an override reaches.
     pub(super) overridden: Vec<Option<Overridden<'a>>>,
@@ -89,7 +92,14 @@ impl<'a> Matches<'a> {
             (Some(tree), None) => tree.find(&descriptor.entries).map_or(Matched::Nothing, Matched::Rule),
         };
         let matched = descriptors.iter().map(match_one).collect();
-        Self { rules, policy, domain, descriptors, matched, overridden: Vec::new() }
+        Self { rules, policy, domain, descriptors, action: Action::Limit, matched, overridden: Vec::new() }
+    }
+
+    /// Lets the route exempt or refuse the call, if its descriptors were made of a request.
+    #[inline]
+    pub fn on_route(mut self, expansion: Option<&Expansion<'_>>) -> Self {
+        self.action = expansion.map_or(Action::Limit, |expansion| expansion.action);
+        self
     }
 
     /// Applies the overrides that reach each descriptor. The time is asked for only if an override has an end.
@@ -132,9 +142,9 @@ impl<'a> Matches<'a> {
         self.overridden.get(descriptor)?.as_ref()
     }
 
-    /// Whether an override refuses the whole call.
+    /// Whether an override or a route refuses the whole call.
     pub fn is_blocked(&self) -> bool {
-        self.overridden.iter().flatten().any(|overridden| overridden.blocked)
+        self.action == Action::Refuse || self.overridden.iter().flatten().any(|overridden| overridden.blocked)
     }
 
     /// The limits of a descriptor's plan, or else of its rule.
@@ -155,9 +165,10 @@ impl<'a> Matches<'a> {
         (change.mode != Some(OverrideMode::Off)).then_some((limit, change.mode.is_some()))
     }
 
-    /// Whether a rule frees the whole call of its limits.
+    /// Whether a rule or a route frees the whole call of its limits.
     pub(super) fn is_exempt(&self) -> bool {
-        self.matched.iter().filter_map(Matched::rule).any(|rule| rule.exempt) && !self.is_blocked()
+        let has_exempt_rule = self.matched.iter().filter_map(Matched::rule).any(|rule| rule.exempt);
+        (has_exempt_rule || self.action == Action::Exempt) && !self.is_blocked()
     }
 
     /// Whether the call has a quota that is never used up. In quota mode, a descriptor with no limit is
@@ -194,7 +205,7 @@ impl<'a> Matches<'a> {
         let replaced = self.replaced_names();
         for (index, (descriptor, matched)) in self.descriptors.iter().zip(&self.matched).enumerate() {
             let plain = |subject, limit: &'s Limit, owner| LimitRequest {
-                count_rejected: self.policy.count_rejected_for(limit.algorithm),
+                count_rejected: self.policy.count_rejected_for(descriptor, limit.algorithm),
                 quota: self.policy.quota_mode,
                 ..LimitRequest::plain(index, subject, limit, descriptor.hits(hits_addend), owner)
             };
@@ -277,8 +288,9 @@ pub(super) fn is_unlimited<'a>(
 
 impl Policy {
     /// Which refusals a limit is charged for, if its rule does not say.
-    fn count_rejected_for(self, algorithm: Algorithm) -> CountRejected {
+    fn count_rejected_for(self, descriptor: &Descriptor, algorithm: Algorithm) -> CountRejected {
         match algorithm {
+            _ if descriptor.has_known_cost => CountRejected::Never,
             Algorithm::FixedWindow => self.count_rejected,
             Algorithm::SlidingWindowLog => CountRejected::Own,
             _ => CountRejected::Never,

@@ -3,8 +3,10 @@
 
 mod active_rules;
 mod anchors;
+mod expansion;
 mod explain;
 mod matching;
+mod miss;
 mod overridden;
 mod results;
 #[cfg(test)]
@@ -12,8 +14,10 @@ mod tests;
 
 pub use self::{
     active_rules::ActiveRules,
+    expansion::{Block, ExpandedPart, Expansion},
     explain::RuleInForce,
     matching::{Matched, Matches, Policy},
+    miss::Miss,
     overridden::Overridden,
     results::{Decision, LimitResult},
 };

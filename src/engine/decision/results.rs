@@ -24,9 +24,9 @@ pub struct Decision<'a> {
     pub passed: bool,
     /// Whether the whole service is in shadow mode.
     pub shadow_mode: bool,
-    /// Whether a rule frees the whole call of its limits.
+    /// Whether a rule or a route frees the whole call of its limits.
     pub exempt: bool,
-    /// Whether an override refuses the whole call.
+    /// Whether an override or a route refuses the whole call.
     pub blocked: bool,
     overridden: &'a [Option<Overridden<'a>>],
     domain: &'a [u8],

@@ -33,6 +33,8 @@ pub struct Descriptor {
     pub(crate) limit: Option<OwnLimit>,
     pub(crate) hits_addend: Option<u64>,
     pub(crate) is_negative_hits: bool,
+    /// Whether `requests` gave it its cost. A limit that refuses it is then not charged, unless it says so.
+    pub(crate) has_known_cost: bool,
 }
 
 /// Keys and values are a client's raw bytes, and need not be text.

@@ -78,6 +78,11 @@ impl Networks {
         }
     }
 
+    /// Each once for every network that it has.
+    pub fn rules(&self) -> impl Iterator<Item = usize> {
+        self.ipv4.values().chain(self.ipv6.values()).copied()
+    }
+
     pub fn longest_match(&self, address: IpAddr) -> Option<usize> {
         match address {
             IpAddr::V4(address) => self.ipv4.get_lpm(&address.into()).map(|(_, rule)| *rule),

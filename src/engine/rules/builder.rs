@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    iter,
+    iter, mem,
     sync::Arc,
 };
 
@@ -15,9 +15,11 @@ use super::{
     plans,
     problem::{Fault, Report, Source, Span, quoted},
     regexes::Regexes,
+    request_warnings::RequestWarnings,
+    requests,
     rule::RuleSettings,
     sharing::Shared,
-    spec::{DomainSpec, ForwardAuthSpec, LimitSpec, Number, RuleSpec, refuse_beside},
+    spec::{DomainSpec, ForwardAuthSpec, LimitSpec, Number, RequestsSpec, RuleSpec, refuse_beside},
 };
 use crate::engine::{Capabilities, algorithm::Calendar};
 
@@ -83,19 +85,26 @@ impl Builder {
         builder
     }
 
-    pub fn add(&mut self, source: &Source, spec: DomainSpec) {
-        match self.add_domain(source, &spec) {
-            Ok(domain) => {
-                let first_rule = self.set.rules().len();
-                self.set.reserve(count(&spec.rules));
-                self.add_rules(Position { source, domain: &domain, parent: None }, spec.rules);
-                if let Some(Err(fault)) =
-                    spec.forward_auth.map(|it| self.add_forward_auth(source, &domain, &it, first_rule))
-                {
-                    self.report.errors.add(source, fault);
-                }
+    pub fn add(&mut self, source: &Source, mut spec: DomainSpec) {
+        let domain = match self.add_domain(source, &spec) {
+            Ok(domain) => domain,
+            Err(fault) => return self.report.errors.add(source, fault),
+        };
+        let first_rule = self.set.rules().len();
+        self.set.reserve(count(&spec.rules));
+        self.add_rules(Position { source, domain: &domain, parent: None }, mem::take(&mut spec.rules));
+        if let Some(Err(faults)) = spec.requests.as_ref().map(|it| self.add_requests(source, &domain, it)) {
+            for fault in faults {
+                self.report.errors.add(source, fault);
             }
-            Err(fault) => self.report.errors.add(source, fault),
+        }
+        if let Some(Err(fault)) =
+            spec.forward_auth.as_ref().map(|it| self.add_forward_auth(&domain, it, &spec))
+        {
+            self.report.errors.add(source, fault);
+        }
+        if self.report.errors.is_empty() && (spec.requests.is_some() || spec.forward_auth.is_some()) {
+            self.warn_of_requests(source, &domain, &spec, first_rule);
         }
     }
 
@@ -123,20 +132,51 @@ impl Builder {
         Ok(domain)
     }
 
+    fn add_requests(&mut self, source: &Source, domain: &str, spec: &RequestsSpec) -> Result<(), Vec<Fault>> {
+        match self.set.requests_mut(domain).replace(requests::validate(source, spec)?) {
+            Some(_) => Err(vec![spec.span.fault("this domain already has `requests`", "keep one")]),
+            None => Ok(()),
+        }
+    }
+
     fn add_forward_auth(
         &mut self,
-        source: &Source,
         domain: &str,
         spec: &ForwardAuthSpec,
-        first_rule: usize,
+        document: &DomainSpec,
     ) -> Result<(), Fault> {
-        let forward_auth = ForwardAuth::validate(spec)?;
-        for warning in forward_auth.warnings(spec, self.set.rules(), first_rule, self.options.merge_domains) {
-            self.report.warnings.add(source, warning);
+        // Its `requests` may be in another document, or have been refused.
+        let may_have_requests = self.options.merge_domains || !self.report.errors.is_empty();
+        if spec.templates.is_empty() && document.requests.is_none() && !may_have_requests {
+            let cause = "`forward_auth` has no `descriptors`, and the domain has no `requests`";
+            let remedy = r#"add `requests: {descriptors: ["remote_address={client_ip}"]}` to the domain"#;
+            return Err(spec.span.fault(cause, remedy));
         }
-        match self.set.forward_auth_mut(domain).replace(forward_auth) {
+        match self.set.forward_auth_mut(domain).replace(ForwardAuth::validate(spec)?) {
             Some(_) => Err(spec.span.fault("this domain already has `forward_auth`", "keep one")),
             None => Ok(()),
+        }
+    }
+
+    /// The rules of the document `spec` begin at `first_rule`.
+    fn warn_of_requests(&mut self, source: &Source, domain: &str, spec: &DomainSpec, first_rule: usize) {
+        let domain = self.set.domain(domain.as_bytes()).expect("the domain was added");
+        let mut warnings =
+            RequestWarnings::new(domain, &self.set.rules()[first_rule..], self.options.merge_domains);
+        if let Some(forward_auth) = &spec.forward_auth {
+            warnings.check_forward_auth(forward_auth);
+        }
+        if let Some(requests) = &spec.requests {
+            warnings.check_requests(requests);
+        }
+        let out_of_reach = warnings.rules_out_of_reach();
+        for warning in warnings.finish() {
+            self.report.warnings.add(source, warning);
+        }
+        for rule in out_of_reach {
+            let cause = format!("no request can reach the rule {}", quoted(&rule.path));
+            let remedy = "give `requests` a descriptor with its keys, unless other callers send one";
+            self.report.warnings.add_at(&rule.location, cause, remedy);
         }
     }
 
@@ -345,15 +385,13 @@ impl Builder {
         let names: HashSet<_> = named.map(|(rule, limit)| (&rule.domain, &limit.name)).collect();
         for (rule, limit) in limits() {
             for name in limit.replaces.iter().filter(|name| !names.contains(&(&rule.domain, *name))) {
-                let span = Span { line: rule.location.line.unwrap_or(0), ..Span::default() };
                 let mut cause =
                     format!("`replaces` names {}, but no limit of this domain has that name", quoted(name));
-                if span.line == 0 {
+                if rule.location.line.is_none() {
                     cause = format!("in {}, {cause}", quoted(&rule.path));
                 }
-                let fault =
-                    span.fault(cause, "correct it, or give that `name` to the limit that it replaces");
-                self.report.warnings.add(&Source::named(rule.location.source.clone()), fault);
+                let remedy = "correct it, or give that `name` to the limit that it replaces";
+                self.report.warnings.add_at(&rule.location, cause, remedy);
             }
         }
     }

@@ -69,6 +69,29 @@ impl Level {
         }
     }
 
+    /// The rules that have this key.
+    pub fn all_with_key(&self, rules: &[Rule], key: &[u8]) -> Vec<usize> {
+        match self {
+            Self::ByKey(by_key) => by_key.get(key).map(Siblings::all).unwrap_or_default(),
+            Self::Few { count, indexes } => {
+                with_key(rules, &indexes[..usize::from(*count)], key).map(|rule| rule.index).collect()
+            }
+        }
+    }
+
+    pub fn has_key(&self, rules: &[Rule], key: &[u8]) -> bool {
+        match self {
+            Self::ByKey(by_key) => by_key.contains_key(key),
+            Self::Few { count, indexes } => {
+                with_key(rules, &indexes[..usize::from(*count)], key).next().is_some()
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Few { count: 0, .. })
+    }
+
     /// `ipv4` is the other spelling of a value that is an IPv4-mapped address.
     #[inline]
     pub fn choose(&self, rules: &[Rule], key: &[u8], value: &[u8], ipv4: Option<&[u8]>) -> Option<usize> {
@@ -113,6 +136,15 @@ impl Siblings {
                 None
             }
         }
+    }
+
+    fn all(&self) -> Vec<usize> {
+        let others = self.exact.iter().chain(&self.patterns).chain(&self.any).map(|&index| index as usize);
+        let mut all: Vec<_> =
+            self.networks.iter().flat_map(|networks| networks.rules()).chain(others).collect();
+        all.sort_unstable();
+        all.dedup();
+        all
     }
 
     fn choose(&self, rules: &[Rule], value: &[u8], ipv4: Option<&[u8]>) -> Option<usize> {

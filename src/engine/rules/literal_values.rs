@@ -1,9 +1,9 @@
-//! Warnings about a `value` that was probably meant as a regex or a network.
+//! Warnings about a `value` or a pattern that was probably meant as a regex or a network.
 
 use super::{
     address,
     problem::{Fault, quoted},
-    spec::RuleSpec,
+    spec::{At, RuleSpec},
 };
 
 /// Under these keys Envoy sends a network, or whatever text its own configuration has.
@@ -28,11 +28,33 @@ pub fn warning(spec: &RuleSpec) -> Option<Fault> {
     } else {
         return None;
     };
-    let cause = format!(
-        "{} looks like {kind}, but a `value` is plain text in which only `*` is special",
-        quoted(value)
-    );
-    Some(value.span.fault(cause, remedy))
+    Some(looks_like(kind, "a `value`", value, remedy))
+}
+
+/// For a pattern in a route's `when`.
+pub fn pattern_warning(pattern: &At<String>) -> Option<Fault> {
+    let (kind, remedy) = if is_like_networks(pattern) {
+        ("a network", "put the address in a descriptor, and give that a rule with `cidr`")
+    } else if is_like_regex(pattern) {
+        ("a regex", "write it with `*`, or as a list")
+    } else {
+        return None;
+    };
+    Some(looks_like(kind, "a route's pattern", pattern, remedy))
+}
+
+/// For a route's `path`.
+pub fn path_warning(path: &At<String>) -> Option<Fault> {
+    if path.contains('{') || path.contains("/:") || path.contains("/<") {
+        return Some(looks_like("it has a placeholder", "a route's path", path, "write `*` in its place"));
+    }
+    pattern_warning(path)
+}
+
+fn looks_like(kind: &str, place: &str, text: &At<String>, remedy: &str) -> Fault {
+    let cause =
+        format!("{} looks like {kind}, but {place} is plain text in which only `*` is special", quoted(text));
+    text.span.fault(cause, remedy)
 }
 
 fn is_like_networks(value: &str) -> bool {

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use ipnet::IpNet;
-use memchr::memmem;
 
 use super::{
     address,
@@ -11,6 +10,7 @@ use super::{
     regexes::{Regex, Regexes},
     spec::{At, RuleSpec, span_of},
 };
+use crate::engine::wildcard;
 
 #[derive(Debug)]
 pub enum Matcher {
@@ -72,7 +72,7 @@ impl Matcher {
     /// Whether this is a pattern or regex that covers `value`. The tree indexes the other kinds.
     pub(super) fn covers(&self, value: &[u8]) -> bool {
         match self {
-            Self::Pattern(pattern) => covered_by_pattern(pattern.as_bytes(), value).is_some(),
+            Self::Pattern(pattern) => wildcard::covers(pattern.as_bytes(), value),
             Self::Regex(regex) => regex.covers(value),
             _ => false,
         }
@@ -100,13 +100,4 @@ fn quote_if_it_has<'a>(text: &'a str, marks: &[char]) -> Cow<'a, str> {
     } else {
         text.into()
     }
-}
-
-fn covered_by_pattern(pattern: &[u8], value: &[u8]) -> Option<()> {
-    let mut parts = pattern.split(|byte| *byte == b'*');
-    let mut rest = value.strip_prefix(parts.next()?)?.strip_suffix(parts.next_back()?)?;
-    for part in parts.filter(|part| !part.is_empty()) {
-        rest = &rest[memmem::find(rest, part)? + part.len()..];
-    }
-    Some(())
 }

@@ -159,6 +159,12 @@ impl Problems {
         self.shown.push(Problem { location, fault, excerpt });
     }
 
+    /// For a problem of which only the line is still known.
+    pub(super) fn add_at(&mut self, location: &Location, cause: String, remedy: &str) {
+        let span = Span { line: location.line.unwrap_or(0), ..Span::default() };
+        self.add(&Source::named(location.source.clone()), span.fault(cause, remedy));
+    }
+
     /// Adds `advice` to the remedy of the problem with this index, if it is shown.
     pub(super) fn advise(&mut self, index: usize, advice: &str) {
         if let Some(problem) = self.shown.get_mut(index) {

@@ -37,6 +37,7 @@ impl<T> Deref for At<T> {
 pub type Text = Option<At<String>>;
 /// Unlike other lists, it may be present and empty.
 pub type Keys = Option<At<Vec<At<String>>>>;
+pub type Patterns = Vec<At<String>>;
 pub type Number = Option<At<u64>>;
 /// Where it was switched on.
 pub type Flag = Option<Span>;
@@ -69,13 +70,49 @@ pub struct DomainSpec {
     pub span: Span,
     pub domain: Text,
     pub rules: Vec<RuleSpec>,
+    pub requests: Option<RequestsSpec>,
     pub forward_auth: Option<ForwardAuthSpec>,
+}
+
+#[derive(Default)]
+pub struct RequestsSpec {
+    pub span: Span,
+    pub templates: Vec<TemplateSpec>,
+    pub routes: Vec<RouteSpec>,
+}
+
+#[derive(Default)]
+pub struct RouteSpec {
+    pub span: Span,
+    pub host: Patterns,
+    pub path: Patterns,
+    pub method: Patterns,
+    pub when: Vec<(At<String>, Patterns)>,
+    pub exempt: Flag,
+    pub refuse: Flag,
+    pub cost: Number,
+    pub templates: Vec<TemplateSpec>,
+}
+
+#[derive(Default)]
+pub struct TemplateSpec {
+    pub span: Span,
+    pub descriptor: Text,
+    pub unless: Vec<At<String>>,
+    pub cost: Number,
+}
+
+/// One that is written as a text, and not as a map.
+impl From<At<String>> for TemplateSpec {
+    fn from(text: At<String>) -> Self {
+        Self { span: text.span, descriptor: Some(text), ..Self::default() }
+    }
 }
 
 #[derive(Default)]
 pub struct ForwardAuthSpec {
     pub span: Span,
-    pub descriptors: Vec<At<String>>,
+    pub templates: Vec<TemplateSpec>,
     pub deny_status: Number,
     pub trusted_hops: Number,
 }

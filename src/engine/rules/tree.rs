@@ -9,7 +9,10 @@ use super::{
     level::{Level, index_patterns},
     regexes::Regexes,
 };
-use crate::engine::descriptor::{Entry, Part, Pooling, Subject};
+use crate::engine::{
+    descriptor::{Entry, Part, Pooling, Subject},
+    requests::Requests,
+};
 
 #[derive(Default)]
 pub struct RuleSet {
@@ -24,6 +27,7 @@ pub struct RuleSet {
 struct Root {
     name: Arc<str>,
     level: Level,
+    requests: Option<Requests>,
     forward_auth: Option<ForwardAuth>,
 }
 
@@ -63,8 +67,13 @@ impl RuleSet {
     }
 
     pub(super) fn add_domain(&mut self, name: &Arc<str>) {
-        let root = || Root { name: name.clone(), level: Level::default(), forward_auth: None };
+        let root =
+            || Root { name: name.clone(), level: Level::default(), requests: None, forward_auth: None };
         self.domains.entry(name.as_bytes().into()).or_insert_with(root);
+    }
+
+    pub(super) fn requests_mut(&mut self, domain: &str) -> &mut Option<Requests> {
+        &mut self.domains.get_mut(domain.as_bytes()).expect("the domain was added").requests
     }
 
     pub(super) fn forward_auth_mut(&mut self, domain: &str) -> &mut Option<ForwardAuth> {
@@ -102,6 +111,10 @@ impl<'a> Domain<'a> {
         &self.root.name
     }
 
+    pub fn requests(&self) -> Option<&'a Requests> {
+        self.root.requests.as_ref()
+    }
+
     pub fn forward_auth(&self) -> Option<&'a ForwardAuth> {
         self.root.forward_auth.as_ref()
     }
@@ -121,6 +134,41 @@ impl<'a> Domain<'a> {
         Some(Match { rule: reached?, subject })
     }
 
+    /// Whether a descriptor is meant to end on this rule. A leaf with no limit is how a caller is let off.
+    pub fn is_an_end(&self, rule: &Rule) -> bool {
+        rule.has_effect() || self.set.children[rule.index].is_empty()
+    }
+
+    /// Whether the first entry that lands on no rule has a key that rules have there, for other values.
+    pub fn falls_off_at_a_value(&self, entries: &[Entry]) -> bool {
+        let mut level = &self.root.level;
+        for entry in entries {
+            let Some((index, _)) = self.step(level, entry) else {
+                return level.has_key(&self.set.rules, &entry.key);
+            };
+            level = &self.set.children[index];
+        }
+        false
+    }
+
+    pub(super) fn parent_of(&self, rule: &Rule) -> Option<&'a Rule> {
+        rule.parent().map(|parent| &self.set.rules[parent])
+    }
+
+    /// The rule that an entry lands on under `parent`, or at the top.
+    pub(super) fn child_for(&self, parent: Option<&Rule>, entry: &Entry) -> Option<&'a Rule> {
+        self.step(self.level_under(parent), entry).map(|(index, _)| &self.set.rules[index])
+    }
+
+    pub(super) fn children_with_key(&self, parent: Option<&Rule>, key: &[u8]) -> Vec<&'a Rule> {
+        let indexes = self.level_under(parent).all_with_key(&self.set.rules, key);
+        indexes.into_iter().map(|index| &self.set.rules[index]).collect()
+    }
+
+    fn level_under(&self, parent: Option<&Rule>) -> &'a Level {
+        parent.map_or(&self.root.level, |parent| &self.set.children[parent.index])
+    }
+
     /// Puts entries that came in no order into one that reaches a rule, if there is one. A rule that says
     /// something comes before one that only has rules under it, and then the first in the file.
     pub fn put_in_order(&self, entries: &mut Vec<Entry>) {
@@ -132,7 +180,7 @@ impl<'a> Domain<'a> {
                 let Some((index, _)) = self.step(level, entry) else { continue };
                 let rule = &self.set.rules[index];
                 let taken = [&taken[..], &[place]].concat();
-                let rank = (rule.all_limits().next().is_none() && !rule.exempt, index);
+                let rank = (!rule.has_effect(), index);
                 if taken.len() < entries.len() {
                     open.push((&self.set.children[index], taken));
                 } else if best.as_ref().is_none_or(|(best, _)| rank < *best) {

@@ -5,7 +5,7 @@ use std::{convert::Infallible, future, sync::Arc};
 use axum::{
     Json,
     body::Bytes,
-    extract::{DefaultBodyLimit, Request, State},
+    extract::{DefaultBodyLimit, RawQuery, Request, State},
     http::{HeaderMap, StatusCode},
     middleware::{from_fn_with_state, map_request},
     response::{IntoResponse, Response},
@@ -43,6 +43,7 @@ pub(super) fn route(
 
 async fn decide(
     State(decider): State<&'static Decider>,
+    RawQuery(query): RawQuery,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Response, HttpError> {
@@ -55,6 +56,10 @@ async fn decide(
             error,
         )
     })?;
+
+    if is_strict(query.as_deref().unwrap_or_default())? {
+        decider.check_strictly(&request).map_err(HttpError::bad_request)?;
+    }
 
     let call = Call { payload, ..Call::live(request, Origin::Json, headers) };
     let Answer { response, http_headers, lease, .. } =
@@ -70,4 +75,14 @@ async fn decide(
         .map_err(|error| HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     lease.inspect(|lease| lease.delivered());
     Ok((status, headers, Json(answer)).into_response())
+}
+
+/// Other parameters are ignored, as the Go service ignores all.
+fn is_strict(query: &str) -> Result<bool, HttpError> {
+    let mut parameters = url::form_urlencoded::parse(query.as_bytes());
+    match parameters.find(|(name, _)| name == "strict").as_ref().map(|(_, value)| &**value) {
+        None | Some("false" | "0") => Ok(false),
+        Some("true" | "1") => Ok(true),
+        Some(_) => Err(HttpError::bad_request("`strict` must be true or false")),
+    }
 }

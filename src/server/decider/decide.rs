@@ -1,4 +1,4 @@
-//! One call: match, plan, charge, record, respond.
+//! One call: expand, match, plan, charge, record, respond.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use futures_util::{
 
 use super::{
     Answer, AnswerWriter, Call, CallQueue, DecideError, DelayedCalls, Meter, Observer, QUEUED_HEADER,
-    delayed::RoomToWait, leases::LeaseKeeper, queue, record::Recorder, response,
+    delayed::RoomToWait, drift::Drift, leases::LeaseKeeper, queue, record::Recorder, response,
 };
 use crate::{
     engine::{
@@ -53,6 +53,7 @@ pub struct Decider {
     leases: Arc<LeaseKeeper>,
     pub(super) limit_stats: Arc<LimitRegistry>,
     pub(super) recorder: Recorder,
+    pub(super) drift: Arc<Drift>,
     queue: Option<Arc<dyn CallQueue>>,
     pub(super) meter: Option<Arc<dyn Meter>>,
     writers: Vec<Box<dyn AnswerWriter>>,
@@ -75,6 +76,7 @@ impl Decider {
             delayed: DelayedCalls::new(settings.max_delayed_calls, metrics),
             limit_stats: telemetry::limits::register(metrics),
             recorder: Recorder::new(settings, metrics),
+            drift: Drift::new(metrics),
             queue,
             meter,
             wants_more_in: writers.iter().any(|writer| writer.wants_more_in()),
@@ -84,20 +86,25 @@ impl Decider {
     }
 
     /// Decides a call now, or at a `recorded` time. It does not wait out the answer's delay.
-    pub async fn decide(&self, call: &Call, recorded: Option<Moment>) -> Result<Answer, DecideError> {
+    pub async fn decide(&self, call: &mut Call, recorded: Option<Moment>) -> Result<Answer, DecideError> {
         call.validate()?;
+        let rules = self.rules.load();
+        let expansion = self.expand(&rules, call)?;
         if let Some(released) = self.leases.release_returned(call, recorded) {
             released.await;
         }
-        let rules = self.rules.load();
-        let matches = self.matches(&rules, &call.request, recorded);
+        let matches = self.matches(&rules, &call.request, recorded).on_route(expansion.as_ref());
         let (mut checks, room) = self.plan(&matches, call);
         let (charged, queued) = self.charge(&matches, &mut checks, call, recorded).await?;
         let decision = Decision::new(&matches, &checks, &charged);
-        if let Some(stored) = self.record(call, &decision, &room) {
+        if let Some(stored) = self.record(call, &matches, &decision, &room) {
             stored.await;
         }
-        Ok(self.respond(call, &decision, queued, room, checks.lease_token(&charged)))
+        let mut answer = self.respond(call, &decision, queued, room, checks.lease_token(&charged));
+        if let Some(expansion) = &expansion {
+            response::fold_statuses(&mut answer.response, &decision, expansion);
+        }
+        Ok(answer)
     }
 
     /// Finds the rule of each descriptor, and applies the overrides to it.
@@ -147,7 +154,14 @@ impl Decider {
 
     /// Counts the decision in the metrics and the records of usage. The answer must wait for the future, if any.
     #[inline]
-    fn record(&self, call: &Call, decision: &Decision<'_>, room: &RoomToWait) -> Option<BoxFuture<'_, ()>> {
+    fn record(
+        &self,
+        call: &Call,
+        matches: &Matches<'_>,
+        decision: &Decision<'_>,
+        room: &RoomToWait,
+    ) -> Option<BoxFuture<'_, ()>> {
+        self.drift.count_misses(call, matches);
         self.recorder.count_hits(call, decision, matches!(room, RoomToWait::Full));
         for observer in &self.observers {
             observer.observe(call, decision);

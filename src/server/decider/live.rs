@@ -15,10 +15,10 @@ use crate::engine::algorithm::DEADLINE_MARGIN;
 impl Decider {
     /// Decides a live call, and waits out its delay. It is no `async fn`, so that the caller's own future
     /// needs no room for the call.
-    pub fn answer(&'static self, call: Call) -> impl Future<Output = Result<Answer, DecideError>> {
+    pub fn answer(&'static self, mut call: Call) -> impl Future<Output = Result<Answer, DecideError>> {
         let Call { received, deadline, origin, .. } = call;
         // A caller who gives up must leave no charge or write half made.
-        let deciding = Unstoppable::new(async move { self.decide(&call, None).await });
+        let deciding = Unstoppable::new(async move { self.decide(&mut call, None).await });
         async move {
             let answer = deciding.await;
             let response = answer.as_ref().map(|answer| &answer.response);

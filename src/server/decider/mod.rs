@@ -6,6 +6,8 @@ pub mod answers;
 mod call;
 mod decide;
 mod delayed;
+mod drift;
+mod expand;
 mod hooks;
 mod inspect;
 mod leases;

@@ -59,7 +59,11 @@ impl Recorder {
         });
         let blocked = Arc::<StripedCounter>::default();
         let shared = blocked.clone();
-        metrics.counter("ratelimitd_blocked_calls", "Calls that an override blocked.", move || shared.get());
+        metrics.counter(
+            "ratelimitd_blocked_calls",
+            "Calls that an override blocked, or that a route refused.",
+            move || shared.get(),
+        );
         let latency = metrics
             .histogram("ratelimitd_decision_duration_seconds", "Time to decide a call, without its delay.");
         Self { near_limit_ratio: settings.near_limit_ratio, codes, blocked, latency }

@@ -16,6 +16,7 @@ impl Decider {
         for observer in &self.observers {
             observer.reloaded(Some(&rules));
         }
+        self.drift.follow(&rules);
         replace_and_free(&self.rules, rules);
         // Lets go of the figures of limits that are gone, even if nobody ever scrapes.
         self.limit_stats.live();

@@ -1,9 +1,12 @@
 //! A decision as the gateway is told it.
 
+use std::mem;
+
 use crate::{
     engine::{
         algorithm::Unit,
-        decision::{Decision, LimitResult},
+        decision::{Decision, ExpandedPart, Expansion, LimitResult},
+        requests::Action,
     },
     server::{
         messages,
@@ -31,6 +34,38 @@ pub(super) fn of(decision: &Decision<'_>) -> Response {
         overall_code: code(!decision.admitted),
         statuses: (0..decision.matched.len()).map(status).collect(),
         ..Response::default()
+    }
+}
+
+/// Leaves one status for each descriptor that was sent. That of a request is its tightest limit's.
+pub(super) fn fold_statuses(response: &mut Response, decision: &Decision<'_>, expansion: &Expansion<'_>) {
+    let statuses = &mut response.statuses;
+    if expansion.parts.iter().all(|part| part.descriptors.len() == 1) {
+        return;
+    }
+    let folded = expansion.parts.iter().map(|part| match (telling_descriptor(decision, part), part.route) {
+        (Some(descriptor), _) => mem::take(&mut statuses[descriptor]),
+        (None, route) => {
+            let action = route.map(|route| route.action);
+            DescriptorStatus {
+                code: code(action == Some(Action::Refuse)),
+                limit_remaining: if action == Some(Action::Exempt) { u32::MAX } else { 0 },
+                ..DescriptorStatus::default()
+            }
+        }
+    });
+    *statuses = folded.collect();
+}
+
+/// Of a request's descriptors, the one that holds it back most. `None` if it has none.
+fn telling_descriptor(decision: &Decision<'_>, part: &ExpandedPart<'_>) -> Option<usize> {
+    let mut all = part.descriptors.clone();
+    let shown = || part.descriptors.clone().filter_map(|descriptor| decision.shown_for(descriptor));
+    // A limit in shadow mode may be further over than the one that refuses.
+    let over = (!decision.fits_all()).then(|| LimitResult::tightest(shown().filter(LimitResult::is_over)));
+    match over.flatten().or_else(|| LimitResult::tightest(shown())) {
+        Some(tightest) => Some(tightest.request.descriptor),
+        None => all.clone().find(|&descriptor| decision.blocks(descriptor)).or(all.next()),
     }
 }
 

@@ -28,7 +28,7 @@ fn each_field_gives_the_counter_that_envoy_would_name() {
         ("{first_forwarded_ip}", 0, "", chain, "10.0.0.1"),
         ("{forwarded_for}", 0, "", &[("x-forwarded-for", b"10.0.0.1")], "10.0.0.1"),
         ("{method} {host}{path} {path_without_query}", 0, "/own", forwarded, "PUT a.test/a?b /a"),
-        ("{method} {host}{path} {path_without_query}", 0, "/x/%ff?y", &[], "DELETE shop.test/x/%ff?y /x/%ff"),
+        ("{method} {host}{path} {path_without_query}", 0, "/x/%ff?y", &[], "DELETE shop.test/x/%FF?y /x/%FF"),
         ("{path}", 0, "?y", &[], "/?y"),
         ("{header.X-User}", 0, "/", &[("x-user", b""), ("x-user", b"ada"), ("x-user", b"new")], "ada"),
         ("{user}", 0, "", &[("authorization", b"basic YWRhOmh1bnRlcjI=")], "ada"),

@@ -4,7 +4,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::row::{Column, LogRow, is_number, is_number_or_absent, is_space, rsplit_once, split_once};
-use crate::engine::rules::without_port;
+use crate::engine::requests::spelling::without_port;
 
 pub fn read(line: &[u8], row: &mut LogRow) -> Option<()> {
     let (head, rest) = split_once(line, b"] \"")?;

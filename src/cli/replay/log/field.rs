@@ -1,7 +1,7 @@
 //! What a descriptor can take from a line.
 
 use super::row::{COLUMNS, Column, LogRow, present, rsplit_once, split_once};
-use crate::engine::rules::{HEADER_PREFIX, without_port};
+use crate::engine::requests::{HEADER_PREFIX, spelling::without_port};
 
 #[derive(Clone, Copy)]
 pub enum LogField {

@@ -134,7 +134,7 @@ impl JsonReader {
 
 /// Caddy, nginx, Traefik and Envoy each have their way to name a request's header.
 fn spellings_of(name: &str) -> Vec<String> {
-    match name.strip_prefix(crate::engine::rules::HEADER_PREFIX) {
+    match name.strip_prefix(crate::engine::requests::HEADER_PREFIX) {
         Some(header) => ["header.", "request.headers.", "http_", "request_", ""]
             .map(|start| format!("{start}{header}"))
             .into(),

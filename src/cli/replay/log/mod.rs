@@ -20,7 +20,7 @@ mod time;
 pub use merge::{LogSummary, MergedLog};
 pub use parser::FieldNames;
 pub use skipped::Skipped;
-pub use template::{Templates, bare_field};
+pub use template::{Templates, bare_field, request_fields};
 
 use crate::engine::clock::Moment;
 pub use crate::engine::descriptor::Template;

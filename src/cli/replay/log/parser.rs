@@ -12,7 +12,7 @@ use super::{
     skipped::SkipCause,
     time,
 };
-use crate::engine::descriptor::Escaped;
+use crate::engine::{descriptor::Escaped, requests::HEADER_PREFIX};
 
 /// The JSON fields that flags name.
 #[derive(Clone, Copy)]
@@ -101,10 +101,10 @@ impl<'a> LineParser<'a> {
                 }
             }
         }
-        // Few logs have all the headers that `forward_auth` reads. The report warns of those that are missing.
+        // Few logs have all the headers or fields that the rules read. The report warns of those that are missing.
         let own_names = self.templates.own_names.iter().zip(COLUMNS..);
         let mut own_names =
-            own_names.filter(|(name, _)| !name.starts_with(crate::engine::rules::HEADER_PREFIX));
+            own_names.filter(|(name, _)| !name.starts_with(HEADER_PREFIX) && !self.templates.is_request);
         let Some((name, _)) = own_names.find(|(_, cell)| !self.json.has_met(*cell)) else { return Ok(()) };
         let mut known: Vec<_> = STANDARD.iter().map(|(name, _)| name.to_string()).collect();
         for own in self.json_fields() {

@@ -1,6 +1,6 @@
 //! `--descriptor`: how a line becomes a call.
 
-use std::convert::Infallible;
+use std::{collections::BTreeSet, convert::Infallible};
 
 use bytes::{Buf, Bytes};
 
@@ -9,7 +9,30 @@ use super::{
     field::{LogField, STANDARD},
     row::LogRow,
 };
-use crate::engine::descriptor::{Descriptor, Entry, Piece, Request, Template, TemplateEntries};
+use crate::engine::{
+    descriptor::{Descriptor, Entry, Piece, Request, Template, TemplateEntries, notation},
+    requests::{ALL_FIELDS, HttpRequest, REQUEST_KEY, Requests, key},
+};
+
+/// A log has the name of Basic authentication by itself, where a gateway sends the whole header.
+const USER: &str = "user";
+
+/// What to take from each line for these blocks: one entry for each field that a gateway would send.
+pub fn request_fields<'a>(blocks: impl Iterator<Item = &'a Requests>) -> Vec<Template> {
+    let mut keys = BTreeSet::new();
+    for requests in blocks {
+        let has_user = requests.fields().any(|field| field.name() == USER);
+        let has_header = requests.fields().any(|field| field.name() == key::AUTHORIZATION);
+        keys.extend(requests.needed_keys().filter(|it| *it != key::AUTHORIZATION || has_header));
+        keys.extend(has_user.then_some(USER));
+    }
+    // In reverse, the user comes before a header that the log may have blanked out.
+    let template = |key: &str| {
+        let field = if key == key::REMOTE_ADDRESS { "client_ip" } else { key };
+        format!("{}={{{field}}}", notation::write_text(key.as_bytes()).replace('=', r"\=")).parse().ok()
+    };
+    keys.into_iter().rev().filter_map(template).collect()
+}
 
 /// A value that is a field's name, whose braces may have been forgotten.
 pub fn bare_field(template: &Template) -> Option<&'static str> {
@@ -22,6 +45,8 @@ pub struct Templates {
     descriptors: Vec<TemplateEntries<LogField>>,
     /// The fields that are not standard, and so must be a JSON log's own.
     pub(super) own_names: Vec<String>,
+    /// Whether the descriptors are the [`request_fields`] of one request.
+    pub is_request: bool,
 }
 
 impl Templates {
@@ -34,7 +59,12 @@ impl Templates {
             }))
         };
         let descriptors = templates.iter().flat_map(|template| template.resolve(&mut look_up)).collect();
-        Self { domain: domain.to_owned().into(), descriptors, own_names }
+        Self { domain: domain.to_owned().into(), descriptors, own_names, is_request: false }
+    }
+
+    /// Each line becomes the request that a gateway would send, for the rules to make descriptors of.
+    pub fn of_request(domain: &str, fields: &[Template], trusted_hops: usize) -> Self {
+        Self { is_request: true, ..Self::new(domain, fields, trusted_hops) }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -60,22 +90,37 @@ impl Templates {
     pub fn request(&self, record: LogRecord) -> Request {
         let hits_addend = record.hits;
         let mut values = Bytes::from(record.values);
-        let mut descriptor = |entries: &TemplateEntries<LogField>| {
+        let mut read_entries = |template: &TemplateEntries<LogField>, entries: &mut Vec<Entry>| {
             let is_present = values.get_u8() == 1;
-            let entry = |(key, value): &(Bytes, Vec<_>)| Entry {
-                key: key.clone(),
-                value: constant(value).cloned().unwrap_or_else(|| {
+            for (key, value) in template.iter().filter(|_| is_present) {
+                let value = constant(value).cloned().unwrap_or_else(|| {
                     let length = values.get_u32_le();
                     values.split_to(length as usize)
-                }),
-            };
-            is_present.then(|| Descriptor {
-                entries: entries.iter().map(entry).collect(),
-                hits_addend,
-                ..Descriptor::default()
-            })
+                });
+                entries.push(Entry { key: key.clone(), value });
+            }
         };
-        let descriptors = self.descriptors.iter().filter_map(&mut descriptor).collect();
+        let mut descriptors = Vec::new();
+        if self.is_request {
+            let mut entries = Vec::with_capacity(1 + self.descriptors.len());
+            entries.push(Entry { key: REQUEST_KEY.into(), value: ALL_FIELDS.into() });
+            for template in &self.descriptors {
+                read_entries(template, &mut entries);
+            }
+            if let Some(user) = entries.iter_mut().find(|entry| entry.key == USER) {
+                let value = HttpRequest::basic_credentials(&user.value).into();
+                *user = Entry { key: key::AUTHORIZATION.into(), value };
+            }
+            descriptors.push(Descriptor { entries, hits_addend, ..Descriptor::default() });
+        } else {
+            for template in &self.descriptors {
+                let mut entries = Vec::new();
+                read_entries(template, &mut entries);
+                if !entries.is_empty() {
+                    descriptors.push(Descriptor { entries, hits_addend, ..Descriptor::default() });
+                }
+            }
+        }
         Request { domain: self.domain.clone(), descriptors, ..Request::default() }
     }
 }

@@ -33,6 +33,8 @@ pub(super) struct ReplayResults<'a> {
     pub rules: &'a RuleSet,
     pub domain: &'a str,
     pub descriptors: &'a [Template],
+    /// Whether those are only the fields of a request, which the rules made descriptors of.
+    pub is_request: bool,
     pub log: LogSummary,
     pub stats: RunStats,
     pub comparison: Vec<(Algorithm, RunStats)>,

@@ -63,8 +63,18 @@ fn descriptor_warning(results: &ReplayResults<'_>, descriptor: &Template, left_o
         ));
     }
     let fields = &results.log.json_fields;
-    let is_never_made = left_out >= results.stats.total.counts.requests && !fields.is_empty();
-    let advice = if is_never_made { format!("; the log has {}", fields.join(", ")) } else { String::new() };
+    let is_never_made = left_out >= results.stats.total.counts.requests;
+    let advice = if is_never_made && !fields.is_empty() {
+        format!("; the log has {}", fields.join(", "))
+    } else {
+        String::new()
+    };
+    if results.is_request {
+        // That some requests lack a header is what the rules expect.
+        let text = descriptor.to_string();
+        let field = text.rsplit_once('=').map_or(&*text, |(_, field)| field);
+        return is_never_made.then(|| format!("the rules use {field}, which no line has{advice}"));
+    }
     let lines = counted(left_out, "line");
     (left_out > 0)
         .then(|| format!("the descriptor {descriptor} was left out of {lines} without its fields{advice}"))

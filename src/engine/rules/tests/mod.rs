@@ -6,6 +6,7 @@ mod format;
 mod literal_values;
 mod manifests;
 mod matching;
+mod requests;
 
 use super::{Files, Loaded, Options, Problems, Rule, RuleSet};
 use crate::engine::{algorithm::Limit, descriptor::Entry};

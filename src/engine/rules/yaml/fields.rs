@@ -7,8 +7,8 @@ use crate::engine::{
         limits::COUNT_REJECTED,
         metering::MAX_PERCENT,
         spec::{
-            At, DomainSpec, Flag, ForwardAuthSpec, Keys, LimitSpec, Number, PlanSpec, ReplacesSpec, RuleSpec,
-            Text,
+            At, DomainSpec, Flag, ForwardAuthSpec, Keys, LimitSpec, Number, Patterns, PlanSpec, ReplacesSpec,
+            RequestsSpec, RouteSpec, RuleSpec, TemplateSpec, Text,
         },
     },
 };
@@ -44,6 +44,17 @@ pub enum FieldSlot<S> {
     Plans(fn(&mut S) -> &mut Vec<PlanSpec>),
     Replaces(fn(&mut S) -> &mut Vec<ReplacesSpec>),
     ForwardAuth(fn(&mut S) -> &mut Option<ForwardAuthSpec>),
+    Requests(fn(&mut S) -> &mut Option<RequestsSpec>),
+    Routes(fn(&mut S) -> &mut Vec<RouteSpec>),
+    /// Each is a text or a map.
+    Templates(fn(&mut S) -> &mut Vec<TemplateSpec>),
+    PlainTemplates(fn(&mut S) -> &mut Vec<TemplateSpec>),
+    /// Like `Texts`, but neither it nor any of them may be empty.
+    Patterns(fn(&mut S) -> &mut Patterns),
+    When(fn(&mut S) -> &mut Vec<(At<String>, Patterns)>),
+    Cost(fn(&mut S) -> &mut Number, (u64, u64)),
+    /// Refused, with its help as the remedy.
+    Unsupported,
     Ignored,
 }
 
@@ -54,6 +65,10 @@ pub const fn field<S>(name: &'static str, slot: FieldSlot<S>, help: &'static str
 impl<S> Shape<S> {
     pub fn field(&self, name: &str) -> Option<&SpecField<S>> {
         self.fields.iter().find(|field| field.name == name)
+    }
+
+    pub fn supported_fields(&self) -> impl Iterator<Item = &SpecField<S>> {
+        self.fields.iter().filter(|field| !matches!(field.slot, FieldSlot::Unsupported))
     }
 }
 
@@ -68,11 +83,16 @@ pub static DOCUMENT: Shape<DomainSpec> = Shape {
             "The domain that Envoy's rate-limit filter sends.",
         ),
         field("descriptors", FieldSlot::Rules(|s| &mut s.rules), "The rules for a descriptor's first entry."),
+        field(
+            "requests",
+            FieldSlot::Requests(|s| &mut s.requests),
+            "How an HTTP request becomes descriptors, what it costs, and which are exempt.",
+        ),
         field("tests", FieldSlot::Ignored, "Tests for `ratelimitd test`. The service ignores them."),
         field(
             "forward_auth",
             FieldSlot::ForwardAuth(|s| &mut s.forward_auth),
-            "How /auth/DOMAIN makes a call of a request, for nginx, Traefik and Caddy.",
+            "The settings of /auth/DOMAIN, for nginx, Traefik and Caddy.",
         ),
         field("name", FieldSlot::Ignored, "Ignored."),
     ],

@@ -2,12 +2,13 @@
 
 mod composer;
 mod fields;
-mod forward_auth_fields;
 mod manifest;
 mod map;
 mod metadata;
 mod node;
 mod reader;
+mod request_fields;
+mod request_reader;
 mod scalar;
 mod schema;
 mod syntax;
@@ -57,7 +58,8 @@ fn parse(source: &Source, totals: &mut ReadTotals, report: &mut Report) -> Vec<Y
 
 fn add(source: &Source, document: YamlNode, builder: &mut Builder) {
     // Tests name their domain without defining it.
-    let is_only_tests = document.get("tests").is_some() && document.get("descriptors").is_none();
+    let is_only_tests = document.get("tests").is_some()
+        && ["descriptors", "requests"].into_iter().all(|field| document.get(field).is_none());
     let spec = reader::SpecReader::new(source, &mut builder.report).document(&document);
     // Freed first, so that the nodes and the tree are never held together.
     drop(document);

@@ -2,18 +2,20 @@
 
 use super::{
     fields::{DESCRIPTOR, DOCUMENT, FieldSlot, LIMIT, REPLACES, Shape, SpecField},
-    forward_auth_fields::FORWARD_AUTH,
     metadata,
     node::{Pair, Value, YamlNode},
-    scalar,
+    request_fields::{FORWARD_AUTH, REQUESTS, ROUTE},
+    request_reader, scalar,
 };
 use crate::engine::rules::{
     problem::{Fault, Report, Source, Span, choose_from, quoted},
-    spec::{At, DomainSpec, ForwardAuthSpec, LimitSpec, PlanSpec, ReplacesSpec, RuleSpec},
+    spec::{
+        At, DomainSpec, ForwardAuthSpec, LimitSpec, PlanSpec, ReplacesSpec, RequestsSpec, RouteSpec, RuleSpec,
+    },
 };
 
 pub struct SpecReader<'a> {
-    source: &'a Source,
+    pub(super) source: &'a Source,
     report: &'a mut Report,
 }
 
@@ -42,7 +44,7 @@ impl<'a> SpecReader<'a> {
         let mut is_sound = true;
         for pair in pairs.iter() {
             let outcome = match shape.field(&pair.key) {
-                Some(_) if matches!(pair.node.value, Value::Null) => Ok(()),
+                Some(field) if matches!(pair.node.value, Value::Null) && may_be_empty(field) => Ok(()),
                 Some(field) => self.fill(field, pair, &mut spec),
                 None => Err(unknown_field(shape, pair)),
             };
@@ -114,6 +116,26 @@ impl<'a> SpecReader<'a> {
                 *slot(spec) =
                     self.map(&FORWARD_AUTH, node, |span| ForwardAuthSpec { span, ..Default::default() });
             }
+            FieldSlot::Requests(slot) => {
+                let errors = self.report.errors.count();
+                let requests = self.map(&REQUESTS, node, |span| RequestsSpec { span, ..Default::default() });
+                // Without the items that were wrong, it could seem to be empty.
+                *slot(spec) = requests.filter(|_| self.report.errors.count() == errors);
+            }
+            FieldSlot::Routes(slot) => {
+                *slot(spec) = self.maps(&ROUTE, pair, |span| RouteSpec { span, ..Default::default() })?;
+            }
+            FieldSlot::Templates(slot) => *slot(spec) = self.templates(node)?,
+            FieldSlot::PlainTemplates(slot) => {
+                *slot(spec) = texts(name, node)?.into_iter().map(Into::into).collect();
+            }
+            FieldSlot::Patterns(slot) => *slot(spec) = request_reader::patterns(pair)?,
+            FieldSlot::When(slot) => *slot(spec) = request_reader::when(node)?,
+            FieldSlot::Cost(slot, _) => *slot(spec) = Some(self.cost(node)?),
+            FieldSlot::Unsupported => {
+                let cause = format!("`{name}` is not supported here yet");
+                return Err(pair.key_span.fault(cause, format!("remove it, and {}", field.help)));
+            }
             FieldSlot::Ignored => {}
         }
         Ok(())
@@ -131,7 +153,7 @@ impl<'a> SpecReader<'a> {
         plans.collect()
     }
 
-    fn number(&mut self, name: &str, node: &YamlNode) -> Result<At<u64>, Fault> {
+    pub(super) fn number(&mut self, name: &str, node: &YamlNode) -> Result<At<u64>, Fault> {
         let value = parsed(node, scalar::whole_number).ok_or_else(|| {
             let is_fraction = parsed(node, |text| text.parse().ok()).is_some_and(|it: f64| it.fract() > 0.0);
             let remedy = match name {
@@ -147,6 +169,11 @@ impl<'a> SpecReader<'a> {
         }
         Ok(At { value, span: node.span })
     }
+}
+
+/// A route's condition that was read as absent would make the route match more requests.
+fn may_be_empty<S>(field: &SpecField<S>) -> bool {
+    !matches!(field.slot, FieldSlot::Patterns(_) | FieldSlot::When(_))
 }
 
 fn set_limits(slot: &mut Vec<LimitSpec>, limits: Vec<LimitSpec>, pair: &Pair) -> Result<(), Fault> {
@@ -166,14 +193,14 @@ fn parsed<T>(node: &YamlNode, parse: fn(&str) -> Option<T>) -> Option<T> {
     }
 }
 
-fn text(name: &str, node: &YamlNode) -> Result<At<String>, Fault> {
+pub fn text(name: &str, node: &YamlNode) -> Result<At<String>, Fault> {
     match &node.value {
         Value::Scalar { text, .. } => Ok(At { value: text.to_string(), span: node.span }),
         _ => Err(mismatch(name, node, "text", "give one value, in quotes if it starts with [ or {")),
     }
 }
 
-fn texts(name: &str, node: &YamlNode) -> Result<Vec<At<String>>, Fault> {
+pub fn texts(name: &str, node: &YamlNode) -> Result<Vec<At<String>>, Fault> {
     match &node.value {
         // Read as absent, an empty list of trusted networks would match everyone.
         Value::List(nodes) if nodes.is_empty() => Err(node.span.fault(
@@ -194,7 +221,7 @@ fn describe(node: &YamlNode) -> String {
     }
 }
 
-fn mismatch(name: &str, node: &YamlNode, wanted: &str, remedy: &str) -> Fault {
+pub fn mismatch(name: &str, node: &YamlNode, wanted: &str, remedy: &str) -> Fault {
     node.span.fault(format!("`{name}` must be {wanted}, not {}", describe(node)), remedy)
 }
 
@@ -204,14 +231,17 @@ fn unknown_field<S>(shape: &Shape<S>, pair: &Pair) -> Fault {
         (LIMIT.field(name).is_some(), "under a descriptor's `rate_limit`"),
         (DESCRIPTOR.field(name).is_some(), "beside a descriptor's `key`"),
         (DOCUMENT.field(name).is_some(), "at the top of the file"),
+        (REQUESTS.field(name).is_some(), "under `requests`"),
+        (ROUTE.field(name).is_some(), "in one of the `routes` of `requests`"),
     ];
     if let Some((_, home)) = homes.iter().find(|(is_home, _)| *is_home) {
         let cause = format!("`{name}` is not a field of {}", shape.name);
         return pair.key_span.fault(cause, format!("it belongs {home}; check the indentation"));
     }
-    let choices: Vec<_> = shape.fields.iter().map(|field| field.name).collect();
+    let choices: Vec<_> = shape.supported_fields().map(|field| field.name).collect();
     let remedy = match name.split_once(':') {
         Some((field, _)) if choices.contains(&field) => format!("put a space after `{field}:`"),
+        _ if name.contains('=') => request_reader::QUOTE_IT.to_owned(),
         _ => choose_from(name, &choices),
     };
     pair.key_span.fault(format!("unknown field {} in {}", quoted(name), shape.name), remedy)

@@ -4,9 +4,13 @@ use serde_json::{Map, Value, json};
 
 use super::{
     fields::{DESCRIPTOR, DOCUMENT, FieldSlot, LIMIT, REPLACES, Shape, SpecField},
+    request_fields::{FORWARD_AUTH, REQUESTS, ROUTE, TEMPLATE},
     test_fields::{CALL, TEST},
 };
-use crate::engine::rules::builder::{MAX_LIMITS_PER_RULE, MAX_PLANS_PER_RULE};
+use crate::engine::rules::{
+    builder::{MAX_LIMITS_PER_RULE, MAX_PLANS_PER_RULE},
+    requests::{MAX_ROUTES, MAX_TEMPLATES},
+};
 
 pub fn schema() -> String {
     let mut schema = object(&DOCUMENT);
@@ -14,6 +18,8 @@ pub fn schema() -> String {
     schema["title"] = json!("ratelimitd rules");
     schema["definitions"] =
         json!({"descriptor": object(&DESCRIPTOR), "limit": object(&LIMIT), "replaces": object(&REPLACES)});
+    schema["definitions"]["route"] = object(&ROUTE);
+    schema["definitions"]["template"] = json!({"anyOf": [{"type": "string"}, object(&TEMPLATE)]});
     schema["definitions"]["test"] = object(&TEST);
     schema["definitions"]["call"] = object(&CALL);
     for (list, item) in [("/properties/tests", "test"), ("/definitions/test/properties/calls", "call")] {
@@ -27,7 +33,7 @@ pub fn schema() -> String {
 
 fn object<S>(shape: &Shape<S>) -> Value {
     let properties: Map<_, _> =
-        shape.fields.iter().map(|field| (field.name.to_owned(), property(field))).collect();
+        shape.supported_fields().map(|field| (field.name.to_owned(), property(field))).collect();
     json!({"type": "object", "properties": properties, "required": shape.required, "additionalProperties": false})
 }
 
@@ -35,17 +41,21 @@ fn property<S>(field: &SpecField<S>) -> Value {
     let definition = |name: &str| json!({"$ref": format!("#/definitions/{name}")});
     let list_of = |name| json!({"type": ["array", "null"], "items": definition(name)});
     let limits = || json!({"type": "array", "items": definition("limit"), "maxItems": MAX_LIMITS_PER_RULE});
+    let patterns = || {
+        let scalar = json!({"type": ["string", "number", "boolean"]});
+        json!({"anyOf": [scalar, {"type": "array", "items": scalar, "minItems": 1}]})
+    };
     let mut property = match field.slot {
         // A scalar keeps its text, whatever it looks like.
         FieldSlot::Text(_) => json!({"type": ["string", "number", "boolean", "null"]}),
         FieldSlot::Word(_, words) => {
             json!({"anyOf": [{"enum": words()}, {"type": "string", "pattern": any_case(&words())}]})
         }
-        FieldSlot::Texts(_) => {
+        FieldSlot::Texts(_) | FieldSlot::PlainTemplates(_) => {
             json!({"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1})
         }
         FieldSlot::Keys(_) => json!({"type": ["string", "array"], "items": {"type": "string"}}),
-        FieldSlot::Number(_, (least, most)) => {
+        FieldSlot::Number(_, (least, most)) | FieldSlot::Cost(_, (least, most)) => {
             json!({"type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": "^[0-9]"})
         }
         FieldSlot::Numbers(_, (least, most)) => {
@@ -61,8 +71,20 @@ fn property<S>(field: &SpecField<S>) -> Value {
             json!({"type": ["object", "null"], "additionalProperties": limits(), "maxProperties": MAX_PLANS_PER_RULE})
         }
         FieldSlot::Replaces(_) => list_of("replaces"),
-        FieldSlot::ForwardAuth(_) => object(&super::forward_auth_fields::FORWARD_AUTH),
-        FieldSlot::Ignored => json!({}),
+        FieldSlot::ForwardAuth(_) => object(&FORWARD_AUTH),
+        FieldSlot::Requests(_) => object(&REQUESTS),
+        FieldSlot::Routes(_) => {
+            json!({"type": ["array", "null"], "items": definition("route"), "maxItems": MAX_ROUTES})
+        }
+        FieldSlot::Templates(_) => {
+            let list = json!({"type": ["array", "null"], "items": definition("template"), "maxItems": MAX_TEMPLATES});
+            json!({"anyOf": [definition("template"), list]})
+        }
+        FieldSlot::Patterns(_) => patterns(),
+        FieldSlot::When(_) => {
+            json!({"type": "object", "additionalProperties": patterns(), "minProperties": 1})
+        }
+        FieldSlot::Unsupported | FieldSlot::Ignored => json!({}),
     };
     property["description"] = json!(field.help);
     property

@@ -7,6 +7,7 @@ use super::{
     fields::{DOCUMENT, Shape},
     node::{Value, YamlNode},
     reader::SpecReader,
+    request_reader::{QUOTE_IT, refuse_cut_descriptor},
     test_fields::{CALL, CallSpec, MAX_REPEAT, TEST},
 };
 use crate::engine::{
@@ -17,7 +18,7 @@ use crate::engine::{
     rules::{
         ExpectedCall, TestCase, TestVerdict,
         problem::{Fault, Report, Source, choose_from, quoted},
-        spec::{At, Text},
+        spec::Text,
     },
 };
 
@@ -82,8 +83,6 @@ fn known_fields<S>(shape: &Shape<S>, node: &YamlNode) -> Result<(), Fault> {
     Err(pair.key_span.fault(format!("unknown field {} in {}", quoted(&pair.key), shape.name), remedy))
 }
 
-const QUOTE_IT: &str = "put a descriptor that has a comma in quotes, as in 'tier=free,user=ada'";
-
 fn items<'a>(parent: &'a YamlNode, name: &str, example: &str) -> Result<&'a [YamlNode], Fault> {
     match parent.get(name) {
         Some(YamlNode { value: Value::List(nodes), .. }) if !nodes.is_empty() => Ok(nodes),
@@ -109,14 +108,7 @@ fn call(
             .span
             .fault("this call has no `descriptors`", "add one, such as `descriptors: user=ada`"));
     };
-    // `[tier=free,user=ada]` is a list of two, which is seldom what was meant.
-    let is_cut = |[a, b]: &&[At<String>; 2]| {
-        b.span.start == a.span.end + 1 && !source.text[..a.span.end as usize].ends_with(['"', '\''])
-    };
-    if let Some([cut, _]) = spec.descriptors.array_windows().find(is_cut) {
-        let remedy = format!("{QUOTE_IT}; put a space after a comma between descriptors");
-        return Err(cut.span.fault("this comma ends the descriptor", remedy));
-    }
+    refuse_cut_descriptor(source, &spec.descriptors)?;
     let texts: Vec<_> = spec.descriptors.iter().map(|text| text.value.clone()).collect();
     let mut request = notation::read_call(domain, &texts)
         .map_err(|error| first.span.fault("this call's descriptors cannot be read", error.to_string()))?;

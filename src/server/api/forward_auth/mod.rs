@@ -14,10 +14,15 @@ use axum::{
     response::{IntoResponse, Response},
     routing::any,
 };
+use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
 use self::request::ForwardedRequest;
 use super::JsonGuard;
+use crate::engine::{
+    decision::Block,
+    rules::{ForwardAuth, parse_network},
+};
 use crate::server::{
     decider::{Answer, Call, Decider, Origin},
     messages::Code,
@@ -29,6 +34,9 @@ use crate::server::{
 };
 
 const PREFIX: &str = "/auth/";
+
+/// May follow the domain. That is before anything that a client writes, such as a path or a query.
+const TRUSTED_PROXIES: &str = ";trusted_proxies=";
 
 struct AuthRoute {
     decider: &'static Decider,
@@ -65,22 +73,28 @@ async fn translate(
     let target =
         head.uri.path_and_query().and_then(|it| it.as_str().strip_prefix(PREFIX)).unwrap_or_default();
     let (domain, own_path) = target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
+    let (domain, networks) = domain.split_once(TRUSTED_PROXIES).unwrap_or((domain, ""));
     let domain: Vec<u8> = percent_decode_str(domain).collect();
-    let (descriptors, deny_status) = {
+    let trusted_proxies = &read_networks(networks)?;
+    let (descriptor, deny_status) = {
         let rules = route.decider.rules();
-        let config = rules.domain(&domain).and_then(|domain| domain.forward_auth());
-        let config = config.ok_or_else(|| {
-            HttpError::new(StatusCode::NOT_FOUND, "no domain of this name has `forward_auth`")
-        })?;
-        (ForwardedRequest { head: &head, own_path, config }.descriptors(), config.deny_status)
+        let domain = rules.domain(&domain);
+        let requests = domain.and_then(|domain| Block::ForwardAuth.of(domain));
+        let requests = requests
+            .ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, "no domain of this name has `requests`"))?;
+        let settings = domain.and_then(|domain| domain.forward_auth());
+        let trusted_hops = settings.map_or(0, |it| it.trusted_hops);
+        let request = ForwardedRequest { head: &head, own_path, trusted_hops, trusted_proxies };
+        (request.descriptor(requests), settings.map_or(ForwardAuth::DEFAULT_DENY_STATUS, |it| it.deny_status))
     };
-    if descriptors.is_empty() {
-        return Ok(StatusCode::OK.into_response());
-    }
 
     let mut inner = Request::new(Body::empty());
     *inner.version_mut() = head.version;
-    let call = crate::engine::descriptor::Request { domain: domain.into(), descriptors, hits_addend: 0 };
+    let call = crate::engine::descriptor::Request {
+        domain: domain.into(),
+        descriptors: vec![descriptor],
+        hits_addend: 0,
+    };
     inner.extensions_mut().insert(Translated(call, head.headers));
     let mut response = next.run(inner).await;
     // This covers a call that is shed, too.
@@ -89,6 +103,13 @@ async fn translate(
         *response.status_mut() = if route.shadow_mode { StatusCode::OK } else { denied };
     }
     Ok(response)
+}
+
+/// Networks with commas between them, and `%2F` for each slash.
+fn read_networks(list: &str) -> Result<Vec<IpNet>, HttpError> {
+    let list = percent_decode_str(list).decode_utf8_lossy();
+    let networks: Option<_> = list.split(',').filter(|item| !item.is_empty()).map(parse_network).collect();
+    networks.ok_or_else(|| HttpError::bad_request("write `trusted_proxies` as 10.0.0.0%2F8,fd00::%2F8"))
 }
 
 async fn decide(

@@ -1,79 +1,75 @@
-//! Makes a call of the request that a proxy describes. A field's bytes only ever become part of one value.
+//! Reads the request that a proxy describes into the descriptor that Envoy would send for it.
 
 use std::borrow::Cow;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use bytes::Bytes;
-use http::{
-    HeaderValue,
-    header::{AUTHORIZATION, HOST},
-    request::Parts,
-};
-use tracing::warn;
+use bytes::BytesMut;
+use http::{HeaderValue, header::HOST, request::Parts};
+use ipnet::IpNet;
 
-use crate::{
-    engine::{
-        descriptor::{Descriptor, Entry, Piece},
-        rules::{ForwardAuth, RequestField, without_port},
-    },
-    server::telemetry::logs::Throttle,
+use crate::engine::{
+    descriptor::{Descriptor, Entry},
+    requests::{HEADER_PREFIX, REQUEST_KEY, Requests, key, spelling},
 };
+
+const FORWARDED_FOR: &str = "x-forwarded-for";
+
+/// Room for the keys and values of a usual request, which share one allocation.
+const USUAL_BYTES: usize = 256;
 
 pub struct ForwardedRequest<'a> {
     pub head: &'a Parts,
     /// What follows `/auth/DOMAIN`, with the query.
     pub own_path: &'a str,
-    pub config: &'a ForwardAuth,
+    /// How many addresses at the end of X-Forwarded-For are those of our own proxies.
+    pub trusted_hops: usize,
+    /// The networks of such proxies before those.
+    pub trusted_proxies: &'a [IpNet],
 }
 
 impl ForwardedRequest<'_> {
-    /// Those that have all their fields.
-    pub fn descriptors(&self) -> Vec<Descriptor> {
-        let entry =
-            |(key, value): &(Bytes, Vec<_>)| Some(Entry { key: key.clone(), value: self.value(value)? });
-        let descriptor = |entries: &Vec<_>| {
-            Some(Descriptor {
-                entries: entries.iter().map(entry).collect::<Option<_>>()?,
-                ..Descriptor::default()
-            })
+    /// It has only the fields that `requests` need.
+    pub fn descriptor(&self, requests: &Requests) -> Descriptor {
+        let mut buffer = BytesMut::with_capacity(USUAL_BYTES);
+        let mut copy = |bytes: &[u8]| {
+            buffer.extend_from_slice(bytes);
+            buffer.split().freeze()
         };
-        self.config.descriptors.iter().filter_map(descriptor).collect()
-    }
-
-    fn value(&self, pieces: &[Piece<RequestField>]) -> Option<Bytes> {
-        let mut value = Vec::new();
-        for piece in pieces {
-            match piece {
-                Piece::Text(text) => value.extend_from_slice(text),
-                Piece::Field(field) => {
-                    value.extend_from_slice(&self.field(field).filter(|it| !it.is_empty())?)
-                }
+        let list: Cow<'_, str> = if requests.needed_keys().all(|key| self.is_sent(key)) {
+            requests.field_list().into()
+        } else {
+            requests.needed_keys().filter(|key| self.is_sent(key)).collect::<Vec<_>>().join(",").into()
+        };
+        let mut entries = vec![Entry { key: REQUEST_KEY.into(), value: copy(list.as_bytes()) }];
+        for key in requests.needed_keys() {
+            if let Some(value) = self.field(key) {
+                entries.push(Entry { key: copy(key.as_bytes()), value: copy(&value) });
             }
         }
-        Some(value.into())
+        Descriptor { entries, ..Descriptor::default() }
     }
 
-    fn field(&self, field: &RequestField) -> Option<Cow<'_, [u8]>> {
-        Some(match field {
-            RequestField::ClientIp => self.client_ip()?.into(),
-            RequestField::Method => {
+    /// Whether the proxy is set up to send a field. None can send a verified claim, or a value of the body.
+    fn is_sent(&self, key: &str) -> bool {
+        match key {
+            key::REMOTE_ADDRESS => self.addresses().next().is_some(),
+            _ => key.starts_with(HEADER_PREFIX) || key::ALWAYS_SENT.contains(&key),
+        }
+    }
+
+    fn field(&self, key: &str) -> Option<Cow<'_, [u8]>> {
+        Some(match key {
+            key::METHOD => {
                 self.set_by_proxy("x-forwarded-method").unwrap_or(self.head.method.as_str().as_bytes()).into()
             }
-            RequestField::Host => self.host()?.to_ascii_lowercase().into(),
-            RequestField::Path => self.path(),
-            RequestField::PathWithoutQuery => self.path().split(|&byte| byte == b'?').next()?.to_vec().into(),
-            RequestField::User => self.basic_user()?.into(),
-            RequestField::ForwardedFor => {
-                Vec::from_iter(self.lines("x-forwarded-for")).join(&b", "[..]).into()
-            }
-            RequestField::FirstForwardedIp => self.addresses().next()?.into(),
-            // Applications read the first line. If the others counted, each would give a fresh counter.
-            RequestField::Header(name) => self.lines(name).next()?.into(),
-            RequestField::Absent => return None,
+            key::HOST => self.host()?.into(),
+            key::PATH => self.path(),
+            key::REMOTE_ADDRESS => self.client_ip()?.into(),
+            key::FORWARDED_FOR => Vec::from_iter(self.lines(FORWARDED_FOR)).join(&b", "[..]).into(),
+            _ => self.lines(key.strip_prefix(HEADER_PREFIX)?).next()?.into(),
         })
     }
 
-    /// Those that are not empty.
+    /// A header's lines that are not empty.
     fn lines(&self, name: &str) -> impl DoubleEndedIterator<Item = &[u8]> + use<'_> {
         self.head.headers.get_all(name).into_iter().map(HeaderValue::as_bytes).filter(|line| !line.is_empty())
     }
@@ -84,20 +80,18 @@ impl ForwardedRequest<'_> {
     }
 
     fn addresses(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
-        let items = self.lines("x-forwarded-for").flat_map(|line| line.split(|&byte| byte == b','));
-        items.map(|item| without_port(item.trim_ascii())).filter(|address| !address.is_empty())
+        self.lines(FORWARDED_FOR).flat_map(spelling::forwarded_addresses)
     }
 
-    /// A request that came by fewer proxies than usual is counted under its first address.
+    /// The last address that is not one of our own proxies', or the first if all are.
     fn client_ip(&self) -> Option<&[u8]> {
-        static MISSING: Throttle = Throttle::new();
-        let address = self.addresses().rev().take(self.config.trusted_hops + 1).last();
-        if address.is_none() && MISSING.allows() {
-            warn!(
-                "a request to /auth has no X-Forwarded-For, so limits on {{client_ip}} do not apply; have the proxy send it"
-            );
-        }
-        address
+        let is_trusted = |text: &[u8]| {
+            let holds_it =
+                |network: &IpNet| spelling::address_in(text, false).is_some_and(|it| network.contains(&it));
+            self.trusted_proxies.iter().any(holds_it)
+        };
+        let client = self.addresses().rev().skip(self.trusted_hops).find(|address| !is_trusted(address));
+        client.or_else(|| self.addresses().next())
     }
 
     fn host(&self) -> Option<&[u8]> {
@@ -113,12 +107,5 @@ impl ForwardedRequest<'_> {
             None if self.own_path.starts_with('/') => self.own_path.as_bytes().into(),
             None => format!("/{}", self.own_path).into_bytes().into(),
         }
-    }
-
-    fn basic_user(&self) -> Option<Vec<u8>> {
-        let (scheme, encoded) = self.head.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let login =
-            BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-        Some(login.split(|&byte| byte == b':').next()?.to_vec())
     }
 }

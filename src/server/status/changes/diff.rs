@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use super::{
     RuleName,
     meaning::{
-        PlanLimit, TryingOrder, Visitor, forward_auth_settings, limits_of, rule_digest, rule_settings,
+        PlanLimit, TryingOrder, Visitor, domain_settings, limits_of, routes_of, rule_digest, rule_settings,
     },
 };
 use crate::engine::{
     descriptor::notation,
+    requests::Route,
     rules::{Rule, RuleSet, quoted},
 };
 
@@ -83,13 +84,18 @@ impl RuleDiff {
         for domain in new.domains() {
             let earlier = old.domain(domain.name().as_bytes());
             let changes = setting_changes(
-                |visit| forward_auth_settings(earlier.and_then(|it| it.forward_auth()), visit),
-                |visit| forward_auth_settings(domain.forward_auth(), visit),
+                |visit| domain_settings(earlier, visit),
+                |visit| domain_settings(Some(domain), visit),
             );
             if earlier.is_none() {
                 added.add(domain.name(), None, || "the domain is added".to_owned());
             } else if !changes.is_empty() {
                 changed.add(domain.name(), None, || changes.join("; "));
+            }
+            for change in
+                earlier.iter().flat_map(|&earlier| route_changes(routes_of(earlier), routes_of(domain)))
+            {
+                changed.add(domain.name(), None, || change);
             }
         }
         for domain in old.domains().filter(|domain| new.domain(domain.name().as_bytes()).is_none()) {
@@ -108,6 +114,38 @@ impl RuleDiff {
             counts.iter().filter(|it| it.0 > 0).map(|(n, what)| format!("{n} {what}")).collect();
         if said.is_empty() { "no rule changed".to_owned() } else { said.join(", ") }
     }
+}
+
+/// A route is known by its conditions. Of two with the same ones, only the first is ever reached.
+fn route_changes(old: &[Route], new: &[Route]) -> Vec<String> {
+    let old_places = first_places(old);
+    let new_places = first_places(new);
+    let mut changes = Vec::new();
+    let mut before: Option<&Route> = None;
+    for (place, route) in new.iter().enumerate() {
+        let name = quoted(&route.name);
+        let Some(&old_place) = old_places.get(&*route.name) else {
+            changes.push(format!("the route {name} is added: {}", route.effects()));
+            continue;
+        };
+        if new_places[&*route.name] != place {
+            continue;
+        }
+        if old[old_place].effects() != route.effects() {
+            changes.push(format!("the route {name}: {} → {}", old[old_place].effects(), route.effects()));
+        }
+        if let Some(before) = before.replace(route).filter(|before| old_places[&*before.name] > old_place) {
+            changes.push(format!("the route {name} is now tried after {}", quoted(&before.name)));
+        }
+    }
+    for route in old.iter().filter(|route| !new_places.contains_key(&*route.name)) {
+        changes.push(format!("the route {} is removed: {}", quoted(&route.name), route.effects()));
+    }
+    changes
+}
+
+fn first_places(routes: &[Route]) -> HashMap<&str, usize> {
+    routes.iter().enumerate().rev().map(|(place, route)| (&*route.name, place)).collect()
 }
 
 fn name(rule: &Rule) -> (&str, &str) {

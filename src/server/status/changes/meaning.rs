@@ -11,7 +11,8 @@ use siphasher::sip::SipHasher13;
 use crate::engine::{
     algorithm::{CountRejected, Limit},
     duration::in_words,
-    rules::{ForwardAuth, Matcher, Rule, RuleLimit, RuleSet},
+    requests::Route,
+    rules::{Domain, Matcher, Rule, RuleLimit, RuleSet},
 };
 
 /// Hears of each setting that is not at its default, by its name in a rule file.
@@ -136,12 +137,19 @@ impl PlanLimit<'_> {
     }
 }
 
-pub(super) fn forward_auth_settings(auth: Option<&ForwardAuth>, visit: Visitor<'_>) {
-    if let Some(auth) = auth {
-        visit("forward_auth", &list(&auth.templates));
+/// All but its rules and its routes.
+pub(super) fn domain_settings(domain: Option<Domain<'_>>, visit: Visitor<'_>) {
+    let requests = domain.and_then(|domain| domain.requests());
+    optional("requests", requests.map(|requests| list(&requests.templates)), visit);
+    if let Some(auth) = domain.and_then(|domain| domain.forward_auth()) {
+        optional("forward_auth", auth.requests.as_ref().map(|requests| list(&requests.templates)), visit);
         visit("deny_status", &auth.deny_status);
         visit("trusted_hops", &auth.trusted_hops);
     }
+}
+
+pub(super) fn routes_of(domain: Domain<'_>) -> &[Route] {
+    domain.requests().map_or(&[], |requests| &requests.routes)
 }
 
 /// The same on every machine and in every release, so that replicas can compare theirs.
@@ -193,7 +201,11 @@ pub fn rules_hash(rules: &RuleSet) -> String {
     let of_domains = rules.domains().map(|domain| {
         digest(|visit| {
             visit("domain", &domain.name());
-            forward_auth_settings(domain.forward_auth(), visit);
+            domain_settings(Some(domain), visit);
+            for route in routes_of(domain) {
+                visit("route", &route.name);
+                visit("effects", &route.effects());
+            }
         })
     });
     format!("{:016x}", of_rules.chain(of_domains).fold(0, u64::wrapping_add))

@@ -125,6 +125,35 @@ fn a_renamed_key_is_removed_and_added_and_many_changes_are_only_counted() {
 }
 
 #[test]
+fn requests_are_a_part_of_their_domain() {
+    let with = |template: &str, routes: &[&str]| {
+        let requests = format!("requests: {{descriptors: [{template}], routes: [{}]}}", routes.join(", "));
+        load(&[("rules.yaml", &format!("{{domain: d, {requests}, descriptors: [{}]}}", limit(MINUTE)))])
+    };
+    let [search, health] = ["{path: /search, method: GET, cost: 5}", "{path: /healthz, exempt: true}"];
+    let old = with("'user={user}'", &[search, health]);
+    let respelt = with("{descriptor: 'user={user}'}", &["{cost: 5, method: [get], path: /search}", health]);
+    assert_eq!(rules_hash(&old), rules_hash(&respelt));
+    for (new, said) in [
+        (with("'user={user}'", &[search]), "the route `path /healthz` is removed: exempt"),
+        (
+            with("'user={user}'", &[search, health, "{refuse: true}"]),
+            "the route `any request` is added: refuse",
+        ),
+        (with("'user={user}'", &[&search.replace('5', "6"), health]), "/search`: cost 5 → cost 6"),
+        (with("'user={user}'", &[health, search]), "is now tried after `path /healthz`"),
+        (
+            with("{descriptor: 'user={user}', unless: jwt.sub}", &[search, health]),
+            "→ [user={user} unless jwt.sub]",
+        ),
+    ] {
+        assert_ne!(rules_hash(&old), rules_hash(&new), "{said}");
+        let lines: Vec<_> = RuleDiff::between(&old, &new).lines.into_iter().map(|line| line.text).collect();
+        assert!(matches!(&lines[..], [line] if line.ends_with(said)), "{lines:?}");
+    }
+}
+
+#[test]
 fn forward_auth_is_a_part_of_its_domain() {
     let with = |status| {
         let auth = format!("forward_auth: {{descriptors: ['user={{user}}'], deny_status: {status}}}");

@@ -1,0 +1,258 @@
+//! Warnings about where a domain's templates, routes and rules do not fit each other.
+
+use std::{
+    collections::{HashMap, HashSet},
+    iter,
+};
+
+use super::{
+    Domain, Matcher, Rule, RuleLimit, literal_values,
+    problem::{Fault, Span, quoted},
+    spec::{At, ForwardAuthSpec, RequestsSpec, RouteSpec, TemplateSpec, span_of},
+};
+use crate::engine::{
+    algorithm::Limit,
+    descriptor::{Piece, notation},
+    requests::{Action, Field, FieldId, RequestTemplate, Requests, Route},
+    wildcard,
+};
+
+/// How many rules one domain's checks may look at. Past it the rest are not made, so that loading stays quick.
+const MAX_STEPS: usize = 5_000_000;
+
+pub struct RequestWarnings<'a> {
+    domain: Domain<'a>,
+    /// Those of the domain's document.
+    own_rules: &'a [Rule],
+    /// Whether other documents may add rules and templates to the domain.
+    is_merged: bool,
+    /// A descriptor with no rule is the way to tell a queue's webhook about the request.
+    has_queue: bool,
+    /// The rules that each template reaches, by its text.
+    reached: HashMap<&'a str, Vec<&'a Rule>>,
+    steps: usize,
+    warnings: Vec<Fault>,
+}
+
+impl<'a> RequestWarnings<'a> {
+    pub fn new(domain: Domain<'a>, own_rules: &'a [Rule], is_merged: bool) -> Self {
+        let has_queue = own_rules.iter().flat_map(Rule::all_limits).any(|limit| limit.enqueue);
+        Self {
+            domain,
+            own_rules,
+            is_merged,
+            has_queue,
+            reached: HashMap::new(),
+            steps: 0,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn check_forward_auth(&mut self, spec: &ForwardAuthSpec) {
+        let Some(requests) = self.domain.forward_auth().and_then(|it| it.requests.as_ref()) else { return };
+        for (template, spec) in requests.templates.iter().zip(&spec.templates) {
+            self.check_template(requests, template, spec.span);
+            if template.fields().any(|field| requests.field(field).is_only_in_logs()) {
+                let cause = "proxies send no `status` or `protocol`, so this descriptor is always left out";
+                self.warn(spec.span, cause, "remove that field");
+            }
+            let mut reached = self.reached_by(template).iter();
+            let need = reached.find_map(|rule| Some((rule, rule.all_limits().find_map(needs_second_call)?)));
+            if let Some((rule, need)) = need {
+                let cause = format!("{} {need}, which these proxies never send", in_words(rule));
+                self.warn(spec.span, cause, "give this descriptor a limit that counts requests");
+            }
+        }
+        if self.domain.requests().is_some_and(|requests| !requests.routes.is_empty()) {
+            let cause = "on /auth these descriptors take the place of `requests`, so no route applies there";
+            self.warn(spec.span, cause, "remove `descriptors` from `forward_auth`");
+        }
+    }
+
+    pub fn check_requests(&mut self, spec: &RequestsSpec) {
+        let Some(requests) = self.domain.requests() else { return };
+        for (template, spec) in requests.templates.iter().zip(&spec.templates) {
+            self.check_template(requests, template, spec.span);
+            self.check_cost(requests, None, template, spec.cost);
+        }
+        self.check_repeats(&[], &requests.templates, &spec.templates);
+        for (number, spec) in spec.routes.iter().enumerate() {
+            self.check_route(requests, number, spec);
+        }
+    }
+
+    /// The rules that limit or exempt, and that no template checked so far reaches.
+    pub fn rules_out_of_reach(&self) -> Vec<&'a Rule> {
+        if self.is_merged || self.steps > MAX_STEPS || self.domain.requests().is_none() {
+            return Vec::new();
+        }
+        let reached: HashSet<_> = self.reached.values().flatten().map(|rule| rule.index).collect();
+        self.own_rules.iter().filter(|rule| rule.has_effect() && !reached.contains(&rule.index)).collect()
+    }
+
+    pub fn finish(self) -> Vec<Fault> {
+        self.warnings
+    }
+
+    fn warn(&mut self, span: Span, cause: impl Into<String>, remedy: impl Into<String>) {
+        self.warnings.push(span.fault(cause, remedy));
+    }
+
+    fn reached_by(&self, template: &RequestTemplate) -> &[&'a Rule] {
+        self.reached.get(&*template.text).map_or(&[], Vec::as_slice)
+    }
+
+    fn check_template(&mut self, requests: &Requests, template: &'a RequestTemplate, span: Span) {
+        if self.steps > MAX_STEPS || self.reached.contains_key(&*template.text) {
+            return;
+        }
+        let reached = self.domain.reach_counting(&template.entries, &mut self.steps);
+        if let Some(word) = forgotten_braces(template) {
+            let cause = format!("{} is plain text here, the same for all requests", quoted(word));
+            self.warn(span, cause, "put it in { and }");
+        }
+        if !reached.iter().any(|rule| self.domain.is_an_end(rule)) && !self.has_queue && !self.is_merged {
+            let cause = match reached.first() {
+                Some(rule) => {
+                    format!("this descriptor stops short, at {}, so it limits nothing", in_words(rule))
+                }
+                None => "this descriptor can reach no rule, so it limits nothing".to_owned(),
+            };
+            self.warn(span, cause, "give it a rule's keys and values, from the top down");
+        }
+        for rule in &reached {
+            for (field, value) in self.fields_with_values(template, rule) {
+                let field = requests.field(field);
+                let spelt = field.spell(value.as_bytes());
+                if *spelt != *value.as_bytes() {
+                    let cause = format!(
+                        "no request reaches {}, since its {field} is spelt otherwise",
+                        in_words(rule)
+                    );
+                    self.warn(
+                        span,
+                        cause,
+                        format!("write the value as {}", quoted(&notation::write_text(&spelt))),
+                    );
+                }
+            }
+        }
+        self.reached.insert(&template.text, reached);
+    }
+
+    fn check_route(&mut self, requests: &'a Requests, number: usize, spec: &RouteSpec) {
+        let route = &requests.routes[number];
+        // After an exempt route, one that refuses the same path catches its other spellings.
+        let hides = |earlier: &&Route| {
+            !(earlier.action == Action::Exempt && !earlier.paths.is_empty() && route.action == Action::Refuse)
+        };
+        if let Some(earlier) = requests.route_that_hides(number).filter(hides) {
+            let cause = format!("this route is never reached: {} comes first", quoted(&earlier.name));
+            self.warn(spec.span, cause, format!("move it above the route at {}", earlier.location));
+        }
+        let other_patterns = spec.when.iter().flat_map(|(_, patterns)| patterns);
+        self.warnings.extend(spec.path.iter().filter_map(literal_values::path_warning));
+        self.warnings.extend(other_patterns.filter_map(literal_values::pattern_warning));
+        for (template, own) in route.templates.iter().zip(&spec.templates) {
+            self.check_template(requests, template, own.span);
+            self.check_cost(requests, Some(route), template, own.cost.or(spec.cost));
+        }
+        for template in requests.templates.iter().filter(|template| template.cost.is_none()) {
+            self.check_cost(requests, Some(route), template, spec.cost);
+        }
+        self.check_repeats(&requests.templates, &route.templates, &spec.templates);
+    }
+
+    fn check_cost(
+        &mut self,
+        requests: &Requests,
+        route: Option<&Route>,
+        template: &RequestTemplate,
+        cost: Option<At<u64>>,
+    ) {
+        let Some(cost) = cost.filter(|cost| cost.value > 1 && self.steps <= MAX_STEPS) else { return };
+        self.steps += self.reached_by(template).len();
+        let is_on_route = |rule: &Rule| {
+            let mut values = self.fields_with_values(template, rule);
+            route.is_none_or(|route| values.all(|(field, value)| allows(requests, route, field, value)))
+        };
+        let too_small = self.reached_by(template).iter().find_map(|&rule| {
+            rule.limit_too_small_for(cost.value).filter(|_| is_on_route(rule)).map(|limit| (rule, limit))
+        });
+        let Some((rule, (plan, rule_limit))) = too_small else { return };
+        let name = Some(&rule_limit.name).filter(|name| !name.is_empty());
+        let cause = format!(
+            "a cost of {} can never fit {}{} of {}, which holds {}",
+            cost.value,
+            name.map_or("a limit".to_owned(), |name| format!("the limit {}", quoted(name))),
+            plan.map(|plan| format!(" in the plan {}", quoted(plan))).unwrap_or_default(),
+            in_words(rule),
+            rule_limit.limit.as_ref().map_or(0, |limit| limit.hits(limit.reach())),
+        );
+        self.warn(cost.span, cause, "lower the cost, or raise that limit or its `burst`");
+    }
+
+    fn check_repeats(&mut self, before: &[RequestTemplate], own: &[RequestTemplate], specs: &[TemplateSpec]) {
+        for (place, (template, spec)) in own.iter().zip(specs).enumerate() {
+            let is_same = |other: &RequestTemplate| {
+                other.entries == template.entries && other.unless == template.unless
+            };
+            if before.iter().chain(&own[..place]).any(is_same) {
+                let cause = "a request has this descriptor already, so it is charged for both";
+                let remedy = "remove it; a route's `cost` applies to the domain's descriptors too";
+                self.warn(span_of(&spec.descriptor).unwrap_or(spec.span), cause, remedy);
+            }
+        }
+    }
+
+    /// Each field that is a whole value of the template, with what the rule that it reaches asks of that value.
+    fn fields_with_values<'r>(
+        &self,
+        template: &'r RequestTemplate,
+        rule: &'r Rule,
+    ) -> impl Iterator<Item = (FieldId, &'r str)> + use<'r, 'a>
+    where
+        'a: 'r,
+    {
+        let domain = self.domain;
+        let upwards = iter::successors(Some(rule), move |rule| domain.parent_of(rule));
+        template.entries.iter().rev().zip(upwards).filter_map(|((_, value), rule)| {
+            match (&value[..], &rule.matcher) {
+                ([Piece::Field(field)], Matcher::Exact(text) | Matcher::Pattern(text)) => {
+                    Some((*field, &**text))
+                }
+                _ => None,
+            }
+        })
+    }
+}
+
+/// Whether a request on this route can have a value of this field that a rule's value or pattern matches.
+fn allows(requests: &Requests, route: &Route, field: FieldId, value: &str) -> bool {
+    if requests.field(field).is_path() {
+        let path = value.split('?').next().unwrap_or_default().as_bytes();
+        return route.paths.is_empty() || route.paths.iter().any(|pattern| pattern.overlaps(path));
+    }
+    let mut conditions = route.conditions.iter().filter(|condition| condition.field == field);
+    conditions.all(|it| it.patterns.iter().any(|pattern| wildcard::overlap(pattern, value.as_bytes())))
+}
+
+/// A value that is a field's name. `user` is left out, since it is a likely value too.
+fn forgotten_braces(template: &RequestTemplate) -> Option<&str> {
+    let mut constants = template.entries.iter().filter_map(|(_, value)| match &value[..] {
+        [Piece::Text(text)] => str::from_utf8(text).ok(),
+        _ => None,
+    });
+    constants.find(|word| *word != "user" && Field::named(word).is_ok())
+}
+
+fn needs_second_call(limit: &RuleLimit) -> Option<&'static str> {
+    if limit.limit.as_ref().is_some_and(Limit::is_concurrency) {
+        return Some("limits `concurrency` and needs a release after the response");
+    }
+    limit.postpaid.then_some("is `postpaid` and needs a report after the response")
+}
+
+fn in_words(rule: &Rule) -> String {
+    format!("the rule {} at {}", quoted(&rule.path), rule.location)
+}

@@ -1,0 +1,80 @@
+//! Reads the kinds of values that only `requests` has.
+
+use super::{
+    node::{Pair, Value, YamlNode},
+    reader::{SpecReader, mismatch, text, texts},
+    request_fields::TEMPLATE,
+};
+use crate::engine::rules::{
+    problem::{Fault, Source},
+    spec::{At, Patterns, TemplateSpec},
+};
+
+impl SpecReader<'_> {
+    /// One template or a list, in which each is a text or a map.
+    pub(super) fn templates(&mut self, node: &YamlNode) -> Result<Vec<TemplateSpec>, Fault> {
+        let nodes = if let Value::List(nodes) = &node.value { nodes } else { std::slice::from_ref(node) };
+        let mut specs = Vec::with_capacity(nodes.len());
+        for node in nodes {
+            if matches!(node.value, Value::Map(_)) {
+                refuse_rule(node)?;
+                specs.extend(self.map(&TEMPLATE, node, |span| TemplateSpec { span, ..Default::default() }));
+            } else {
+                specs.push(text("descriptors", node)?.into());
+            }
+        }
+        let plain = nodes.iter().filter_map(|node| text("descriptors", node).ok());
+        refuse_cut_descriptor(self.source, &plain.collect::<Vec<_>>())?;
+        Ok(specs)
+    }
+
+    pub(super) fn cost(&mut self, node: &YamlNode) -> Result<At<u64>, Fault> {
+        if matches!(node.value, Value::Map(_)) {
+            let cause = "a `cost` that is a sum over fields is not supported yet";
+            return Err(node.span.fault(cause, "write a whole number"));
+        }
+        self.number("cost", node)
+    }
+}
+
+/// Both are called `descriptors`, so rules are easily indented into `requests`.
+fn refuse_rule(node: &YamlNode) -> Result<(), Fault> {
+    if node.get("key").is_none() {
+        return Ok(());
+    }
+    let remedy = r#"rules go under `descriptors` at the top of the file; here, write "user={header.x-user}""#;
+    Err(node.span.fault("this is a rule, but `requests` takes templates", remedy))
+}
+
+pub const QUOTE_IT: &str = "put a descriptor that has a comma in quotes, as in 'tier=free,user=ada'";
+
+/// `[tier=free,user=ada]` is a list of two, which is seldom what was meant.
+pub fn refuse_cut_descriptor(source: &Source, texts: &[At<String>]) -> Result<(), Fault> {
+    let is_cut = |[a, b]: &&[At<String>; 2]| {
+        b.span.start == a.span.end + 1 && !source.text[..a.span.end as usize].ends_with(['"', '\''])
+    };
+    let Some([cut, _]) = texts.array_windows().find(is_cut) else { return Ok(()) };
+    let remedy = format!("{QUOTE_IT}; put a space after a comma between descriptors");
+    Err(cut.span.fault("this comma ends the descriptor", remedy))
+}
+
+/// One pattern or a list. None may be empty: read as absent, it would make its route match every request.
+pub fn patterns(pair: &Pair) -> Result<Patterns, Fault> {
+    let is_null = matches!(pair.node.value, Value::Null);
+    let patterns = if is_null { Vec::new() } else { texts(&pair.key, &pair.node)? };
+    if is_null || patterns.iter().any(|pattern| pattern.trim().is_empty()) {
+        return Err(pair.key_span.fault(format!("`{}` is empty", pair.key), "fill it, or remove it"));
+    }
+    Ok(patterns.into_iter().map(|At { value, span }| At { value: value.trim().to_owned(), span }).collect())
+}
+
+pub fn when(node: &YamlNode) -> Result<Vec<(At<String>, Patterns)>, Fault> {
+    let remedy = "write it as `when: {header.x-plan: free}`";
+    let Value::Map(pairs) = &node.value else { return Err(mismatch("when", node, "a map", remedy)) };
+    if pairs.is_empty() {
+        return Err(node.span.fault("`when` is empty", remedy));
+    }
+    let condition =
+        |pair: &Pair| Ok((At { value: pair.key.to_string(), span: pair.key_span }, patterns(pair)?));
+    pairs.iter().map(condition).collect()
+}
