@@ -5,9 +5,13 @@ use super::values;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Answers")]
 pub struct AnswerSettings {
-    /// Have the gateway send Retry-After, RateLimit and RateLimit-Policy to its clients
+    /// Have the gateway send RateLimit and RateLimit-Policy with admitted requests too
     #[arg(long, env = "RATELIMITD_CLIENT_HEADERS", value_parser = values::switch())]
     pub client_headers: bool,
+
+    /// Leave Retry-After, RateLimit and RateLimit-Policy out of refusals, unless --client-headers is on
+    #[arg(long, env = "RATELIMITD_BARE_REFUSALS", value_parser = values::switch())]
+    pub bare_refusals: bool,
 
     /// Give a refusal an application/problem+json body
     #[arg(long, env = "RATELIMITD_PROBLEM_BODY", value_parser = values::switch())]

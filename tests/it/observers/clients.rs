@@ -157,3 +157,14 @@ fn the_example_client_does_three_times_the_limit_without_a_refusal() {
     assert_eq!(metrics.sum("ratelimitd_hits_allowed_total", &[]), 5.0 + 15.0);
     assert_eq!(metrics.value("ratelimitd_decisions_total", &[("code", "over_limit")]), 0.0);
 }
+
+#[test]
+fn a_refusal_has_the_headers_with_no_flag() {
+    let call = request("example", &["user=ada"]);
+    let service = serve(&per_user(1), &[]);
+    assert_eq!(advice(&service, &call), (String::new(), false));
+    let refused = Envoy::example(&service).get("/", ADA);
+    let wait = refused.header("retry-after");
+    assert_eq!(refused.header("ratelimit"), format!(r#""1-per-3600s";r=0;t={wait}"#));
+    assert_eq!(advice(&serve(&per_user(0), &["--bare-refusals"]), &call), (String::new(), false));
+}

@@ -21,13 +21,20 @@ const MAX_INTEGER: u64 = 999_999_999_999_999;
 const MAX_NAME_CHARS: usize = 128;
 
 pub struct ClientAdvice {
+    /// Whether the gateway is given the headers for every call.
     headers: bool,
+    /// Whether it is given them for a refusal.
+    refusal_headers: bool,
     problem_body: bool,
 }
 
 impl ClientAdvice {
     pub fn new(settings: &AnswerSettings) -> Self {
-        Self { headers: settings.client_headers, problem_body: settings.problem_body }
+        Self {
+            headers: settings.client_headers,
+            refusal_headers: !settings.bare_refusals,
+            problem_body: settings.problem_body,
+        }
     }
 }
 
@@ -39,16 +46,18 @@ impl AnswerWriter for ClientAdvice {
     fn write(&self, call: &Call, decision: &Decision<'_>, answer: &mut Answer) {
         let over_http = call.origin.is_http();
         let problem = self.problem_body && call.origin != Origin::Json && !decision.admitted;
-        if !(self.headers || over_http || problem) || decision.shadow_mode {
+        let for_gateway = self.headers || self.refusal_headers && !decision.admitted && !over_http;
+        if !(for_gateway || over_http || problem) || decision.shadow_mode {
             return;
         }
         let queued = answer.queued.as_ref().map(|id| HeaderValue::new(QUEUED_HEADER, id));
         let advice = Advice::on(decision, queued.is_some());
-        let headers = advice.as_ref().map(Advice::headers).unwrap_or_default();
+        let knows_more_in = self.headers || over_http;
+        let headers = advice.as_ref().map(|advice| advice.headers(knows_more_in)).unwrap_or_default();
         if over_http {
             answer.http_headers.extend(headers.iter().chain(&queued).cloned());
         }
-        if self.headers {
+        if for_gateway {
             answer.response.response_headers_to_add.extend(headers);
         }
         if problem {
@@ -61,6 +70,7 @@ impl AnswerWriter for ClientAdvice {
     }
 }
 
+/// What a client is told of the limit that holds it back most.
 struct Advice<'a> {
     result: LimitResult<'a>,
     /// Printable ASCII.
@@ -69,6 +79,7 @@ struct Advice<'a> {
 }
 
 impl<'a> Advice<'a> {
+    /// `None` if no limit can refuse the call.
     fn on(decision: &Decision<'a>, queued: bool) -> Option<Self> {
         let result = decision.binding()?;
         let may_retry = result.is_over() && !queued && !result.never_fits(result.counter_hits);
@@ -76,13 +87,14 @@ impl<'a> Advice<'a> {
         Some(Self { policy: policy_name(&result), retry_after, result })
     }
 
-    fn headers(&self) -> Vec<HeaderValue> {
+    /// Unless the store was asked when more remains, that is taken to be the reset, which is never sooner.
+    fn headers(&self, knows_more_in: bool) -> Vec<HeaderValue> {
         let limit = self.result.request.limit;
         let outcome = self.result.outcome;
         let name = self.policy.replace('\\', r"\\").replace('"', "\\\"");
+        let more_in = if knows_more_in { outcome.more_in_seconds } else { outcome.reset_seconds };
         let [quota, window, remaining, more_in] =
-            [limit.rate, limit.period.seconds(), outcome.remaining, outcome.more_in_seconds]
-                .map(|n| n.min(MAX_INTEGER));
+            [limit.rate, limit.period.seconds(), outcome.remaining, more_in].map(|n| n.min(MAX_INTEGER));
         let (unit, window) = if limit.is_concurrency() {
             ("qu", &"\"concurrent-requests\"" as &dyn Display)
         } else {
@@ -97,7 +109,8 @@ impl<'a> Advice<'a> {
     }
 }
 
-/// A rule's path is not used for a limit with no name: it may hold an API key.
+/// What clients are told that a limit is called. A rule's path is not used for a limit with no name: it may
+/// hold an API key.
 fn policy_name(result: &LimitResult<'_>) -> String {
     let limit = result.request.limit;
     match result.name() {
@@ -110,6 +123,7 @@ fn policy_name(result: &LimitResult<'_>) -> String {
     }
 }
 
+/// The JSON body of a refusal.
 fn problem_body(advice: Option<&Advice<'_>>, queued: Option<&HeaderValue>) -> String {
     let violated = advice.filter(|advice| advice.result.is_over()).map(|advice| &advice.policy);
     let mut problem = json!({

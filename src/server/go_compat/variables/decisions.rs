@@ -11,6 +11,7 @@ pub fn map(go: &mut Translation) {
         ("LIMIT_PER_UNIT_HEADERS_ENABLED", "per-unit-headers"),
         ("RESPONSE_DYNAMIC_METADATA", "dynamic-metadata"),
     ]);
+    go.switch("bare-refusals", |_| true);
     go.set("count-rejected", |go| {
         [if go.is_on("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT") { "own" } else { "always" }.to_owned()]
     });
