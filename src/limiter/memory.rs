@@ -70,7 +70,7 @@ impl Limiter {
         let rules = self.rules.load();
         let now = self.time.now();
         if fastrand::u32(..CALLS_PER_SWEEP) == 0 {
-            self.store.sweep_any_shard(now);
+            self.store.sweep_any_shard(self.time.settled());
         }
         let expansion = Expansion::of(&rules, Block::Requests, domain.as_bytes(), descriptors, 1);
         let descriptors = expansion.as_ref().map_or(descriptors, |expansion| &expansion.descriptors);
@@ -81,7 +81,7 @@ impl Limiter {
             .on_route(expansion.as_ref());
         matches.apply(&self.overrides, || now);
         let checks = matches.plan(1, self.store.secret(), None);
-        let checked = self.store.check_and_charge_at(&checks, now);
+        let checked = self.store.check_and_charge_now(&checks, now);
         Verdict::new(&Decision::new(&matches, &checks, &checked), &checks, &checked)
     }
 

@@ -59,6 +59,15 @@ impl Leases {
         }
     }
 
+    /// Makes every lease expire by `latest`.
+    pub fn end_by(&mut self, latest: Moment) {
+        if self.iter().any(|lease| lease.expiry > latest) {
+            for lease in std::mem::take(self).iter() {
+                self.take(Lease { expiry: lease.expiry.min(latest), ..*lease });
+            }
+        }
+    }
+
     /// Frees a lease's slots, and returns it if it was held.
     pub fn release(&mut self, id: LeaseId) -> Option<Lease> {
         let lease = self.by_id.remove(&id)?;

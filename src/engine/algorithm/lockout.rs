@@ -1,6 +1,6 @@
 //! Locking a counter for longer and longer, each time that its caller goes over the limit.
 
-use crate::engine::clock::Moment;
+use crate::engine::clock::{Moment, SMALLEST_STEP};
 
 /// In microseconds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +47,17 @@ impl Lockout {
     /// Notes that the caller has used the limit, which makes its next refusal a new offence.
     pub fn resume(&mut self, now: Moment) {
         self.resumed |= self.offences > 0 && !self.is_locked(now);
+    }
+
+    /// Whether it began at a time that has not come yet, so that it would last too long.
+    pub fn is_ahead(&self, policy: &LockoutPolicy, now: Moment) -> bool {
+        self.until.since(now) > policy.durations.iter().max().unwrap_or(&0) + SMALLEST_STEP
+    }
+
+    /// Lets its last lockout begin at `now`.
+    pub fn bring_back(&mut self, policy: &LockoutPolicy, now: Moment) {
+        *self = Self { offences: self.offences.saturating_sub(1), resumed: true, ..*self };
+        self.offend(policy, now);
     }
 
     /// Takes in what another replica knows. Doing so twice changes nothing.

@@ -143,6 +143,35 @@ impl State {
     }
 }
 
+/// Repairing a state that was written while the clock was wrong.
+impl State {
+    /// The earliest time at which it can last have been charged.
+    pub fn charged_since(&self, limit: &Limit) -> Moment {
+        match self {
+            Self::FixedWindow(FixedWindow { end, .. }) | Self::SlidingCounter(SlidingCounter { end, .. }) => {
+                limit.period.window_start(limit.period.end_of(*end).minus(1))
+            }
+            Self::SlidingLog(log) => log.newest().unwrap_or_default(),
+            Self::Bucket(bucket) => bucket.at,
+        }
+    }
+
+    /// Moves the hits that lie ahead to `now`, so that it neither stands still nor hands them out again.
+    pub fn bring_back(&mut self, limit: &Limit, now: Moment) {
+        match self {
+            Self::FixedWindow(FixedWindow { end, .. }) | Self::SlidingCounter(SlidingCounter { end, .. }) => {
+                *end = limit.period.window_end(now);
+            }
+            Self::SlidingLog(log) => {
+                for (at, hits) in std::mem::take(&mut **log).entries() {
+                    log.append(at.min(now), hits);
+                }
+            }
+            Self::Bucket(bucket) => bucket.at = now,
+        }
+    }
+}
+
 impl Deref for State {
     type Target = dyn Counting;
 

@@ -98,7 +98,7 @@ impl Throttle {
     }
 
     pub fn allows(&self) -> bool {
-        let now = clock::now().seconds();
+        let now = clock::monotonic() / clock::MICROS_PER_SECOND;
         let next = |due| (now >= due).then_some(now + Self::SECONDS_BETWEEN_LINES);
         self.0.fetch_update(Relaxed, Relaxed, next).is_ok()
     }

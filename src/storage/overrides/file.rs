@@ -72,7 +72,7 @@ impl OverrideFile {
 
     /// Removes those that ended a while ago.
     pub fn expire(&mut self) -> Result<(), OverrideCause> {
-        let ended = self.table.long_ended(clock::now());
+        let ended = self.table.long_ended(clock::settled());
         let removals: Vec<_> = ended.iter().map(|active| (active.id.clone(), None)).collect();
         if removals.is_empty() { Ok(()) } else { self.write(&removals, None).map(drop) }
     }

@@ -1,5 +1,6 @@
 //! Counters in this process's memory.
 
+mod clock_steps;
 mod occupancy;
 mod reclaim;
 mod restriction_table;
@@ -71,6 +72,16 @@ impl MemoryStore {
         self.occupancy.total()
     }
 
+    /// Checks and charges a call at `now`, which the store's own clock has just shown.
+    #[inline]
+    pub fn check_and_charge_now(&self, checks: &Checks<'_>, now: Moment) -> CheckResult {
+        if self.time.has_stepped(now) {
+            self.follow_steps(checks, || self.time.stepped());
+        }
+        self.check_and_charge_at(checks, now)
+    }
+
+    /// Checks and charges a call at a recorded time. While that steps back, counters stand still.
     pub fn check_and_charge_at(&self, checks: &Checks<'_>, now: Moment) -> CheckResult {
         self.with_counters(checks, now, |loaded| check_and_charge(checks, loaded))
     }
@@ -223,6 +234,9 @@ impl MemoryStore {
         let reset = |key| {
             self.take(key).is_some_and(|slot| !slot.has_expired(now)) | self.reset_restrictions(key, now)
         };
+        for counter in &checks.counters {
+            reset(clock_steps::key_of_copy(counter.key));
+        }
         let held_hits = checks.counters.iter().filter(|counter| reset(counter.key)).count();
         self.changed.store(true, Relaxed);
         held_hits
@@ -258,9 +272,10 @@ impl Store for MemoryStore {
 
     #[inline]
     fn check_and_charge<'a>(&'a self, checks: &'a Checks<'_>, timing: Timing) -> Checking<'a> {
-        Either::Left(future::ok(
-            self.check_and_charge_at(checks, timing.recorded.unwrap_or_else(|| self.time.now())),
-        ))
+        Either::Left(future::ok(match timing.recorded {
+            Some(time) => self.check_and_charge_at(checks, time),
+            None => self.check_and_charge_now(checks, self.time.now()),
+        }))
     }
 
     fn release<'a>(&'a self, token: &'a LeaseToken, timing: Timing) -> BoxFuture<'a, bool> {
@@ -274,7 +289,7 @@ impl Store for MemoryStore {
     fn sweep(&self, recorded: Option<Moment>) {
         match recorded {
             Some(time) => self.sweep_at(time),
-            None => self.sweep_with_pauses(self.time.now()),
+            None => self.sweep_with_pauses(self.time.settled()),
         }
     }
 

@@ -4,7 +4,7 @@
 use std::mem;
 
 use crate::engine::{
-    algorithm::{Bucket, FixedWindow, SlidingCounter, SlidingLog, State},
+    algorithm::{Bucket, FixedWindow, Limit, SlidingCounter, SlidingLog, State},
     checks::{Key, Owner},
     clock::{MICROS_PER_SECOND, Moment},
 };
@@ -94,6 +94,14 @@ impl Slot {
             Packed::Bucket { at, level } => State::Bucket(Bucket::new(Moment(number(at)), widen(level))),
             Packed::SlidingLog(log) => State::SlidingLog(Box::new((*log.0).clone())),
             Packed::Taken => State::SlidingLog(Box::default()),
+        }
+    }
+
+    /// As [`State::charged_since`], without a copy of a log.
+    pub fn charged_since(&self, limit: &Limit) -> Moment {
+        match &self.packed {
+            Packed::SlidingLog(log) => (*log.0).newest().unwrap_or_default(),
+            _ => self.state().charged_since(limit),
         }
     }
 

@@ -112,16 +112,17 @@ impl StateDir {
                 BufReader::with_capacity(BUFFER_BYTES, file),
                 max_counters,
                 budget,
-                clock::now(),
+                // The clock may be ahead, so what has expired is left to the sweep.
+                Moment::default(),
             )
         };
         match File::open(&path).map_err(SnapshotError::Io).and_then(read) {
             Ok((store, saved_at)) => {
                 info!(counters = store.counters(), saved_at = %saved_at.to_timestamp(), "counters loaded");
                 if saved_at > clock::now() {
-                    warn!("the counters were saved later than it is now; our clock carries on from then");
-                    clock::resume_from(saved_at);
+                    warn!("the counters were saved later than it is now; their hits count from now");
                 }
+                clock::resume_from(saved_at);
                 Ok(Some(store))
             }
             Err(SnapshotError::Io(error)) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -158,7 +159,7 @@ impl StateDir {
 
     fn replace_snapshot(&self, store: &MemoryStore) -> io::Result<()> {
         let draft = self.create_draft()?;
-        store.write_snapshot(BufWriter::with_capacity(BUFFER_BYTES, &draft), clock::now())?;
+        store.write_snapshot(BufWriter::with_capacity(BUFFER_BYTES, &draft), clock::reached())?;
         draft.sync_all()?;
         fs::rename(self.path.join(DRAFT), self.path.join(SNAPSHOT))?;
         self.folder.sync_all()
