@@ -1,7 +1,7 @@
 //! Counters in Redis or Valkey, shared by all replicas.
 //!
 //! `store` turns a call into jobs for the Lua script, which `counters` packs. A `router` sends each job to a
-//! `node`, whose `batcher` for this thread writes it to a `connection`. A `supervisor` keeps the routes current.
+//! node, whose `batcher` for this thread writes it to a `connection`. A `supervisor` keeps the routes current.
 
 mod batcher;
 mod capacity;
@@ -10,14 +10,12 @@ mod connection;
 mod counters;
 mod discovery;
 mod error;
-mod expiry;
+mod go_keys;
 mod health;
 mod job;
 mod keys;
 mod lua;
-mod node;
 mod options;
-mod plain;
 mod restrictions;
 mod router;
 mod scripts;

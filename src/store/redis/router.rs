@@ -8,13 +8,16 @@ use std::{
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
+    batcher,
+    command::PendingJob,
     discovery::{SlotLayout, slot_of},
     error::NodeError,
-    health::NodeContext,
+    health::{NodeContext, NodeHealth},
     job::{Job, JobError, JobResult, SendMode},
-    node::RedisNode,
 };
 use crate::net::Address;
 
@@ -35,15 +38,17 @@ impl Router {
         Self { context: Arc::new(context), routes: ArcSwap::default(), nodes: Mutex::default() }
     }
 
-    /// Keys of one slot can share a script.
+    /// The slot of a key, or 0 where there are no shards. Keys of one slot can share a script.
     pub fn slot(&self, key: &[u8]) -> u16 {
         if self.context.by_slot.load(Relaxed) { slot_of(key) } else { 0 }
     }
 
+    /// Whether the node that has this key is worth asking.
     pub fn is_up(&self, key: &[u8]) -> bool {
         self.node_for(self.slot(key)).is_some_and(|node| node.health.is_up())
     }
 
+    /// Sends a job to the node that has its first key, and follows a Cluster's redirects.
     pub async fn run(&self, job: Arc<Job>) -> JobResult {
         let mut node = self.node_for(self.slot(&job.keys[0])).ok_or(JobError::NotRun)?;
         let mut mode = SendMode::Plain;
@@ -98,5 +103,38 @@ impl Router {
         let mut nodes = self.nodes.lock();
         let connect = |address: &Address| Arc::new(RedisNode::new(address.clone(), self.context.clone()));
         nodes.entry(address).or_insert_with_key(connect).clone()
+    }
+}
+
+/// One Redis server.
+pub struct RedisNode {
+    pub health: Arc<NodeHealth>,
+    /// Each thread has a connection of its own, so that a call never changes threads.
+    batchers: ThreadLocal<mpsc::Sender<PendingJob>>,
+}
+
+impl RedisNode {
+    pub fn new(address: Address, context: Arc<NodeContext>) -> Self {
+        Self { health: Arc::new(NodeHealth::new(address, context)), batchers: ThreadLocal::new() }
+    }
+
+    /// This thread's batcher, which starts to connect when it is first asked for.
+    pub fn batcher(&self) -> &mpsc::Sender<PendingJob> {
+        self.batchers.get_or(|| batcher::start(self.health.clone()))
+    }
+
+    pub fn has_dead_batcher(&self) -> bool {
+        self.batchers.iter().any(mpsc::Sender::is_closed)
+    }
+
+    /// Hands a job to this thread's batcher, and waits for the reply. If this future is dropped
+    /// before the job has been sent, it never is.
+    pub async fn run(&self, job: Arc<Job>, mode: SendMode) -> JobResult {
+        if mode != SendMode::Probe && !self.health.is_up() {
+            return Err(JobError::NotRun);
+        }
+        let (reply, replied) = oneshot::channel();
+        self.batcher().try_send(PendingJob { job, mode, reply }).or(Err(JobError::NotRun))?;
+        replied.await.unwrap_or(Err(JobError::Unknown))
     }
 }

@@ -14,8 +14,7 @@ use super::{
     discovery::Discovery,
     job::{Job, JobError, SendMode, Task},
     keys::{KeyLayout, KeySpace},
-    node::RedisNode,
-    router::{Router, SlotRoute},
+    router::{RedisNode, Router, SlotRoute},
     time::ServerClock,
 };
 use crate::{

@@ -1,18 +1,25 @@
 //! One call's trip to a remote store. Counters of one group are checked and charged in one step. With several
 //! groups, each is charged as if the call were admitted, and what turns out not to count is given back.
 
-use std::{future::poll_fn, sync::Arc, task::Poll};
+use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
 use futures_util::future::{MaybeDone, join_all, maybe_done};
 use smallvec::{SmallVec, smallvec};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    interface::{Delta, Failure, Group, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports},
-    view::LocalView,
+    interface::{
+        Delta, Failure, Group, OwnedCounter, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
+        RestrictionWrite,
+    },
+    view::{InFlight, LocalView},
 };
 use crate::{
-    engine::{algorithm::Limit, checks::Checks, clock::Moment},
+    engine::{
+        algorithm::{Lease, Limit},
+        checks::Checks,
+        clock::Moment,
+    },
     store::Receipt,
 };
 
@@ -174,4 +181,67 @@ pub fn undo<R: RemoteStore>(
     added.set_amounts(limit, [added.amounts()[0].min(limit.level(hits.unsigned_abs())), 0], report.now);
     let written = store.write_back(key, limit, &Delta { added, ..Delta::empty(limit) }, recorded);
     Box::pin(async { written.await.map(drop) })
+}
+
+/// One counter of a late group, with what the answer assumed of it.
+pub struct LateCounter<K> {
+    pub counter: OwnedCounter<K>,
+    pub hits: i64,
+    /// Whether the call, as it was answered, is charged to it.
+    pub counts: bool,
+    pub in_flight: Option<InFlight>,
+    pub lease: Option<Lease>,
+}
+
+/// A reply that comes after its call has been answered.
+pub struct LateReply<R: RemoteStore> {
+    pub remote: Arc<R>,
+    pub view: Arc<LocalView<R::Key>>,
+    pub decides_from_view: bool,
+    pub counters: Vec<LateCounter<R::Key>>,
+    pub sent_at: Instant,
+    /// How long the call waited.
+    pub timeout: Duration,
+}
+
+impl<R: RemoteStore> LateReply<R> {
+    /// Makes the store and the view agree with the answer that was given.
+    pub async fn wait_for(self, reply: RemoteReply<Reports>) {
+        let (mut reports, failure) = match reply.await {
+            Ok(reports) => {
+                self.remote.stats().note_late_reply(self.sent_at.elapsed(), self.timeout);
+                (reports.into_iter(), Failure::NotRun)
+            }
+            Err(failure) => (Reports::new().into_iter(), failure),
+        };
+        for LateCounter { counter, hits, counts, in_flight, lease } in self.counters {
+            let mut report = reports.next();
+            let was_charged = report.as_ref().is_some_and(|report| report.charged);
+            match &mut report {
+                Some(report) if was_charged && counts => {
+                    report.state.advance(&counter.limit, report.now);
+                    report.state.charge(&counter.limit, hits, report.now);
+                }
+                Some(report) if was_charged => {
+                    let undoing = undo(&*self.remote, &counter.key, &counter.limit, hits, report, None);
+                    self.view.follow_undo(undoing, counter.id, &counter.key, lease);
+                }
+                _ => {}
+            }
+            let write = match (lease, counts, failure == Failure::Unknown) {
+                (Some(lease), true, false) if !was_charged && self.decides_from_view => {
+                    Some(RestrictionWrite::Take(lease))
+                }
+                (Some(lease), false, true) => Some(RestrictionWrite::release_of(lease)),
+                _ => None,
+            };
+            write
+                .into_iter()
+                .for_each(|write| self.view.pending_restrictions.add(counter.id, &counter.key, write));
+            if self.decides_from_view {
+                let in_flight = in_flight.map(|hits| (hits, (!was_charged).then_some(failure)));
+                self.view.take_late_reply(&counter, self.remote.now(Some(&counter.key)), report, in_flight);
+            }
+        }
+    }
 }

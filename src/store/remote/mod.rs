@@ -2,12 +2,11 @@
 //! caller can, and deciding from memory when they do not answer.
 //!
 //! `shared_store` is the [`Store`](super::Store). It sends a `call`, and decides from the `view` of each counter.
-//! What the store has not seen is `pending`, until a `late` reply or the `write_back` accounts for it. A flood of
+//! What the store has not seen is `pending`, until a late reply or the `write_back` accounts for it. A flood of
 //! `refusals` is answered from the last report.
 
 mod call;
 mod interface;
-mod late;
 mod monitor;
 mod options;
 mod pending;

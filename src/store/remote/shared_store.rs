@@ -13,9 +13,8 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    call::RemoteCall,
+    call::{LateCounter, LateReply, RemoteCall},
     interface::{RemoteStore, RestrictionWrite},
-    late::{LateCounter, LateReply},
     monitor::{Monitor, StoreMode},
     options::{OnStoreError, SharedStoreOptions},
     refusals::RefusalCache,

@@ -1,11 +1,15 @@
 //! The Go service's keys, where plain commands will do. They cost Redis a fraction of a script, and need no
 //! more permissions than that service has.
 
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
 use redis::Value;
 
 use super::{
     job::{Job, Task},
     keys::RedisKey,
+    router::Router,
 };
 use crate::{
     engine::{
@@ -13,6 +17,7 @@ use crate::{
         checks::is_charged,
         clock::{MICROS_PER_SECOND, Moment},
     },
+    net::Backoff,
     store::remote::{Failure, Group, Reported},
 };
 
@@ -82,5 +87,53 @@ impl Increment {
             now: self.report_at,
             charged: self.by != 0,
         })
+    }
+}
+
+const EXPIRY_RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+const EXPIRY_RETRIES: u32 = 7;
+/// A shard that hangs fails every call, and the retries must not crowd out the jobs for the others.
+const MAX_PENDING_EXPIRIES: usize = 4_096;
+
+/// Sets the expiry of keys that an increment may have created without one. It holds the keys under way.
+#[derive(Default)]
+pub struct PendingExpiries(Mutex<HashSet<Vec<u8>>>);
+
+impl PendingExpiries {
+    /// Runs the job in the background until it succeeds, unless one is running for its key.
+    pub fn set(self: Arc<Self>, router: Arc<Router>, job: Job) {
+        if !self.begin(&job.keys[0]) {
+            return;
+        }
+        let job = Arc::new(job);
+        tokio::spawn(async move {
+            let mut backoff = EXPIRY_RETRY;
+            for _ in 0..=EXPIRY_RETRIES {
+                if router.run(job.clone()).await.is_ok() {
+                    break;
+                }
+                backoff.wait().await;
+            }
+            self.0.lock().remove(&job.keys[0]);
+        });
+    }
+
+    fn begin(&self, key: &[u8]) -> bool {
+        let mut keys = self.0.lock();
+        keys.len() < MAX_PENDING_EXPIRIES && keys.insert(key.to_vec())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_key_is_retried_once_at_a_time_and_only_so_many_are() {
+        let pending = PendingExpiries::default();
+        assert!(pending.begin(b"a") && !pending.begin(b"a"));
+        let begun =
+            (0..2 * MAX_PENDING_EXPIRIES).filter(|number| pending.begin(&number.to_le_bytes())).count();
+        assert_eq!(begun, MAX_PENDING_EXPIRIES - 1);
     }
 }
