@@ -22,6 +22,7 @@ impl Serve {
     pub fn run(mut self, notes: &[String], is_drop_in: bool) -> anyhow::Result<ExitCode> {
         if is_drop_in {
             self.settings.store.names = SettingNames::GoService;
+            self.settings.decision.is_drop_in = true;
         }
         logs::init_for_service(&self.settings.logs)?;
         panics::install_hook();

@@ -64,6 +64,24 @@ fn replicas_share_a_limit_exactly() {
 }
 
 #[test]
+fn a_count_that_shrinks_is_stored_without_padding() {
+    let server = Memcached::start();
+    let service = connected(plain(&server.url()));
+    let stored = || server.ask(&format!("get {}", key("ada")));
+    let of_one_byte = format!("VALUE {} 0 1", key("ada"));
+    admitted(&service, "ada", 10);
+    let mut refund = request("d", &["user=ada"]);
+    refund.descriptors[0].is_negative_hits = true;
+    service.grpc().call(&refund);
+    assert_eq!((stored(), server.count(&key("ada"))), (of_one_byte.clone(), Some(9)));
+
+    // This one is charged, refused, and given back.
+    service.grpc().call(&request("d", &["user=ada"]).costing(500));
+    wait_until("the hits to be given back", || stored() == of_one_byte);
+    assert_eq!(server.count(&key("ada")), Some(9));
+}
+
+#[test]
 fn keys_are_the_released_ones_and_lie_where_the_go_service_looks() {
     let servers = [(); 3].map(|()| Memcached::start());
     let list = servers.each_ref().map(|server| server.address.to_string()).join(",");

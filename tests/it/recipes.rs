@@ -72,6 +72,7 @@ fn only_failed_logins_lock_an_account() {
         assert_eq!(fail(), 200);
         wait_until("the report", || counter(&service, "failed_logins=ada")["remaining"] == left);
     }
+    assert_eq!(counter(&service, "failed_logins=ada")["locked"], true, "before anyone is refused");
     assert_eq!([fail(), succeed(b"ada"), succeed(b"bo")], [429, 429, 200]);
 
     // The refused attempts were not logged, and were only one offence.

@@ -6,7 +6,7 @@ use super::{
     restrictions::LoadedRestrictions,
 };
 use crate::engine::{
-    algorithm::{CountRejected, Lease, Level, Limit, MAX_HITS, State},
+    algorithm::{Algorithm, CountRejected, Lease, Level, Limit, MAX_HITS, State},
     clock::Moment,
 };
 
@@ -30,6 +30,29 @@ impl CheckResult {
             *outcome = Outcome { used, remaining, reset_seconds, more_in_seconds, ..*outcome };
         }
         self
+    }
+}
+
+/// What a call adds to a counter, if it is charged.
+#[derive(Clone, Copy)]
+pub struct Charge {
+    /// Negative for a refund.
+    pub hits: i64,
+    /// The count that these hits do not take a fixed window beyond. Refused calls stop one past the ceiling, so
+    /// that a peek finds the limit spent, but a raised limit is not used up by retries.
+    pub stop_at: Option<u64>,
+}
+
+impl Charge {
+    /// The hits that a counter which holds `level` really takes.
+    pub fn hits_at(self, level: Level) -> i64 {
+        let Some(stop_at) = self.stop_at else { return self.hits };
+        self.hits.min(Level::from(stop_at).saturating_sub(level) as i64)
+    }
+
+    /// The hits that a counter in this state really takes.
+    pub fn hits_on(self, state: &State) -> i64 {
+        self.hits_at(state.amounts()[0])
     }
 }
 
@@ -72,22 +95,25 @@ impl LoadedCounter {
         Self { basis: Basis::Assumed { fits }, ..Self::new(state, now) }
     }
 
-    fn charge(&mut self, limit: &Limit, hits: i64) {
+    /// Adds the hits to its state. Leases are taken later, with the other restrictions.
+    fn charge(&mut self, limit: &Limit, charge: Charge) {
         if !limit.is_concurrency() {
-            let hits = self.weighted(hits);
+            let hits = Charge { hits: self.weighted(charge.hits), ..charge }.hits_on(&self.state);
             self.state.charge(limit, hits, self.now);
         }
         self.charged = true;
     }
 
+    /// The hits of all replicas that these stand for.
     fn weighted(&self, hits: i64) -> i64 {
         let weight = if let Basis::Counted { weight } = self.basis { weight.into() } else { 1 };
         hits.saturating_mul(weight).clamp(-(MAX_HITS as i64), MAX_HITS as i64)
     }
 }
 
-/// `loaded` has one item for each of the call's counters.
+/// Decides a call, charges the counters that its verdict says, and works out each limit's figures.
 pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> CheckResult {
+    debug_assert_eq!(loaded.len(), checks.counters.len());
     for (counter, current) in checks.counters.iter().zip(&mut *loaded) {
         current.state.advance(checks.request_on(counter).limit, current.now);
     }
@@ -106,7 +132,9 @@ pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> Ch
             && !is_locked_out
             && is_charged(check, outcome.fits, admitted)
         {
-            current.charge(checks.request_on(counter).limit, counter.hits);
+            // Hits that fit stay below any stop, so the usual call does not look for one.
+            let stop_at = if outcome.fits { None } else { checks.charge_on(check.counter).stop_at };
+            current.charge(checks.request_on(counter).limit, Charge { hits: counter.hits, stop_at });
         }
     }
     for (check, outcome) in checks.iter().zip(&mut outcomes) {
@@ -138,6 +166,7 @@ pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> Ch
     }
 }
 
+/// Lets lockouts, leases and fair shares refuse checks for which the count had room.
 fn check_restrictions(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
     for (index, current) in loaded.iter_mut().enumerate() {
         let LoadedCounter { restrictions: Some(restrictions), state, now, .. } = current else { continue };
@@ -153,7 +182,7 @@ fn check_restrictions(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcome
     }
 }
 
-/// Follows the charge, and the working out of the algorithms' figures.
+/// After the charge, notes demand, takes leases, starts lockouts, and corrects the figures for them.
 fn update_restrictions(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
     for (index, current) in loaded.iter_mut().enumerate() {
         let hits = current.weighted(checks.counters[index].hits);
@@ -177,6 +206,7 @@ fn update_restrictions(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcom
     }
 }
 
+/// Judges one limit by its counter's level before the charge.
 fn check_one(check: &Check<'_>, current: &LoadedCounter) -> Outcome {
     if let Basis::Assumed { fits } = current.basis {
         return Outcome { fits: fits && !check.held_back, ..Outcome::default() };
@@ -198,6 +228,20 @@ fn check_one(check: &Check<'_>, current: &LoadedCounter) -> Outcome {
 }
 
 impl Checks<'_> {
+    /// What the call adds to a counter, if it is charged.
+    pub fn charge_on(&self, counter: usize) -> Charge {
+        let hits = self.counters[counter].hits;
+        let requests = || self.checks_on(counter).map(|check| &check.request);
+        let stops = hits > 0
+            && self.limit_on(counter).algorithm == Algorithm::FixedWindow
+            && requests().any(|request| request.count_rejected == CountRejected::Own)
+            && !requests().any(|request| {
+                request.count_rejected == CountRejected::Always || request.postpaid || request.counts_as_go
+            });
+        let stop_at = requests().filter(|_| stops).map(|request| request.limit.ceiling + 1).max();
+        Charge { hits, stop_at }
+    }
+
     /// The verdict, given which checks fit. Any ordinary descriptor that is over refuses the call;
     /// quotas do so only all together.
     pub fn is_admitted(&self, fits: impl Fn(usize) -> bool) -> bool {
@@ -237,10 +281,12 @@ impl Checks<'_> {
     }
 }
 
+/// Whether a limit is charged for a call, given whether it fits that limit and whether it is admitted.
 pub fn is_charged(check: &Check<'_>, fits: bool, admitted: bool) -> bool {
     (admitted || !check.provisional) && is_finally_charged(check, fits, admitted)
 }
 
+/// Likewise, once the verdict is final.
 fn is_finally_charged(check: &Check<'_>, fits: bool, admitted: bool) -> bool {
     let by_policy = match check.request.count_rejected {
         CountRejected::Never => fits && admitted,

@@ -67,6 +67,8 @@ pub struct LimitRequest<'a> {
     pub hits: i64,
     pub owner: Owner,
     pub count_rejected: CountRejected,
+    /// Whether a fixed window counts its own refusals without end, as the Go service does.
+    pub counts_as_go: bool,
     pub postpaid: bool,
     pub dry_run: bool,
     pub shadow: bool,
@@ -97,6 +99,7 @@ impl<'a> LimitRequest<'a> {
             hits,
             owner,
             count_rejected: CountRejected::Never,
+            counts_as_go: false,
             postpaid: false,
             dry_run: false,
             shadow: false,
@@ -134,7 +137,7 @@ pub struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// Those of all descriptors that reach its counter.
+    /// The hits of all descriptors that reach its counter.
     pub fn hits(&self) -> i64 {
         self.hits
     }
@@ -158,7 +161,7 @@ impl Check<'_> {
         self.held_back = true;
     }
 
-    /// It then fits only if so many more calls of its size would fit too.
+    /// Makes it fit only if so many more calls of its size would fit too.
     pub fn leave_room_for(&mut self, calls: u64) {
         let hits = self.hits.unsigned_abs().saturating_mul(calls.saturating_add(1)).min(MAX_HITS);
         self.room = self.room.min(self.request.limit.room_for(hits as i64, None));
@@ -204,6 +207,7 @@ impl DerefMut for Checks<'_> {
 }
 
 impl<'a> Checks<'a> {
+    /// Finds the counter of each limit, and adds up the hits of limits that share one.
     /// `requests` come in the order of their descriptors; `deadline` is in microseconds.
     pub fn new(
         secret: &Secret,
@@ -211,6 +215,7 @@ impl<'a> Checks<'a> {
         requests: &[LimitRequest<'a>],
         deadline: Option<u64>,
     ) -> Self {
+        debug_assert!(requests.is_sorted_by_key(|request| request.descriptor));
         let mut checks = Self {
             domain,
             list: Few::with_capacity(requests.len()),
@@ -253,6 +258,7 @@ impl<'a> Checks<'a> {
         checks
     }
 
+    /// Adds the one counter of these checks, each given by its key and its place.
     fn add_counter(&mut self, sharing: &[(Key, usize)]) {
         // Only a lease's token frees slots, and a refund does not.
         let is_concurrency = self.list[sharing[0].1].request.limit.is_concurrency();
@@ -274,17 +280,18 @@ impl<'a> Checks<'a> {
         self.counters.push(Counter { key, check, hits });
     }
 
-    /// A call fits only with a delay that ends this many microseconds from now, less a margin.
+    /// Works out each check's room. A call fits only with a delay
+    /// that ends this many microseconds from now, less a margin.
     pub fn set_deadline(&mut self, deadline: Option<u64>) {
         for check in &mut self.list {
             check.room = check.request.limit.room_for(check.hits, deadline);
         }
     }
 
-    /// The hits are still checked.
+    /// Makes the call a trial: its hits are checked, but not charged.
     pub fn charge_nothing(&mut self) {
         self.counters.iter_mut().for_each(|counter| counter.hits = 0);
-        // Nor is it an offence.
+        // A call that is charged nothing must not start a lockout either.
         self.list.iter_mut().for_each(|check| check.provisional |= check.request.lockout.is_some());
     }
 
@@ -298,11 +305,13 @@ impl<'a> Checks<'a> {
         self.list.iter().any(|check| check.request.enforced() && check.request.limit.max_delay > 0)
     }
 
+    /// All checks that share a counter.
     pub fn checks_on(&self, counter: usize) -> impl Iterator<Item = &Check<'a>> {
         let first = &self.list[self.counters[counter].check];
         iter::successors(Some(first), |check| check.next.map(|next| &self.list[next]))
     }
 
+    /// The limit that says how a counter drains.
     pub fn limit_on(&self, counter: usize) -> &'a Limit {
         self.request_on(&self.counters[counter]).limit
     }

@@ -43,6 +43,23 @@ impl Checks<'_> {
     }
 }
 
+impl LimitRequest<'_> {
+    /// Whether envoyproxy/ratelimit could have this limit, so that one of its keys can hold the count.
+    pub fn fits_go_key(&self) -> bool {
+        let period = &self.limit.period;
+        self.limit.algorithm == Algorithm::FixedWindow
+            && self.sole_limit
+            && !self.dry_run
+            && self.count_by.is_none()
+            && !self.has_restrictions()
+            // A queue's receipt lies beside the native key.
+            && !self.enqueue
+            && period.multiplier() == 1
+            && period.timezone_name().is_none_or(|zone| zone == "UTC" && period.unit() == Unit::Month)
+            && self.subject.iter().all(|part| matches!(part.pooling, Pooling::None | Pooling::Pattern))
+    }
+}
+
 impl Secret {
     /// A lease's token has only the names of its counters, so their keys come from those.
     pub fn concurrency_key(&self, domain: &[u8], request: &LimitRequest<'_>) -> Key {
@@ -103,17 +120,7 @@ pub fn write_name(name: &mut Vec<u8>, domain: &[u8], request: &LimitRequest<'_>)
 /// The key that envoyproxy/ratelimit uses, if it could have this limit.
 pub fn go_key(prefix: &str, domain: &[u8], request: &LimitRequest<'_>, now: Moment) -> Option<Vec<u8>> {
     let period = &request.limit.period;
-    let is_plain = request.limit.algorithm == Algorithm::FixedWindow
-            && request.sole_limit
-            && !request.dry_run
-            && request.count_by.is_none()
-        && !request.has_restrictions()
-            // A queue's receipt lies beside the native key.
-            && !request.enqueue
-            && period.multiplier() == 1
-            && period.timezone_name().is_none_or(|zone| zone == "UTC" && period.unit() == Unit::Month)
-            && request.subject.iter().all(|part| matches!(part.pooling, Pooling::None | Pooling::Pattern));
-    if !is_plain {
+    if !request.fits_go_key() {
         return None;
     }
     let mut key = [prefix.as_bytes(), domain, b"_"].concat();

@@ -92,10 +92,18 @@ impl Checks<'_> {
         Some(Lease { id, slots, expiry: now.plus(limit.lease) })
     }
 
-    /// Whether not fitting this check is an offence. On a postpaid limit only a peek can be one.
+    /// Whether not fitting this check is an offence. On a postpaid limit, that holds only for a peek.
     pub fn may_offend(&self, check: &Check<'_>) -> bool {
         let hits = self.counters[check.counter].hits;
         !check.provisional && if check.request.postpaid { hits == 0 } else { hits > 0 }
+    }
+
+    /// For a report to a postpaid limit: with so many hits in use before it, or more, it leaves no room for
+    /// another, and so is an offence.
+    pub fn report_offends_from(&self, check: &Check<'_>) -> Option<u64> {
+        let hits = self.counters[check.counter].hits;
+        let is_report = check.request.postpaid && hits > 0;
+        is_report.then(|| check.request.limit.ceiling.saturating_sub(hits.unsigned_abs()))
     }
 }
 
@@ -120,13 +128,15 @@ impl LoadedRestrictions {
         restrictions
     }
 
+    /// Replaces the parts that a remote store has reported.
     pub fn take_report(&mut self, report: &RestrictionReport) {
         self.state.lockout = report.lockout.unwrap_or(self.state.lockout);
         report.leases.iter().for_each(|leases| self.state.leases.clone_from(leases));
         (self.share, self.is_reported) = (report.share, true);
     }
 
-    /// Comes before [`Self::check`]. Even beside a remote store, memory divides the window among the callers whom
+    /// Works out the caller's share, for [`Self::check`]. Even
+    /// beside a remote store, memory divides the window among the callers whom
     /// this replica sees, and so is ready to decide alone.
     pub fn check_share(&mut self, checks: &Checks<'_>, counter: usize, window: FixedWindow, now: Moment) {
         let Some((check, request)) = self.share_request(checks, counter) else { return };
@@ -135,7 +145,8 @@ impl LoadedRestrictions {
         self.share.get_or_insert_with(|| shares.check(request, check.hits, window.hits, now));
     }
 
-    /// A call that only another limit refused is no demand, since its caller could not use a share for it.
+    /// Adds the call to its caller's demand. A call that only another
+    /// limit refused is no demand, since its caller could not use a share for it.
     pub fn note_demand(&mut self, checks: &Checks<'_>, counter: usize, hits: i64, charged: bool) {
         let is_refused_here = self.share.is_some_and(|share| !share.fits);
         if hits != 0
@@ -176,6 +187,7 @@ impl LoadedRestrictions {
         outcome.fits &= !outcome.locked || check.hits < 0;
     }
 
+    /// Notes that the caller has used the limit again, and starts a lockout if the call is an offence.
     pub fn update_lockout(
         &mut self,
         checks: &Checks<'_>,
@@ -187,11 +199,14 @@ impl LoadedRestrictions {
         let Some(policy) = check.request.lockout.filter(|_| !outcome.locked) else { return };
         let before = self.state.lockout;
         let lockout = &mut self.state.lockout;
-        if !outcome.fits && checks.may_offend(check) {
+        if charged && check.hits > 0 && (outcome.fits || check.request.postpaid) {
+            lockout.resume(now);
+        }
+        let leaves_no_room =
+            checks.report_offends_from(check).is_some_and(|used| outcome.used_before >= used);
+        if !outcome.fits && checks.may_offend(check) || charged && leaves_no_room {
             outcome.starts_lockout =
                 (self.is_reported || !self.no_room.for_lockout) && lockout.offend(policy, now);
-        } else if charged && check.hits > 0 && (outcome.fits || check.request.postpaid) {
-            lockout.resume(now);
         }
         self.lockout_changed |= *lockout != before;
     }

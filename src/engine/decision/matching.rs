@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Expansion, Overridden, active_rules::ActiveRules};
 use crate::engine::{
+    Capabilities,
     algorithm::{Algorithm, Calendar, CountRejected, Limit, Period},
     checks::{Checks, Few, LimitRequest, Secret},
     clock::Moment,
@@ -24,6 +25,8 @@ pub struct Policy {
     pub calendar: Calendar,
     /// Whether the store keeps plain windows under the Go service's keys, which cannot follow an anchor.
     pub go_keys: bool,
+    /// Whether every fixed window counts its own refusals without end, as the Go service does.
+    pub counts_as_go: bool,
 }
 
 impl Default for Policy {
@@ -34,6 +37,7 @@ impl Default for Policy {
             quota_mode: false,
             calendar: Calendar::default(),
             go_keys: false,
+            counts_as_go: false,
         }
     }
 }
@@ -194,6 +198,11 @@ impl<'a> Matches<'a> {
     pub fn plan(&self, hits_addend: u32, secret: &Secret, deadline: Option<u64>) -> Checks<'_> {
         let mut requests = Few::with_capacity(self.matched.len());
         self.add_limit_requests(hits_addend, &mut requests);
+        if self.policy.counts_as_go || self.policy.go_keys {
+            for request in &mut requests {
+                request.counts_as_go = self.policy.counts_as_go || request.fits_go_key();
+            }
+        }
         Checks::new(secret, self.domain, &requests, deadline)
     }
 
@@ -287,6 +296,11 @@ pub(super) fn is_unlimited<'a>(
 }
 
 impl Policy {
+    /// Adapts it to how a store keeps its counters. One that has only the Go service's windows counts as that does.
+    pub fn for_store(self, store: Capabilities) -> Self {
+        Self { go_keys: store.go_keys, counts_as_go: self.counts_as_go || !store.any_limit, ..self }
+    }
+
     /// Which refusals a limit is charged for, if its rule does not say.
     fn count_rejected_for(self, descriptor: &Descriptor, algorithm: Algorithm) -> CountRejected {
         match algorithm {

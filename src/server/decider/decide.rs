@@ -72,7 +72,7 @@ impl Decider {
             leases: LeaseKeeper::new(store.clone(), metrics),
             store,
             capabilities,
-            policy: Policy { go_keys: capabilities.go_keys, ..settings.policy() },
+            policy: settings.policy().for_store(capabilities),
             delayed: DelayedCalls::new(settings.max_delayed_calls, metrics),
             limit_stats: telemetry::limits::register(metrics),
             recorder: Recorder::new(settings, metrics),

@@ -28,6 +28,10 @@ pub struct DecisionSettings {
     /// Calls that can be held at once for a delay; one more that would have to wait is refused
     #[arg(long, env = "RATELIMITD_MAX_DELAYED_CALLS", value_name = "N", default_value = "10000")]
     pub max_delayed_calls: usize,
+
+    /// Whether the Go service's variables are read, so that counting stays as it is there.
+    #[arg(skip)]
+    pub is_drop_in: bool,
 }
 
 impl DecisionSettings {
@@ -37,6 +41,7 @@ impl DecisionSettings {
             count_rejected,
             shadow_mode,
             quota_mode,
+            counts_as_go: self.is_drop_in,
             calendar: self.calendar.calendar(),
             ..Policy::default()
         }

@@ -18,11 +18,26 @@ pub enum MemcachedCommand {
     /// Stops at 0.
     Decrement(u64),
     Delete,
+    /// Like `Get`, but the reply says if the count is padded.
+    Inspect,
+    /// Stores a count, unless the key has changed since it had this version.
+    Replace {
+        count: u64,
+        expiry: u64,
+        version: u64,
+    },
 }
 
 #[derive(Debug, PartialEq)]
 pub enum MemcachedReply {
     Count(u64),
+    /// A count that has shrunk, and that memcached has filled up with spaces.
+    Padded {
+        count: u64,
+        version: u64,
+    },
+    /// The key no longer had the version.
+    Changed,
     Missing,
     Done,
     /// The command changed nothing.
@@ -39,9 +54,14 @@ impl MemcachedCommand {
             Self::Increment(_) => "incr",
             Self::Decrement(_) => "decr",
             Self::Delete => "delete",
+            Self::Inspect => "gets",
+            Self::Replace { .. } => "cas",
         });
         let _ = match self {
-            Self::Get | Self::Delete => write!(out, "\r\n"),
+            Self::Get | Self::Delete | Self::Inspect => write!(out, "\r\n"),
+            Self::Replace { count, expiry, version } => {
+                write!(out, " 0 {expiry} {} {version}\r\n{count}\r\n", count.to_string().len())
+            }
             Self::Create(expiry) => write!(out, " 0 {expiry} 1\r\n0\r\n"),
             Self::Probe => write!(out, " 0 1 1\r\n0\r\n"),
             Self::Increment(by) | Self::Decrement(by) => write!(out, " {by}\r\n"),
@@ -50,17 +70,25 @@ impl MemcachedCommand {
 }
 
 impl MemcachedReply {
-    /// After an error, replies no longer match their commands.
+    /// Reads one reply. After an error, replies no longer match their commands.
     pub async fn read(from: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Self> {
         let mut line = read_line(from).await?;
         if line.starts_with("VALUE ") {
+            // `VALUE <key> <flags> <length>`, and after `gets` the version.
+            let numbers: Vec<u64> = line.split(' ').skip(3).flat_map(str::parse).collect();
             line = read_line(from).await?;
             if read_line(from).await? != "END" {
                 return Err(io::Error::other("a key holds something other than a count"));
             }
+            if let (&[length, version], Ok(count)) = (&numbers[..], line.parse())
+                && length > line.len() as u64
+            {
+                return Ok(Self::Padded { count, version });
+            }
         }
         match &*line {
             "END" | "NOT_FOUND" => Ok(Self::Missing),
+            "EXISTS" => Ok(Self::Changed),
             "STORED" | "NOT_STORED" | "DELETED" => Ok(Self::Done),
             _ if line.starts_with("SERVER_ERROR") || line.starts_with("CLIENT_ERROR") => {
                 Ok(Self::Refused(line))
@@ -73,7 +101,7 @@ impl MemcachedReply {
     }
 }
 
-/// Without its end, or the spaces with which memcached pads a count that has shrunk.
+/// Reads a line, without its end, or the spaces with which memcached pads a count that has shrunk.
 async fn read_line(from: &mut (impl AsyncBufRead + Unpin)) -> io::Result<String> {
     let mut line = String::new();
     from.take(MAX_LINE_BYTES).read_line(&mut line).await?;

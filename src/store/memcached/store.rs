@@ -10,8 +10,8 @@ use smallvec::smallvec;
 use super::{
     keys,
     protocol::{
-        MemcachedCommand::{Create, Decrement, Delete, Get, Increment},
-        MemcachedReply::{Count, Done, Missing},
+        MemcachedCommand::{Create, Decrement, Delete, Get, Increment, Inspect, Replace},
+        MemcachedReply::{self, Changed, Count, Done, Missing, Padded},
     },
     server::{MemcachedServer, ServerContext},
     url::MemcachedUrl,
@@ -36,6 +36,8 @@ use crate::{
 const MAX_RELATIVE_EXPIRY: u64 = 30 * 86_400;
 /// A count wraps at 2^64, so a charge is cut to this, or to what passes the limit if that is more.
 const LARGE_CHARGE: u64 = 1 << 24;
+/// Other calls may change a count between reading it and storing it without its padding.
+const UNPAD_ATTEMPTS: usize = 8;
 
 #[derive(Clone)]
 pub struct MemcachedKey {
@@ -77,8 +79,8 @@ impl MemcachedStore {
     }
 }
 
-/// These return the count as it was before.
 impl MemcachedKey {
+    /// Adds hits, and returns the count as it was before.
     async fn add(&self, hits: u64, expiry: u64, is_new: bool) -> Result<u64, Failure> {
         let send =
             async |commands: &[_]| Ok::<_, Failure>(self.server.send(&self.bytes, commands).await?.pop());
@@ -97,13 +99,28 @@ impl MemcachedKey {
         }
     }
 
-    async fn subtract(&self, hits: u64) -> Result<u64, Failure> {
-        match self.server.send(&self.bytes, &[Get, Decrement(hits)]).await?[..] {
+    /// Takes hits away, and returns the count as it was before.
+    async fn subtract(&self, hits: u64, expiry: u64) -> Result<u64, Failure> {
+        let mut replies = self.server.send(&self.bytes, &[Get, Decrement(hits), Inspect]).await?;
+        // The hits are gone whether or not this works.
+        let _ = self.unpad(replies.pop(), expiry).await;
+        match replies[..] {
             [Count(before), Count(0)] => Ok(before.min(hits)),
             [_, Count(0) | Missing] => Ok(0),
             [_, Count(after)] => Ok(after.saturating_add(hits)),
             _ => Err(Failure::NotRun),
         }
+    }
+
+    /// Stores a padded count again without its spaces, because the Go service would read it as 0.
+    async fn unpad(&self, mut inspected: Option<MemcachedReply>, expiry: u64) -> Result<(), Failure> {
+        for _ in 0..UNPAD_ATTEMPTS {
+            let Some(Padded { count, version }) = inspected else { break };
+            let commands = [Replace { count, expiry, version }, Inspect];
+            let mut replies = self.server.send(&self.bytes, &commands).await?;
+            inspected = replies.pop().filter(|_| replies[..] == [Changed]);
+        }
+        Ok(())
     }
 
     fn report(&self, end: Moment, count: u64, charged: bool) -> Reported {
@@ -175,7 +192,7 @@ impl RemoteStore for MemcachedStore {
         let added = charge(limit, hits.unsigned_abs());
         Box::pin(async move {
             let before = if hits < 0 {
-                key.subtract(hits.unsigned_abs()).await
+                key.subtract(hits.unsigned_abs(), expiry).await
             } else {
                 key.add(added, expiry, is_new).await
             };
@@ -193,7 +210,8 @@ impl RemoteStore for MemcachedStore {
     ) -> RemoteReply<()> {
         let key = key.clone();
         let hits = charge(limit, hits.unsigned_abs());
-        Box::pin(async move { key.server.send(&key.bytes, &[Decrement(hits)]).await.map(drop) })
+        let expiry = self.expiry(&key, limit);
+        Box::pin(async move { key.subtract(hits, expiry).await.map(drop) })
     }
 
     fn write_back(
@@ -213,7 +231,7 @@ impl RemoteStore for MemcachedStore {
         let hits = charge(limit, limit.hits(delta.added.amounts()[0]));
         Box::pin(async move {
             if refund > 0 {
-                key.subtract(refund).await?;
+                key.subtract(refund, expiry).await?;
             }
             // Sending it all again would repeat the refund.
             let before = key

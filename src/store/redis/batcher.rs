@@ -27,6 +27,7 @@ const USUAL_BATCHES_IN_FLIGHT: usize = 4;
 const MAX_BATCH_WAIT: Duration = Duration::from_millis(2);
 const MAX_BATCHES_IN_FLIGHT: usize = 16;
 
+/// Starts a batcher for this thread, and returns the way to hand it jobs.
 pub fn start(health: Arc<NodeHealth>) -> mpsc::Sender<PendingJob> {
     let (sender, jobs) = mpsc::channel(MAX_WAITING_JOBS);
     tokio::spawn(
@@ -44,6 +45,7 @@ struct Batcher {
 }
 
 impl Batcher {
+    /// Sends jobs as they come, and lets them gather while enough batches are in flight.
     async fn run(mut self, mut jobs: mpsc::Receiver<PendingJob>) {
         let mut changes = self.health.subscribe();
         self.connect().await;
@@ -75,6 +77,7 @@ impl Batcher {
         }
     }
 
+    /// Takes waiting jobs up to the weight of a batch, and fails those that cannot be sent.
     fn next_batch(&mut self, jobs: &mut mpsc::Receiver<PendingJob>) -> Vec<PendingJob> {
         let mut batch = Vec::new();
         let mut weight = 0;
@@ -94,6 +97,7 @@ impl Batcher {
         batch
     }
 
+    /// Starts the exchange of one batch, after connecting if need be.
     async fn send(&mut self, batch: Vec<PendingJob>) {
         if batch.is_empty() {
             return;
@@ -153,7 +157,7 @@ struct SentBatch<'a> {
 }
 
 impl SentBatch<'_> {
-    /// Leaves in `commands` those that have no reply yet.
+    /// Sends the commands in one write, and answers their jobs. Leaves in `commands` those that have no reply yet.
     async fn send(
         &mut self,
         connection: &RedisConnection,

@@ -2,12 +2,13 @@
 
 use std::{ptr, sync::Arc};
 
+use foldhash::HashMap;
 use redis::{Pipeline, Value};
 use tokio::sync::oneshot;
 
 use super::job::{Job, JobError, JobResult, Script, SendMode, Task};
 
-/// One that is dropped tells its caller that it may have run.
+/// A job on its way to a server. One that is dropped tells its caller that it may have run.
 pub struct PendingJob {
     pub job: Arc<Job>,
     pub mode: SendMode,
@@ -18,7 +19,7 @@ pub struct PendingJob {
 pub struct JoinedJobs(Vec<PendingJob>);
 
 /// Jobs with the same one can be joined.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum JoinKey<'a> {
     Script(usize, u16),
     Increment(&'a [u8]),
@@ -41,17 +42,39 @@ impl PendingJob {
     }
 }
 
+/// The number of each job's command. A job joins the last command of its kind, unless a later one has one of
+/// its keys.
+fn places(jobs: &[PendingJob]) -> Vec<usize> {
+    let mut last_of_kind = HashMap::default();
+    let mut last_with_key = HashMap::<&[u8], usize>::with_capacity_and_hasher(jobs.len(), Default::default());
+    let mut commands = 0;
+    let mut places = Vec::with_capacity(jobs.len());
+    for pending in jobs {
+        let keys = || pending.job.keys.iter().map(Vec::as_slice);
+        let earliest = keys().filter_map(|key| last_with_key.get(key).copied()).max().unwrap_or(0);
+        let kind = pending.join_key();
+        let joinable = kind.and_then(|kind| last_of_kind.get(&kind).copied());
+        let place = joinable.filter(|&place| place >= earliest).unwrap_or(commands);
+        commands = commands.max(place + 1);
+        last_of_kind.extend(kind.map(|kind| (kind, place)));
+        last_with_key.extend(keys().map(|key| (key, place)));
+        places.push(place);
+    }
+    places
+}
+
 impl JoinedJobs {
-    /// Jobs that are joined keep their order.
-    pub fn join(mut jobs: Vec<PendingJob>) -> Vec<Self> {
-        jobs.sort_by(|a, b| a.join_key().cmp(&b.join_key()));
+    /// Makes commands of a batch. Jobs on the same key run in the order in which they came.
+    pub fn join(jobs: Vec<PendingJob>) -> Vec<Self> {
+        let first = jobs.first().and_then(PendingJob::join_key);
+        if jobs.len() == 1 || first.is_some() && jobs.iter().all(|job| job.join_key() == first) {
+            return vec![Self(jobs)];
+        }
         let mut commands: Vec<Self> = Vec::new();
-        for job in jobs {
-            match commands.last_mut() {
-                Some(Self(last)) if job.join_key().is_some() && job.join_key() == last[0].join_key() => {
-                    last.push(job)
-                }
-                _ => commands.push(Self(vec![job])),
+        for (place, job) in places(&jobs).into_iter().zip(jobs) {
+            match commands.get_mut(place) {
+                Some(Self(joined)) => joined.push(job),
+                None => commands.push(Self(vec![job])),
             }
         }
         commands
@@ -123,7 +146,7 @@ impl JoinedJobs {
         command
     }
 
-    /// Gives the jobs back if the reply is not of the shape that their command has.
+    /// Sends each job its part of the reply. Gives the jobs back if the reply is not of the shape that their command has.
     pub fn answer(mut self, reply: Value) -> Result<(), Self> {
         let replies = match (&self.0[0].job.task, reply) {
             (Task::Script { .. }, Value::Array(values)) if values.len() == self.0.len() => values,
@@ -144,5 +167,24 @@ impl JoinedJobs {
 
     pub fn fail(self, error: &JobError) {
         self.0.into_iter().for_each(|pending| drop(pending.reply.send(Err(error.clone()))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::redis::lua::{COUNTERS, SINGLE_BUCKET};
+
+    #[test]
+    fn jobs_are_joined_only_where_none_overtakes_another_on_its_key() {
+        let job = |(script, key): (_, &str)| {
+            let task = Task::Script { script, args: Default::default(), shared_in: Some(0) };
+            let job = Arc::new(Job::on(key.into(), task));
+            PendingJob { job, mode: SendMode::Plain, reply: oneshot::channel().0 }
+        };
+        for (one, other) in [(&COUNTERS, &SINGLE_BUCKET), (&SINGLE_BUCKET, &COUNTERS)] {
+            let jobs = [(one, "a"), (other, "b"), (one, "c"), (one, "b"), (other, "c"), (other, "b")];
+            assert_eq!(places(&jobs.map(job)), [0, 1, 0, 2, 1, 3]);
+        }
     }
 }

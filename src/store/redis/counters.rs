@@ -15,8 +15,10 @@ use super::{
 };
 use crate::{
     engine::{
-        algorithm::{Algorithm, Bucket, FixedWindow, Level, Limit, SlidingCounter, SlidingLog, State},
-        checks::{Check, Few, is_charged},
+        algorithm::{
+            Algorithm, Bucket, FixedWindow, Level, Limit, MAX_HITS, SlidingCounter, SlidingLog, State,
+        },
+        checks::{Charge, Check, Few, is_charged},
         clock::Moment,
     },
     store::{
@@ -50,7 +52,8 @@ enum Operation {
     ReleaseLease = 18,
 }
 
-/// With a receipt and its key, the job notes the call's id there when it admits the call, and does nothing if
+/// The job that checks and charges a group. With a receipt and its key, it
+/// notes the call's id there when it admits the call, and does nothing if
 /// the id is already there.
 pub fn check_and_charge(
     group: &Group<'_, '_, RedisKey>,
@@ -78,9 +81,9 @@ pub fn check_and_charge(
     let mut weight = 0;
     for counter in counters {
         let limit = checks.limit_on(counter.index);
-        let hits = checks.counters[counter.index].hits;
-        put_counter(&mut packed, &counter.key, limit, hits, LogDetail::wanted(group, counter));
-        weight += weight_of(limit, hits);
+        let charge = checks.charge_on(counter.index);
+        put_counter(&mut packed, &counter.key, limit, charge, LogDetail::wanted(group, counter));
+        weight += weight_of(limit, charge.hits);
     }
     for &(number, check) in &numbered {
         packed.put_u32_le(number);
@@ -118,7 +121,7 @@ fn single_check(
     let mut on_counter = checks.checks_on(*index);
     let check = on_counter.next().filter(|_| on_counter.next().is_none() && key.restrictions.is_none())?;
     let limit = check.request.limit;
-    let hits = checks.counters[*index].hits;
+    let Charge { hits, stop_at } = checks.charge_on(*index);
     let (kind, [first, second, third]) = kind_of(key, limit, &LogDetail::default());
     let script = match kind {
         Kind::FixedWindow => &lua::SINGLE_FIXED_WINDOW,
@@ -127,8 +130,17 @@ fn single_check(
         _ => return None,
     };
     let [whole, fraction] = room(check);
-    let numbers =
-        [time(recorded), hits as f64, limit.period.micros() as f64, first, second, third, whole, fraction];
+    let numbers = [
+        time(recorded),
+        hits as f64,
+        limit.period.micros() as f64,
+        first,
+        second,
+        third,
+        whole,
+        fraction,
+        stop(stop_at),
+    ];
     let is_admitted_anyway = !group.is_whole() || !check.request.enforced();
     let cases = [(true, true), (false, is_admitted_anyway)];
     let mut packed = Vec::with_capacity(size_of_val(&numbers) + cases.len());
@@ -192,7 +204,7 @@ pub fn write_back(
 ) -> Job {
     let mut packed = header(Operation::WriteBack, recorded, [1, 0, 0]);
     let refund = -(delta.refund as i64);
-    put_counter(&mut packed, key, limit, refund, LogDetail::default());
+    put_counter(&mut packed, key, limit, Charge { hits: refund, stop_at: None }, LogDetail::default());
     let (start, end) = delta.added.window(limit).unwrap_or_default();
     let not_before = if key.is_go_key || delta.added.is_empty() { 0 } else { start.0 };
     let refund_until = if key.is_go_key { u64::MAX } else { delta.refund_until.0 };
@@ -216,7 +228,7 @@ pub fn write_back(
 /// Takes back the charge that followed `report`.
 pub fn undo(key: &RedisKey, limit: &Limit, hits: i64, report: &Reported, recorded: Option<Moment>) -> Job {
     let mut packed = header(Operation::Undo, recorded, [1, 0, 0]);
-    put_counter(&mut packed, key, limit, hits, LogDetail::default());
+    put_counter(&mut packed, key, limit, Charge { hits, stop_at: None }, LogDetail::default());
     if key.restrictions.is_some() {
         restrictions::put_counter(&mut packed, key);
     }
@@ -249,7 +261,7 @@ pub fn remove(key: Vec<u8>) -> Job {
     Job::on(key, Task::Script { script: &REMOVE, args: SmallVec::new(), shared_in: None })
 }
 
-/// `counts` are those of the counters, the checks and the quotas.
+/// Starts a job. `counts` are those of the counters, the checks and the quotas.
 fn header(operation: Operation, recorded: Option<Moment>, counts: [usize; 3]) -> Vec<u8> {
     let mut packed = Vec::with_capacity(128);
     packed.put_u8(operation as u8);
@@ -258,10 +270,16 @@ fn header(operation: Operation, recorded: Option<Moment>, counts: [usize; 3]) ->
     packed
 }
 
+/// The time to decide at, or -1 for the server's.
 fn time(recorded: Option<Moment>) -> f64 {
     recorded.map_or(-1.0, |time| time.0 as f64)
 }
 
+fn stop(stop_at: Option<u64>) -> f64 {
+    stop_at.unwrap_or(MAX_HITS) as f64
+}
+
+/// The highest level at which a check fits, or -1 if it fits at none.
 fn room(check: &Check<'_>) -> [f64; 2] {
     check.open_room().map_or([-1.0, 0.0], |room| split(room, check.request.limit))
 }
@@ -318,11 +336,13 @@ fn kind_of(key: &RedisKey, limit: &Limit, detail: &LogDetail) -> (Kind, [f64; 3]
     }
 }
 
-fn put_counter(packed: &mut Vec<u8>, key: &RedisKey, limit: &Limit, hits: i64, detail: LogDetail) {
+/// Appends a counter, as `unpack_job` reads it.
+fn put_counter(packed: &mut Vec<u8>, key: &RedisKey, limit: &Limit, charge: Charge, detail: LogDetail) {
     let period = &limit.period;
     let (kind, parameters) = kind_of(key, limit, &detail);
     packed.put_u8(kind as u8);
-    packed.put_f64_le(hits as f64);
+    packed.put_f64_le(charge.hits as f64);
+    packed.put_f64_le(stop(charge.stop_at));
     packed.put_f64_le(period.micros() as f64);
     parameters.into_iter().for_each(|number| packed.put_f64_le(number));
     if kind == Kind::MovableWindow {
@@ -338,6 +358,7 @@ fn split(level: Level, limit: &Limit) -> [f64; 2] {
     [(level / scale) as f64, (level % scale) as f64]
 }
 
+/// How a check bears on the verdict: not at all, by itself, or as one of the call's quotas.
 fn role(check: &Check<'_>) -> u32 {
     match (check.request.enforced(), check.request.quota) {
         (false, _) => 0,
@@ -346,6 +367,7 @@ fn role(check: &Check<'_>) -> u32 {
     }
 }
 
+/// A bit for each case in which the check is charged.
 fn policy(check: &Check<'_>) -> u8 {
     let cases = [(true, true), (true, false), (false, true), (false, false)];
     (0..).zip(cases).map(|(bit, (fits, admitted))| u8::from(is_charged(check, fits, admitted)) << bit).sum()
@@ -401,6 +423,7 @@ impl ReplyShape {
     }
 }
 
+/// Builds a state from the three numbers of a report, and for a log from the marks that follow.
 fn state(shape: &CounterShape, numbers: [u64; 3], rest: &mut &[u8]) -> Option<State> {
     Some(match (shape.algorithm, numbers) {
         (Algorithm::FixedWindow | Algorithm::Concurrency, [end, hits, _]) => {

@@ -13,7 +13,7 @@ const HAS_LOCKOUT: u64 = 1;
 const HAS_LEASES: u64 = 2;
 const HAS_SHARE: u64 = 4;
 
-/// Returns what it adds to the job's weight.
+/// Appends the restrictions that a counter needs. Returns what they add to the job's weight.
 pub fn put_counter(packed: &mut Vec<u8>, key: &RedisKey) -> usize {
     let needs = key.restrictions.as_deref().copied().unwrap_or_default();
     packed.put_u8(needs.lockout.into());
@@ -28,7 +28,7 @@ fn hex(id: LeaseId) -> String {
     format!("{:032x}", u128::from_be_bytes(id.0))
 }
 
-/// As the sorted set has it.
+/// Appends a lease as its sorted set names it.
 pub fn put_lease(packed: &mut Vec<u8>, id: LeaseId, slots: u64) {
     packed.extend(format!("{}:{slots}", hex(id)).bytes());
 }
@@ -45,6 +45,7 @@ pub fn put_check(packed: &mut Vec<u8>, checks: &Checks<'_>, check: &Check<'_>) {
         checks.may_offend(check).into(),
         check.request.postpaid.into(),
     ]);
+    packed.put_f64_le(checks.report_offends_from(check).map_or(-1.0, |used| used as f64));
     put_numbers(packed, &[policy.forgive_after]);
     put_numbers(packed, &policy.durations);
 }

@@ -16,7 +16,7 @@ use super::{
     error::{ErrorKind, ErrorReply, NodeError},
     health::NodeContext,
     job::{Job, JobError, JobResult, SendMode, Task},
-    node::RedisNode,
+    router::RedisNode,
 };
 use crate::net::Address;
 

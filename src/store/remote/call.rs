@@ -17,7 +17,7 @@ use super::{
 use crate::{
     engine::{
         algorithm::{Lease, Limit},
-        checks::Checks,
+        checks::{Charge, Checks},
         clock::Moment,
     },
     store::Receipt,
@@ -49,6 +49,7 @@ pub struct LateGroup {
 }
 
 impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
+    /// Locates the counters, and sends nothing yet.
     pub fn new(
         store: &'a R,
         view: &'a Arc<LocalView<R::Key>>,
@@ -61,6 +62,7 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         Self { store, view, checks, recorded, counters, replies, late: Vec::new() }
     }
 
+    /// Sends the counters in groups, and collects the replies that come in time.
     pub async fn send(&mut self, give_up_at: Instant, receipt: Option<Receipt<'_>>) {
         let groups = self.groups();
         let largest = groups.iter().map(|members| members.len()).max().unwrap_or(1);
@@ -80,6 +82,7 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         }
     }
 
+    /// Sorts the counters into the groups that the store can take in one step.
     fn groups(&self) -> SmallVec<[Members; 1]> {
         let mut sorted: SmallVec<[_; 2]> =
             self.counters.iter().map(|counter| (self.store.group(&counter.key), counter.index)).collect();
@@ -90,6 +93,7 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         groups.map(|group| group.iter().map(|&(_, index)| index).collect()).collect()
     }
 
+    /// Sends groups side by side. Those whose reply has not come by `give_up_at` are kept as late.
     async fn send_groups(
         &mut self,
         groups: &[Members],
@@ -123,6 +127,7 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         for (members, reply) in groups.iter().zip(replies) {
             let failure = match reply {
                 MaybeDone::Done(Ok(reports)) => {
+                    debug_assert_eq!(reports.len(), members.len());
                     members.iter().zip(reports).for_each(|(&index, report)| self.replies[index] = Ok(report));
                     continue;
                 }
@@ -137,6 +142,7 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         }
     }
 
+    /// Whether every counter has a report.
     pub fn is_complete(&self) -> bool {
         self.replies.iter().all(Result::is_ok)
     }
@@ -153,7 +159,7 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
                 self.replies[*index].as_ref().ok().filter(|report| report.charged && !counts(*index))?;
             let limit = self.checks.limit_on(*index);
             let counter = &self.checks.counters[*index];
-            let undoing = undo(self.store, key, limit, counter.hits, report, self.recorded);
+            let undoing = undo(self.store, key, limit, self.checks.charge_on(*index), report, self.recorded);
             let lease = self.checks.lease_on(*index, report.now).filter(|_| self.recorded.is_none());
             Some(self.view.follow_undo(undoing, counter.key, key, lease))
         };
@@ -169,10 +175,14 @@ pub fn undo<R: RemoteStore>(
     store: &R,
     key: &R::Key,
     limit: &Limit,
-    hits: i64,
+    charge: Charge,
     report: &Reported,
     recorded: Option<Moment>,
 ) -> RemoteReply<()> {
+    let hits = charge.hits_on(&report.state);
+    if hits == 0 {
+        return Box::pin(async { Ok(()) });
+    }
     if hits > 0 {
         return store.undo(key, limit, hits, report, recorded);
     }
@@ -186,7 +196,7 @@ pub fn undo<R: RemoteStore>(
 /// One counter of a late group, with what the answer assumed of it.
 pub struct LateCounter<K> {
     pub counter: OwnedCounter<K>,
-    pub hits: i64,
+    pub charge: Charge,
     /// Whether the call, as it was answered, is charged to it.
     pub counts: bool,
     pub in_flight: Option<InFlight>,
@@ -214,16 +224,17 @@ impl<R: RemoteStore> LateReply<R> {
             }
             Err(failure) => (Reports::new().into_iter(), failure),
         };
-        for LateCounter { counter, hits, counts, in_flight, lease } in self.counters {
+        for LateCounter { counter, charge, counts, in_flight, lease } in self.counters {
             let mut report = reports.next();
             let was_charged = report.as_ref().is_some_and(|report| report.charged);
             match &mut report {
                 Some(report) if was_charged && counts => {
                     report.state.advance(&counter.limit, report.now);
+                    let hits = charge.hits_on(&report.state);
                     report.state.charge(&counter.limit, hits, report.now);
                 }
                 Some(report) if was_charged => {
-                    let undoing = undo(&*self.remote, &counter.key, &counter.limit, hits, report, None);
+                    let undoing = undo(&*self.remote, &counter.key, &counter.limit, charge, report, None);
                     self.view.follow_undo(undoing, counter.id, &counter.key, lease);
                 }
                 _ => {}

@@ -129,6 +129,12 @@ impl<K: Clone> RefusalCache<K> {
             if age >= RENEW_AFTER && !std::mem::replace(&mut cached.is_renewing, true) {
                 return None;
             }
+            // The store has yet to take this counter to where refused calls stop counting.
+            let charge = checks.charge_on(index);
+            if charge.stop_at.is_some() && cached.above.is_some() && charge.hits_on(&cached.report.state) > 0
+            {
+                return None;
+            }
             is_over.push(
                 cached.above.is_some_and(|(level, until)| now < until && most_room(checks, index) <= level),
             );
@@ -144,10 +150,12 @@ impl<K: Clone> RefusalCache<K> {
         if charges_one_with_room || checks.is_admitted(|check| !is_over[checks[check].counter]) {
             return None;
         }
-        for (counter, current) in checks.counters.iter().zip(loaded) {
+        for (index, (counter, current)) in checks.counters.iter().zip(loaded).enumerate() {
             let mut stripe = self.stripe(counter.key);
             stripe.count_refusal(now);
-            if let Some(cached) = stripe.cached_for(counter.key).filter(|_| current.charged) {
+            if let Some(cached) = stripe.cached_for(counter.key).filter(|_| current.charged)
+                && checks.charge_on(index).stop_at.is_none()
+            {
                 pending::advance(&mut cached.unsent, &cached.counter.limit, current.now, Level::MAX);
                 cached.unsent.charge(&cached.counter.limit, counter.hits, current.now);
                 if !self.has_unsent.load(Relaxed) {

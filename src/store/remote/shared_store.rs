@@ -8,6 +8,7 @@ use futures_util::{
 };
 use tokio::{
     sync::watch,
+    task::JoinHandle,
     time::{self, Instant},
 };
 use tokio_util::task::AbortOnDropHandle;
@@ -91,6 +92,7 @@ impl<R: RemoteStore> SharedStore<R> {
         Some(checked)
     }
 
+    /// Sends a call to the store, and decides it from the reports, or by the policy where there are none.
     /// `None` if the receipt shows that the call has been charged.
     async fn ask(
         &self,
@@ -162,6 +164,7 @@ impl<R: RemoteStore> SharedStore<R> {
         check_and_charge(checks, &mut loaded.collect::<Few<_>>())
     }
 
+    /// Starts a task for each reply that is still to come, which squares it with the answer that was given.
     fn follow_late_replies(
         &self,
         call: &mut RemoteCall<'_, '_, R>,
@@ -174,7 +177,7 @@ impl<R: RemoteStore> SharedStore<R> {
         for group in call.late.drain(..) {
             let counter = |&index: &usize| LateCounter {
                 counter: call.counters[index].to_owned(checks),
-                hits: checks.counters[index].hits,
+                charge: checks.charge_on(index),
                 counts: counts(index),
                 lease: checks.lease_on(index, call.counters[index].now),
                 in_flight: in_flight
@@ -191,12 +194,23 @@ impl<R: RemoteStore> SharedStore<R> {
         }
     }
 
+    /// Counts a call in the metrics.
     fn count(&self, degraded: bool) {
         let stats = self.remote.stats();
         stats.calls.increment();
         if degraded {
             stats.fallbacks.increment();
         }
+    }
+}
+
+/// Runs `work` in a task, so that it goes on after its caller has been answered. Its first step is taken at
+/// once: a task starts later, and a call that arrived after it would reach the store first.
+fn run_from_now<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+    let mut work = Box::pin(work);
+    match (&mut work).now_or_never() {
+        Some(done) => tokio::spawn(future::ready(done)),
+        None => tokio::spawn(work),
     }
 }
 
@@ -250,8 +264,7 @@ impl<R: RemoteStore> Store for SharedStore<R> {
             let write = RestrictionWrite::Release { id: token.id, slots: counter.slots };
             let reply = self.remote.write_restriction(&key, write, timing.recorded);
             let was_only_here = view.pending_restrictions.cancel(id, token.id);
-            // It goes on after the caller has been answered.
-            tokio::spawn(async move {
+            run_from_now(async move {
                 let freed = if was_only_here { Ok(true) } else { reply.await };
                 if freed != Ok(true) && timing.recorded.is_none() {
                     view.pending_restrictions.add(id, &key, write);

@@ -81,6 +81,7 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         replies: &[Result<Reported, Failure>],
         mode: LocalMode,
     ) -> (CheckResult, Vec<(usize, InFlight)>) {
+        debug_assert!(counters.len() == checks.counters.len() && replies.len() == counters.len());
         let mut in_flight = Vec::new();
         let checked = self.memory.with_counters(checks, counters[0].now, |loaded| {
             let before: Few<_> = (counters.iter().zip(replies).zip(&mut *loaded))
@@ -175,7 +176,7 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         let limit = checks.limit_on(counter.index);
         let at = view.state.time_reached(view.now);
         let in_background = mode.overdue_after.is_some();
-        let hits = match checks.counters[counter.index].hits {
+        let hits = match checks.charge_on(counter.index).hits_at(level_before) {
             _ if !view.charged => 0,
             // More than that would also take away hits that reach the store before the refund does.
             hits if hits < 0 && !in_background => hits.max(-(limit.hits(level_before) as i64)),
@@ -271,6 +272,7 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         });
     }
 
+    /// Notes the time of a report, and returns whether it is later than all before it.
     fn is_newest(&self, id: Key, reported_at: Moment) -> bool {
         self.report_times[id.stripe(REPORT_STRIPES)].fetch_max(reported_at.0, Relaxed) < reported_at.0
     }

@@ -19,6 +19,18 @@
     - {call: [fixed=a, log=a, counter=a, token=a, never=a], hits: 5, admit: YN, left: [0, 0, 3, 3, 3]}
     - {call: [counter=a, token=a, never=a], hits: 3, admit: Y}
 
+- name: refusals take a fixed window one past its ceiling and no further
+  rules:
+    - {key: own, rate_limit: {unit: day, requests_per_unit: 10}}
+    - {key: soft, rate_limit: {unit: day, requests_per_unit: 10, soft_percent: 50, timezone: UTC}}
+    - {key: always, rate_limit: {unit: day, requests_per_unit: 10, count_rejected: always}}
+  steps:
+    - {call: [own=a x8], admit: YNNN}
+    - {call: [own=a x0], admit: N}
+    - {call: [own=a -4], admit: Y, left: [3]}
+    - {call: [own=b x8, soft=b x8, always=b x8], admit: YNNN}
+    - {call: [own=b -10, soft=b -10, always=b -10], admit: Y, left: [9, 4, 0]}
+
 - name: of several limits, the answer shows the longest refusal, else the least remaining, else the first
   rules:
     - key: u

@@ -32,16 +32,26 @@
     - {call: [u=a x0], admit: N}
     - {at: 60, call: [u=a x0], admit: Y, left: [3]}
 
-- name: on a postpaid limit a peek offends, and reports are charged while it is locked
+- name: on a postpaid limit the report that leaves no room offends, and reports are charged while it is locked
   rules:
     - {key: u, rate_limit: {unit: minute, requests_per_unit: 2, algorithm: sliding_window_log, postpaid: true, lockout: [5m, 1h]}}
   steps:
-    - {call: [u=a], admit: YYN, reset: [60]}
-    - {at: 1, call: [u=a x0], admit: N, reset: [300]}
-    - {at: 290, call: [u=a], admit: NN, reset: [11]}
+    - {call: [u=a], admit: YY, reset: [300]}
+    - {at: 100, call: [u=a x0], admit: N, reset: [200]}
+    - {at: 290, call: [u=a], admit: NN, reset: [10]}
     - {at: 301, call: [u=a x0], admit: NN, reset: [49]}
-    - {call: [u=a], admit: N}
-    - {call: [u=a x0], admit: N, reset: [3600]}
+    - {call: [u=a], admit: N, reset: [3600]}
+
+- name: reports that fill each window are locked out for longer and longer, though no peek is refused
+  rules:
+    - {key: u, rate_limit: {unit: minute, requests_per_unit: 5, postpaid: true, lockout: [1m, 1h]}}
+    - {key: b, rate_limit: {unit: minute, requests_per_unit: 2, algorithm: token_bucket, postpaid: true, lockout: 1h}}
+  steps:
+    - {call: [u=a x4, b=a], admit: Y, left: [1, 1]}
+    - {at: 1, call: [u=a, b=a], admit: Y, reset: [60, 3600]}
+    - {at: 61, call: [u=a x0], admit: Y}
+    - {call: [u=a x5], admit: Y, reset: [3600]}
+    - {at: 600, call: [u=a x0], admit: N}
 
 - name: a lockout holds in every rule that shares the counter and has one
   rules:

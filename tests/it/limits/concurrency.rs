@@ -4,6 +4,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::json;
 
 use super::*;
+use crate::support::frames::{Frames, Gathering};
 use crate::support::{
     redis::{Cluster, Redis, Twemproxy},
     temp_dir, write_file,
@@ -176,4 +177,20 @@ fn a_replay_names_the_limit_as_explain_does() {
     let limit = &serde_json::from_str::<Value>(&replay(&["--json"])).unwrap()["rules"][0]["limits"][0];
     assert_eq!((&limit["max_in_flight"], &limit["suggested"]), (&2.into(), &3.into()));
     assert_eq!((limit.get("unit"), limit.get("requests_per_unit")), (None, None));
+}
+
+#[test]
+fn on_redis_a_call_does_not_overtake_the_release_that_came_before_it() {
+    let redis = Redis::start();
+    let rules =
+        "{domain: d, descriptors: [{key: user, rate_limit: {algorithm: concurrency, max_in_flight: 1}}]}";
+    for (setup, args) in [("direct", &[][..]), ("proxy", &["--redis-proxy"])] {
+        let service = connected(on_redis(rules, &redis.url()).args(args));
+        let mut gateway = Frames::over(Gathering::to(service.address("grpc")));
+        for number in 0..10 {
+            let user = format!("user={setup}{number}");
+            gateway.start_call(&request("d", &[&format!("ratelimitd.lease={}", take(&service, &user))]));
+            assert_eq!(gateway.call(&request("d", &[&user])), Some(Code::Ok), "{user}");
+        }
+    }
 }

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use super::{admitted, call, connected, fallbacks, remaining, replica_of};
 use crate::support::{
     grpc::{Code, RUNTIME, Request, request},
+    process::Signal,
     ratelimitd,
     redis::Redis,
     service::Service,
@@ -59,7 +60,7 @@ fn exactly_the_limit_is_admitted_and_other_callers_are_not_affected() {
 #[test]
 fn refused_hits_that_count_reach_redis_and_come_before_a_refund() {
     let redis = Redis::start();
-    let service = connected(replica_of(&redis.url(), 20));
+    let service = connected(replica_of(&redis.url(), 20).args(["--count-rejected", "always"]));
     let ada = call("fixed_window=ada");
     let (mut sent, _) = flood(&service, &ada);
     let stored = || redis.cli(&["GET", "rl1:{d,fixed_window=ada}:fw:315360000"]);
@@ -71,6 +72,16 @@ fn refused_hits_that_count_reach_redis_and_come_before_a_refund() {
     service.grpc().call(&refund);
     wait_until("the count after the refund", || stored().ends_with(" 15"));
     assert_eq!(admitted(&service, &call("fixed_window=ada"), 6), 5);
+}
+
+#[test]
+fn by_default_a_flood_takes_a_fixed_window_only_one_past_its_limit() {
+    let redis = Redis::start();
+    let mut service = connected(replica_of(&redis.url(), 20));
+    flood(&service, &call("fixed_window=ada"));
+    service.process.signal(Signal::TERM);
+    assert_eq!(service.process.wait().code, Some(0));
+    assert!(redis.cli(&["GET", "rl1:{d,fixed_window=ada}:fw:315360000"]).ends_with(" 21"));
 }
 
 #[test]

@@ -119,11 +119,18 @@ fn agrees_on_random_rules_and_traffic(seeds: std::ops::Range<u64>, clock_steps_b
     for seed in seeds {
         let mut rng = Rng::with_seed(seed);
         let rules = random_rules(&mut rng);
-        write_file(&file, json!({"domain": "d", "descriptors": rules}).to_string());
+        let mut text = json!({"domain": "d", "descriptors": rules}).to_string();
+        // Under the Go service's keys, `own` counts as that service does, and so unlike memory.
+        let has_go_keys = args.contains(&"envoy");
+        let common: &[&str] = if has_go_keys { &["--count-rejected", "always"] } else { &[] };
+        if has_go_keys {
+            text = text.replace("\"own\"", "\"always\"");
+        }
+        write_file(&file, text);
         let calls = random_calls(&mut rng, &rules, clock_steps_back);
-        let answers = decisions_with_releases(&file, &calls, &[])
+        let answers = decisions_with_releases(&file, &calls, common)
             .into_iter()
-            .zip(decisions_with_releases(&file, &calls, args));
+            .zip(decisions_with_releases(&file, &calls, &[args, common].concat()));
         for (number, (call, (memory, redis))) in calls.iter().zip(answers).enumerate() {
             assert_eq!(redis, memory, "seed {seed}, call {number}: {call}\nrules: {}", json!(rules));
         }

@@ -49,6 +49,32 @@ pub fn connect(address: SocketAddr) -> TcpStream {
     socket
 }
 
+/// Sends all that was written in one piece, when it is next read from, as a busy gateway does.
+pub struct Gathering(io::BufWriter<TcpStream>);
+
+impl Gathering {
+    pub fn to(address: SocketAddr) -> Self {
+        Self(io::BufWriter::new(connect(address)))
+    }
+}
+
+impl Read for Gathering {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.flush()?;
+        self.0.get_mut().read(buffer)
+    }
+}
+
+impl Write for Gathering {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 /// The start of a gRPC message of this length.
 pub fn prefix(length: usize) -> Vec<u8> {
     [&[0][..], &(length as u32).to_be_bytes()].concat()

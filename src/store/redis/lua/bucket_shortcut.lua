@@ -3,7 +3,8 @@
 
 if not KEYS[2] then
   local call, format = redis.call, string.format
-  local now, hits, period, rate, highest, _, room, room_fraction, if_fits, if_not = struct.unpack('<ddddddddBB', ARGV[1])
+  local now, hits, period, rate, highest, _, room, room_fraction, _, if_fits, if_not =
+    struct.unpack('<dddddddddBB', ARGV[1])
   local is_recorded = now >= 0
   if not is_recorded then
     local clock = call('TIME')

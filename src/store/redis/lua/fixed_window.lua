@@ -15,11 +15,13 @@ function fixed_window.report(counter)
   return counter.ends, counter.used, 0
 end
 
+-- Hits take the count no further than `stop_at`. A caller who is there already costs no write.
 function fixed_window.charge(counter, now)
-  local hits = add_hits(counter.used, counter.hits)
-  if counter.prefix and hits > counter.used then
+  local used = counter.used
+  local hits = min(add_hits(used, counter.hits), max(counter.stop_at, used))
+  if counter.prefix and hits > used then
     overwrite(counter.key, counter.prefix .. text(hits))
-  else
+  elseif hits ~= used or counter.hits < 0 then
     save(counter, hits > 0 and format('%d %d', counter.ends / SECOND, hits), counter.ends - now)
   end
 end

@@ -18,7 +18,7 @@ function movable_window.load(counter, now)
 end
 
 function movable_window.charge(counter, now)
-  local hits = add_hits(counter.used, counter.hits)
+  local hits = min(add_hits(counter.used, counter.hits), max(counter.stop_at, counter.used))
   save(counter, hits > 0 and format('%d %d', counter.ends / SECOND, hits), counter.ends + counter.kept - now)
 end
 

@@ -11,6 +11,7 @@ local clock = call('TIME')
 local server_time = clock[1] * SECOND + clock[2]
 local keys, keys_taken = KEYS, 0
 
+-- Gives the counter the next key, and reads its state.
 local function load(counter, now)
   keys_taken = keys_taken + 1
   counter.key, counter.fraction = keys[keys_taken], 0
@@ -18,6 +19,7 @@ local function load(counter, now)
   counter.kind.load(counter, now)
 end
 
+-- The verdict. It also notes for each counter in which case it is charged.
 -- A check's `policy` has a bit for each case that is charged: fits and admitted, fits and refused,
 -- and the same two for not fitting. Its `role` is 0 for a limit that cannot refuse, 1 for an
 -- ordinary one, and above that a quota's number.
@@ -42,6 +44,7 @@ local function is_admitted(job)
   return not refused and (job.quotas == 0 or spent_quotas < job.quotas)
 end
 
+-- Reports the counter as it is, and then charges it if the verdict says so.
 local function conclude(counter, admitted, now)
   local kind = counter.kind
   local charged = counter.hits ~= 0 and (admitted and counter.if_admitted or not admitted and counter.if_refused)
@@ -87,7 +90,7 @@ local function check_and_charge_once(job)
   return reply
 end
 
--- Runs alone.
+-- Takes back a charge. Runs alone.
 local function undo(job)
   local counter = job.counters[1]
   load(counter, job.now)
@@ -134,11 +137,11 @@ local function unpack_job(packed)
   local operation, time, counter_count, check_count, quotas, position = struct.unpack('<BdI4I4I4', packed)
   local recorded, counters, checks = time >= 0, {}, {}
   for index = 1, counter_count do
-    local number, hits, period, first, second, third, after = struct.unpack('<Bddddd', packed, position)
+    local number, hits, stop_at, period, first, second, third, after = struct.unpack('<Bdddddd', packed, position)
     local kind = KINDS[number]
     local names = kind.parameters
     counters[index], position = {
-      kind = kind, recorded = recorded, hits = hits, period = period,
+      kind = kind, recorded = recorded, hits = hits, stop_at = stop_at, period = period,
       [names[1]] = first, [names[2]] = second, [names[3]] = third,
       -- `load` sets these; naming them here spares the table from growing.
       key = false, used = 0, fraction = 0, if_admitted = false, if_refused = false, exceeded = false,

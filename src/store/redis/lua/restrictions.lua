@@ -27,6 +27,8 @@ local function check_restrictions(check, now)
   check.room, check.policy = room, check.sent_policy
   check.fits = counter.used < room or counter.used == room and counter.fraction <= check.room_fraction
   check.locked = check.durations and now < counter.lock.ends
+  check.leaves_no_room = check.durations and check.offends_from >= 0
+    and counter.used + min(counter.fraction, 1) >= check.offends_from
   if check.locked and check.fits and counter.hits >= 0 or check.is_fair and not counter.shares.fits then
     check.room = -1
   end
@@ -37,10 +39,11 @@ end
 
 local function update_lockout(check, now)
   local counter = check.counter
-  if not check.fits and check.may_offend then
-    lockout.offend(counter.lock, check, now)
-  elseif counter.charged and counter.hits > 0 and (check.fits or check.postpaid) then
+  if counter.charged and counter.hits > 0 and (check.fits or check.postpaid) then
     lockout.set_resumed(counter.lock, 1, now)
+  end
+  if not check.fits and check.may_offend or counter.charged and check.leaves_no_room then
+    lockout.offend(counter.lock, check, now)
   end
 end
 
@@ -145,6 +148,7 @@ function unpack_job(packed)
     if durations > 0 then
       check.may_offend = take('B') == 1
       check.postpaid = take('B') == 1
+      check.offends_from = take('<d')
       check.forgive_after, check.durations = take('<d'), {}
       for index = 1, durations do
         check.durations[index] = take('<d')

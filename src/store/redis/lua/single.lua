@@ -1,13 +1,14 @@
 -- Runs jobs of one limit on one counter of one `kind`, which most calls are. Redis builds every function of a
 -- script anew for each run, so this one holds only what they need. ARGV is as for `main.lua`.
 
-local JOB_BYTES = 66
+local JOB_BYTES = 74
 
 local clock = call('TIME')
 local server_time = clock[1] * SECOND + clock[2]
 local first, second, third = unpack(kind.parameters)
 local counter = {
-  key = false, recorded = false, hits = 0, period = 0, [first] = 0, [second] = 0, [third] = 0, used = 0, fraction = 0,
+  key = false, recorded = false, hits = 0, period = 0, [first] = 0, [second] = 0, [third] = 0,
+  stop_at = 0, used = 0, fraction = 0,
 }
 local replies, done = {}, 0
 local now, room, room_fraction, if_fits, if_not
@@ -17,7 +18,7 @@ for index = 1, #ARGV do
     times = tonumber(argument)
   else
     now, counter.hits, counter.period, counter[first], counter[second], counter[third],
-      room, room_fraction, if_fits, if_not = struct.unpack('<ddddddddBB', argument)
+      room, room_fraction, counter.stop_at, if_fits, if_not = struct.unpack('<dddddddddBB', argument)
     counter.recorded = now >= 0
     now = now >= 0 and now or server_time
   end
