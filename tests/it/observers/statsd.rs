@@ -84,7 +84,7 @@ fn a_call_that_redis_does_not_answer_is_one_redis_error_whatever_the_verdict() {
     for policy in ["local", "allow", "error"] {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = server.local_addr().unwrap().to_string();
-        let store = ["--store", &redis.url(), "--on-store-error", policy];
+        let store = ["--store", &redis.url(), "--on-store-error", policy, "--shutdown-timeout", "0s"];
         let sinks = ["--compat-metrics", "--statsd", &address, "--statsd-interval", "1h"];
         let mut service = serve(&per_user(9), &[&store[..], &sinks].concat());
         for key in ["user", "unlimited", "user"] {
@@ -99,7 +99,8 @@ fn a_call_that_redis_does_not_answer_is_one_redis_error_whatever_the_verdict() {
         );
 
         service.process.signal(Signal::TERM);
-        service.process.wait().success();
+        // Only `local` has hits left that Redis never got.
+        assert_eq!(service.process.wait().code, Some((policy == "local").into()));
         let sent = next_connection(&server).find(|line| line.contains("redis_error"));
         assert_eq!(sent.unwrap(), "ratelimit.service.call.should_rate_limit.redis_error:2|c", "{policy}");
     }
