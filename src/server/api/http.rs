@@ -1,24 +1,14 @@
-//! The HTTP ports: `/json`, the probes and metrics, over HTTP/1 or cleartext HTTP/2.
+//! The routes of the HTTP ports: `/json`, the probes and metrics.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::{Request, State},
+    extract::State,
     http::{StatusCode, header::CONTENT_TYPE},
     middleware::from_fn_with_state,
     response::{IntoResponse, Response},
     routing::{any, get},
-};
-use futures_util::TryFutureExt;
-use hyper::{
-    body::Incoming,
-    service::{Service, service_fn},
-};
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::{conn::auto, graceful::GracefulConnection},
-    service::TowerToHyperService,
 };
 use tokio::{sync::Mutex, task::spawn_blocking};
 
@@ -26,18 +16,10 @@ use super::{Health, JsonGuard, json};
 use crate::server::{
     decider::Decider,
     telemetry::Metrics,
-    transport::{
-        AdmissionControl, body::whole_body, connections::ConnectionActivity, listener::Io,
-        outgoing::TrackedBody,
-    },
+    transport::{AdmissionControl, body::whole_body},
 };
 
 const LIVENESS_PATH: &str = "/livez";
-const MAX_HEAD_BYTES: u32 = 128 << 10;
-/// nginx passes on a thousand of a client's headers, and adds its own.
-const MAX_HEADERS: usize = 1_100;
-/// It runs from the previous answer, and so also ends a quiet HTTP/1 connection.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Readiness, and liveness, which depends on nothing that a restart cannot mend.
 pub fn health_routes(health: &Health, metrics_path: &str) -> Router {
@@ -63,31 +45,6 @@ pub fn metrics_route(path: &str, metrics: Arc<Metrics>, admission: AdmissionCont
 /// Limits the size, time and number of the requests that `router` takes.
 pub fn bounded(router: Router, admission: AdmissionControl) -> Router {
     router.layer(from_fn_with_state(admission.leak(), whole_body))
-}
-
-pub fn connection(
-    router: &Router,
-    io: Io,
-    activity: Arc<ConnectionActivity>,
-) -> impl GracefulConnection<Error = Box<dyn Error + Send + Sync>> + Send + use<> {
-    let router = TowerToHyperService::new(router.clone());
-    let service = service_fn(move |request: Request<Incoming>| {
-        let active = activity.begin_call();
-        let activity = activity.clone();
-        router.call(request).map_ok(|response| {
-            drop(active);
-            response.map(|body| TrackedBody::new(body, activity))
-        })
-    });
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder
-        .http1()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_TIMEOUT)
-        .max_headers(MAX_HEADERS)
-        .max_buf_size(MAX_HEAD_BYTES as usize);
-    builder.http2().max_header_list_size(MAX_HEAD_BYTES);
-    builder.serve_connection(TokioIo::new(io), service).into_owned()
 }
 
 async fn healthcheck(State(health): State<Health>) -> (StatusCode, &'static str) {

@@ -15,7 +15,7 @@ use crate::{
         settings::{Credential, Endpoint, ListenSettings},
         tasks::Tasks,
         telemetry::Metrics,
-        transport::{AdmissionControl, Drain, Lifetime, Listener, ListenerConfig, Workers},
+        transport::{self, AdmissionControl, Drain, Lifetime, Listener, ListenerConfig, Workers},
     },
 };
 
@@ -83,8 +83,9 @@ impl Ports<'_> {
             let config =
                 ListenerConfig { tls: admin_tls.clone().filter(|_| name == "admin"), ..plain.clone() };
             let port = Listener::bind(name, &Endpoint::Tcp(address), config)?;
-            let listener =
-                port.serve(workers, &drain, move |io, activity| http::connection(&router, io, activity))?;
+            let listener = port.serve(workers, &drain, move |io, activity| {
+                transport::http::connection(&router, io, activity)
+            })?;
             listeners.push((name, listener.boxed()));
         }
 

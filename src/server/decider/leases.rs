@@ -104,6 +104,11 @@ impl LeaseGuard {
         self.is_delivered.store(true, Relaxed);
     }
 
+    /// The gateway has cancelled the call without reading its answer, so the slots are ours to free after all.
+    pub fn not_delivered(&self) {
+        self.is_delivered.store(false, Relaxed);
+    }
+
     pub fn token(&self) -> &LeaseToken {
         &self.token
     }

@@ -108,6 +108,7 @@ impl AdmissionControl {
         Ok((whole.into(), permit))
     }
 
+    /// Takes one of this thread's own permits, or else a shared one.
     fn permit(&'static self) -> Result<Permit, AdmissionError> {
         let own = OWN_PERMITS.get() < self.permits_per_thread;
         if own {
@@ -124,6 +125,7 @@ async fn next_data(body: &mut (impl Body<Data = Bytes> + Unpin)) -> Result<Optio
     Ok(frame.and_then(|frame| frame.into_data().ok()))
 }
 
+/// The right to be in flight, and to hold so many bytes.
 pub struct Permit {
     admission: &'static AdmissionControl,
     own: bool,
@@ -146,6 +148,7 @@ impl Permit {
         Ok(())
     }
 
+    /// Counts more bytes of the call, if there is room for them.
     pub fn grow(&mut self, bytes: usize) -> Result<(), AdmissionError> {
         let more = excess(self.bytes + bytes) - excess(self.bytes);
         if more > 0 && !self.admission.large_bytes.take(more) {
@@ -169,10 +172,12 @@ impl Drop for Permit {
     }
 }
 
+/// The part of a call's bytes that needs room among the large calls.
 fn excess(bytes: usize) -> usize {
     bytes.saturating_sub(SMALL_CALL_BYTES)
 }
 
+/// What is left of something that threads share.
 struct Capacity(AtomicIsize);
 
 impl Capacity {
@@ -184,6 +189,7 @@ impl Capacity {
         self.take_if(amount, |left| left >= amount.cast_signed())
     }
 
+    /// Takes any amount, so long as something is left.
     fn overdraw(&self, amount: usize) -> bool {
         self.take_if(amount, |left| left > 0)
     }

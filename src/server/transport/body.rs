@@ -26,6 +26,7 @@ const BODY_LIMIT: BodyLimit = BodyLimit { bytes: 4 << 20, measure: <[u8]>::len }
 #[derive(Clone)]
 pub struct Streamed;
 
+/// Runs a request's handler within the port's limits.
 pub async fn whole_body(
     State(admission): State<&'static AdmissionControl>,
     request: Request,
@@ -64,6 +65,7 @@ pub async fn refuse_on_panic(State(shadow_mode): State<bool>, request: Request, 
     })
 }
 
+/// The answer to a request that was not admitted.
 fn refusal(error: AdmissionError) -> Response {
     let status = match error {
         AdmissionError::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,

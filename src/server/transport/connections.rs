@@ -7,6 +7,8 @@ use std::sync::{
 
 use tokio_util::sync::CancellationToken;
 
+use super::resets::RecentLeases;
+
 /// How one connection is used. Only its own thread writes to it.
 #[derive(Default)]
 pub struct ConnectionActivity {
@@ -17,6 +19,7 @@ pub struct ConnectionActivity {
     /// or the last. Two counts tell the age of the oldest, with no timer for each.
     unwritten: [AtomicUsize; 2],
     period: AtomicUsize,
+    pub(super) leases: RecentLeases,
     pub evicted: CancellationToken,
 }
 
@@ -30,6 +33,7 @@ pub struct ActiveStream(Arc<ConnectionActivity>);
 pub struct Unwritten(Arc<ConnectionActivity>, usize);
 
 impl ConnectionActivity {
+    /// Counts a piece of an answer as unwritten, until the guard is dropped.
     pub fn begin_write(self: Arc<Self>) -> Unwritten {
         let period = self.period.load(Relaxed);
         self.unwritten[period].fetch_add(1, Relaxed);
@@ -42,6 +46,7 @@ impl ConnectionActivity {
         self.unwritten[next].load(Relaxed) > 0
     }
 
+    /// Counts a call as in flight, until the guard is dropped.
     pub fn begin_call(self: &Arc<Self>) -> ActiveCall {
         self.begun.fetch_add(1, Relaxed);
         ActiveCall(self.clone())
@@ -68,7 +73,8 @@ impl ConnectionActivity {
 
 impl Drop for Unwritten {
     fn drop(&mut self) {
-        self.0.unwritten[self.1].fetch_sub(1, Relaxed);
+        let before = self.0.unwritten[self.1].fetch_sub(1, Relaxed);
+        debug_assert!(before > 0, "each piece is counted in the period that it names");
     }
 }
 

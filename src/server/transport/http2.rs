@@ -26,6 +26,7 @@ use super::{
     lifetime::Connection,
     listener::Io,
     outgoing::Outgoing,
+    resets::WatchedIo,
 };
 use crate::server::decider::LeaseGuard;
 
@@ -61,8 +62,8 @@ impl From<Response<tonic::body::Body>> for GrpcAnswer {
 }
 
 enum Stage {
-    Handshake(server::Handshake<Io, AnswerData>),
-    Serving(server::Connection<Io, AnswerData>),
+    Handshake(server::Handshake<WatchedIo, AnswerData>),
+    Serving(server::Connection<WatchedIo, AnswerData>),
 }
 
 /// Ends when the connection does. `answer` is run for each call, in a task of its own if it has to wait.
@@ -79,6 +80,7 @@ pub struct Http2<F> {
 impl<F> Http2<F> {
     /// Answers are written after each `batch_size` of them at the latest.
     pub fn new(io: Io, activity: Arc<ConnectionActivity>, batch_size: usize, answer: F) -> Self {
+        debug_assert!(batch_size > 0, "with empty batches no call would be answered");
         let handshake = server::Builder::new()
             .initial_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
@@ -89,7 +91,7 @@ impl<F> Http2<F> {
             .max_pending_accept_reset_streams(MAX_RESETS)
             // Nor is the rest of a call that we refused early, and these add up over a connection's life.
             .max_local_error_reset_streams(Some(MAX_RESETS))
-            .handshake(io);
+            .handshake(WatchedIo::new(io, activity.clone()));
         Self {
             stage: Stage::Handshake(handshake),
             closing: false,
@@ -127,6 +129,8 @@ where
         }
     }
 
+    /// Decides a batch of the calls that have arrived, and queues their answers.
+    ///
     /// Most calls are decided when first polled, and so need no task. All are decided before any is sent, since
     /// the code for both together does not fit the processor's cache.
     fn answer_batch(&mut self) {
@@ -150,7 +154,7 @@ where
         }
     }
 
-    /// Ready if the connection ends meanwhile.
+    /// Answers all that have arrived, and writes after each batch. Ready if the connection ends meanwhile.
     fn answer_arrived(&mut self, context: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
         self.answer_batch();
         while let (false, Stage::Serving(connection)) = (self.arrived.is_empty(), &mut self.stage) {
@@ -197,6 +201,7 @@ where
     }
 }
 
+/// Waits for an answer and sends it, unless the caller cancels first.
 async fn send(
     mut reply: impl Future<Output = GrpcAnswer> + Unpin,
     mut respond: SendResponse<AnswerData>,
@@ -210,6 +215,7 @@ async fn send(
     }
 }
 
+/// Queues the head, the message and the trailers. The connection writes them.
 fn send_message(
     GrpcMessage { bytes, permit, lease }: GrpcMessage,
     respond: &mut SendResponse<AnswerData>,
@@ -218,13 +224,17 @@ fn send_message(
     let mut head = Response::new(());
     head.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
     let mut stream = respond.send_response(head, false)?;
+    let handover = lease.map(|lease| (activity.clone(), lease));
     stream.send_data(Outgoing::new(bytes, (activity.begin_write(), permit)), false)?;
-    lease.inspect(|lease| lease.delivered());
+    if let Some((activity, lease)) = handover {
+        activity.hand_over(stream.stream_id().as_u32(), lease);
+    }
     let mut trailers = HeaderMap::with_capacity(1);
     trailers.insert(Status::GRPC_STATUS, HeaderValue::from_static("0"));
     stream.send_trailers(trailers)
 }
 
+/// Sends a streamed answer frame by frame, as fast as the client reads it.
 async fn send_stream(
     response: Box<Response<tonic::body::Body>>,
     respond: &mut SendResponse<AnswerData>,

@@ -5,11 +5,12 @@ pub mod body;
 pub mod connections;
 pub mod error;
 pub mod grpc_routes;
-pub mod gzip;
+pub mod http;
 pub mod http2;
 pub mod lifetime;
 pub mod listener;
 pub mod outgoing;
+mod resets;
 mod socket;
 mod workers;
 

@@ -3,6 +3,8 @@
 use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
+    thread,
+    time::Duration,
 };
 
 use serde_json::json;
@@ -10,6 +12,7 @@ use serde_json::json;
 use super::*;
 use crate::support::{
     envoy::{self, Envoy},
+    frames::{Event, Frames},
     project_file,
     redis::Redis,
 };
@@ -103,7 +106,7 @@ fn exactly_five_run_at_once_however_their_requests_end() {
         deployment.wait_for_free_slots(5);
     }
     wait_until("every release to be counted", || deployment.leases("released") == 30.0);
-    assert_eq!([deployment.leases("taken"), deployment.leases("unknown")], [30.0, 0.0]);
+    assert_eq!(["taken", "unknown", "undelivered"].map(|event| deployment.leases(event)), [30.0, 0.0, 0.0]);
 }
 
 #[test]
@@ -127,4 +130,33 @@ fn a_client_who_leaves_before_the_answer_holds_no_slot() {
     drop(delayed);
     deployment.wait_for_free_slots(4);
     wait_until("the lease to be counted", || deployment.leases("undelivered") == 1.0);
+}
+
+#[test]
+fn a_cancellation_that_crosses_the_answer_frees_that_calls_slot_and_no_other() {
+    let service = Service::with_rules(
+        "{domain: d, descriptors: [{key: user, rate_limit: {algorithm: concurrency, max_in_flight: 9, lease: 1h}}]}",
+    );
+    let ada = request("d", &["user=ada"]);
+    let mut gateway = Frames::connect(service.address("grpc"));
+    assert_eq!(gateway.call(&ada), Some(Code::Ok));
+    let cancelled = gateway.start_call(&ada);
+    assert_eq!(gateway.event(), Event::Answer { stream: cancelled, code: Code::Ok });
+    gateway.reset(cancelled);
+    wait_until("the slot to be freed", || leases(&service, "undelivered") == 1.0);
+    assert_eq!(free(&service, "user=ada"), 8);
+}
+
+#[test]
+fn clients_who_hang_up_at_any_moment_leave_no_slot_taken() {
+    let deployment = Deployment::start(|rules| rules.replace("5, lease: 2m", "1000, lease: 1h"));
+    for number in 0..300 {
+        let client = deployment.send(number % 2);
+        // From before the call is sent until after it is answered.
+        thread::sleep(Duration::from_micros(number as u64 * 20));
+        drop(client);
+        deployment.app.incoming().map_while(Result::ok).for_each(drop);
+    }
+    assert!(deployment.leases("taken") > 0.0);
+    deployment.wait_for_free_slots(1_000);
 }
