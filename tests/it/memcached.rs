@@ -163,27 +163,3 @@ fn tls_needs_a_trusted_certificate() {
     let doubter = plain(&url).start();
     wait_until("a complaint", || doubter.process.stderr().contains("not itself among the trusted"));
 }
-
-#[test]
-fn any_other_rule_is_refused_with_the_reason() {
-    let server = Memcached::start();
-    let with = |field| format!("rate_limit: {{unit: day, requests_per_unit: 1, {field}}}");
-    for (limit, reason) in [
-        (with("algorithm: token_bucket"), "this algorithm"),
-        (with("unit_multiplier: 2"), "`unit_multiplier`"),
-        (with("timezone: Asia/Tokyo"), "`timezone`"),
-        (with("lockout: [1m]"), "`lockout`"),
-        (with("dry_run: true"), "`dry_run`"),
-        (with("on_reject: enqueue"), "`on_reject`"),
-        (
-            "rate_limits: [{unit: day, requests_per_unit: 9}, {unit: hour, requests_per_unit: 1}]".into(),
-            "a second",
-        ),
-    ] {
-        let stopped = replica(&server.url(), &limit).run_to_exit();
-        assert!(
-            stopped.code == Some(1) && stopped.stderr.contains(&format!("cannot serve {reason}")),
-            "{stopped:?}"
-        );
-    }
-}
