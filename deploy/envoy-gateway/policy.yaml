@@ -16,3 +16,7 @@ spec:
             - headers:
                 - {name: x-user, type: Distinct}
           limit: {requests: 60, unit: Minute}
+        # The first rule sees only IPv4 clients.
+        - clientSelectors:
+            - sourceCIDR: {type: Distinct, value: "::/0"}
+          limit: {requests: 600, unit: Minute}

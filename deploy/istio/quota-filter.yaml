@@ -71,3 +71,17 @@ spec:
                         tenant: {string_value: unknown}
                     reporting_interval: 5s
                     no_assignment_behavior: {fallback_rate_limit: {blanket_rule: ALLOW_ALL}}
+    # Envoy keeps one stream open. Without pings it would stay with a replica that has frozen, and limit no new bucket.
+    - applyTo: CLUSTER
+      match:
+        context: GATEWAY
+        cluster: {service: ratelimitd.ratelimitd.svc.cluster.local, portNumber: 8081}
+      patch:
+        operation: MERGE
+        value:
+          typed_extension_protocol_options:
+            envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+              "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+              explicit_http_config:
+                http2_protocol_options:
+                  connection_keepalive: {interval: 10s, timeout: 10s}

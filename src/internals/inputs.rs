@@ -20,7 +20,7 @@ use super::{DecisionPath, settings};
 use crate::{
     Descriptor, Limiter, LimiterConfig, ManualClock, Override, Rules,
     cli::replay::log::{FieldNames, MergedLog, Templates},
-    engine::{checks::LeaseToken, overrides::read_with_id},
+    engine::{budget::MemoryBudget, checks::LeaseToken, overrides::read_with_id},
     server::{
         api::JsonGuard,
         messages::rlqs::{BucketId, UsageReports},
@@ -104,8 +104,9 @@ pub fn quota_reports(mut input: &[u8]) -> bool {
     run(async {
         let tasks = Tasks::default();
         let metrics = Metrics::default();
-        let quotas =
-            Rlqs::start(&SETTINGS, &Storage::default(), &SERVICE.0, Activity::new(), &metrics, &tasks);
+        let storage = Storage::default();
+        let budget = MemoryBudget::default();
+        let quotas = Rlqs::start(&SETTINGS, &storage, &budget, &SERVICE.0, Activity::new(), &metrics, &tasks);
         let mut responses = quotas.open(stream::iter(reports).map(Ok)).expect("room for one stream");
         while let Some(response) = responses.next().await {
             let response = match response {

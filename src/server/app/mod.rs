@@ -134,7 +134,7 @@ async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
         let stored = timeout_at(deadline, finishing.flush_until_stored()).await.ok();
         stored.context("the last hits could not be stored, so they are missing from the records of usage")
     });
-    let rlqs = Rlqs::start(settings, &storage, decider, activity.clone(), &metrics, tasks);
+    let rlqs = Rlqs::start(settings, &storage, budget, decider, activity.clone(), &metrics, tasks);
     let this = ThisReplica::new(decider, activity, reloads, shadow_mode, settings.listen.admin.port())?;
     let fleet = Fleet::new(this, &storage);
     tasks.spawn("fleet", fleet.clone().keep_publishing());

@@ -1,6 +1,6 @@
 //! Protobuf for tonic, and the limits on what a call may hold.
 
-use std::{any::TypeId, marker::PhantomData};
+use std::marker::PhantomData;
 
 use bytes::Buf;
 use prost::Message;
@@ -10,7 +10,7 @@ use tonic::{
 };
 use tonic_prost::ProstEncoder;
 
-use super::{RateLimitRequest, rlqs::UsageReports};
+use super::RateLimitRequest;
 
 /// A flag and a length come before each gRPC message.
 pub const PREFIX_BYTES: usize = 5;
@@ -36,7 +36,7 @@ impl TooLarge {
         Self::at_most("entries", entries, MAX_ENTRIES)
     }
 
-    pub(super) fn at_most(what: &'static str, found: usize, limit: usize) -> Result<(), Self> {
+    fn at_most(what: &'static str, found: usize, limit: usize) -> Result<(), Self> {
         if found > limit { Err(Self { what, found, limit }) } else { Ok(()) }
     }
 }
@@ -98,10 +98,6 @@ impl<In: Message + Default + Send + 'static> tonic::codec::Decoder for MessageDe
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<In>, Status> {
         // As `Bytes`, so that the fields share it and are not copied.
         let encoded = buffer.copy_to_bytes(buffer.remaining());
-        if TypeId::of::<In>() == TypeId::of::<UsageReports>() {
-            UsageReports::check_size(&encoded)
-                .map_err(|error| Status::resource_exhausted(error.to_string()))?;
-        }
         In::decode(encoded).map(Some).map_err(|error| Status::invalid_argument(error.to_string()))
     }
 

@@ -7,7 +7,6 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     context::RlqsContext,
@@ -23,8 +22,10 @@ use super::{
 use crate::{
     engine::{
         algorithm::MAX_HITS,
-        checks::{Checks, Few, LimitRequest},
+        budget::{Room, Size},
+        checks::{Checks, Few, LimitRequest, Owner},
         descriptor::{Descriptor, Request},
+        rules::Rule,
     },
     store::Timing,
 };
@@ -33,10 +34,13 @@ const ABANDON_AFTER: Duration = Duration::from_secs(60);
 /// The first request of an abandoned bucket passes, so one that is denied is kept for longer.
 const ABANDON_DENIED_AFTER: Duration = Duration::from_secs(3_600);
 
+/// What a bucket takes beside its id, with its share at the coordinator and the spare room of their tables.
+const BUCKET_BYTES: usize = 1_750;
+
 pub struct RlqsBucket {
     pub key: BucketKey,
-    /// Without one, the bucket is forgotten after each report, and so can hold no share.
-    permit: Option<OwnedSemaphorePermit>,
+    /// Without room, the bucket is forgotten after each report, and so can hold no share.
+    room: Option<Room>,
     shares: Vec<BucketShare>,
     /// Whether it is denied whatever its counters say.
     is_barred: bool,
@@ -54,10 +58,10 @@ pub struct RlqsBucket {
 }
 
 impl RlqsBucket {
-    pub fn new(key: BucketKey, permit: Option<OwnedSemaphorePermit>, expires: Instant) -> Self {
+    pub fn new(key: BucketKey, expires: Instant) -> Self {
         Self {
             key,
-            permit,
+            room: None,
             shares: Vec::new(),
             is_barred: false,
             spent: None,
@@ -71,7 +75,7 @@ impl RlqsBucket {
     }
 
     pub fn is_tracked(&self) -> bool {
-        self.permit.is_some()
+        self.room.is_some()
     }
 
     /// Matches it against the limits in force, and counts its report if there is one. Returns what the
@@ -94,6 +98,9 @@ impl RlqsBucket {
         let checks = matches.plan(0, store.secret(), None);
 
         let is_first = self.reported_at.is_none();
+        if is_first {
+            self.take_room(context, matches.of_descriptor(0).rule());
+        }
         let usage = report.map(|report| self.note_report(report)).unwrap_or_default();
         // The denials came from what the gateway was last assigned.
         let refuser = self.spent.or_else(|| Some(self.tightest_share()?.position));
@@ -132,6 +139,14 @@ impl RlqsBucket {
 
         let released = earlier.iter().map(|share| share.update(ShareChange::Release { may_return: false }));
         released.chain(self.share_requests()).collect()
+    }
+
+    /// Room is counted by rule, so that a flood of one rule's buckets leaves some for the others.
+    fn take_room(&mut self, context: &RlqsContext, rule: Option<&Rule>) {
+        if self.key.is_text() && !self.key.is_too_long() {
+            let owner = Owner::named(rule.map_or([""; 3], |rule| [&*rule.domain, &*rule.path, ""]));
+            self.room = context.buckets.take(owner, Size::one(BUCKET_BYTES + self.key.bytes()));
+        }
     }
 
     /// Envoy rounds the elapsed time down to seconds, so our own clock supplies the rest.
@@ -237,7 +252,7 @@ impl RlqsBucket {
     /// A new bucket starts full, so one is not abandoned before it would have refilled.
     pub fn is_idle(&self) -> bool {
         let refill = self.shares.iter().map(BucketShare::seconds_to_refill).max().unwrap_or(0);
-        match self.permit {
+        match self.room {
             None => !self.idle_for.is_zero(),
             Some(_) if self.is_denied() => self.idle_for >= ABANDON_DENIED_AFTER,
             Some(_) => {

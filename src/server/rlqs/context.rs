@@ -6,7 +6,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use super::inbox::ShareUpdates;
 use crate::{
-    engine::{decision::Policy, stats::StripedCounter},
+    engine::{budget::Account, decision::Policy, stats::StripedCounter},
     server::{decider::Decider, status::activity::Activity, telemetry::Metrics},
 };
 
@@ -14,16 +14,16 @@ pub struct RlqsContext {
     pub decider: &'static Decider,
     pub activity: Arc<Activity>,
     pub policy: Policy,
-    pub streams: Allotment,
-    pub buckets: Allotment,
+    pub streams: StreamPermits,
+    pub buckets: Arc<Account>,
     pub counts: RlqsCounts,
     /// A stream waits for the answer to each message, so this holds at most two for each.
     pub coordinator: mpsc::UnboundedSender<ShareUpdates>,
     pub limits_changed: watch::Sender<()>,
 }
 
-/// So many of something, of which each user holds some until it is dropped.
-pub struct Allotment {
+/// Each stream holds one until it ends.
+pub struct StreamPermits {
     free: Arc<Semaphore>,
     pub size: u32,
 }
@@ -37,13 +37,13 @@ pub struct RlqsCounts {
     pub allotment_errors: StripedCounter,
 }
 
-impl Allotment {
+impl StreamPermits {
     pub fn new(size: u32) -> Self {
         Self { free: Semaphore::new(size as usize).into(), size }
     }
 
-    pub fn take(&self, count: u32) -> Option<OwnedSemaphorePermit> {
-        self.free.clone().try_acquire_many_owned(count).ok()
+    pub fn take(&self) -> Option<OwnedSemaphorePermit> {
+        self.free.clone().try_acquire_owned().ok()
     }
 
     pub fn in_use(&self) -> u64 {
@@ -56,8 +56,8 @@ impl RlqsContext {
         let this = self.clone();
         metrics.gauge("ratelimitd_quota_streams", "Open quota streams.", move || this.streams.in_use());
         let this = self.clone();
-        let help = "Buckets that quota streams hold, a long id counting as several.";
-        metrics.gauge("ratelimitd_quota_buckets", help, move || this.buckets.in_use());
+        let help = "Buckets that quota streams hold.";
+        metrics.gauge("ratelimitd_quota_buckets", help, move || this.buckets.held().items as u64);
         let this = self.clone();
         let help = "Requests that gateways decided from a quota, and reported.";
         metrics.counters("ratelimitd_quota_requests", help, "result", move || {

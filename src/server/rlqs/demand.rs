@@ -28,6 +28,13 @@ const MAX_REQUESTS: u64 = 1 << 36;
 
 const SHORTEST_MEASUREMENT: Duration = Duration::from_secs(1);
 
+/// Envoy drops a part of a token at each change of a share, which adds up under a small limit. So the demand
+/// follows the average only once the two have differed by this many requests in all, and noise cancels out.
+const DRIFT_REQUESTS: f64 = 4.0;
+
+/// A report that is this many standard deviations above the average is a real rise, and not chance.
+const SURGE_DEVIATIONS: f64 = 3.0;
+
 /// Time for all gateways of a lost replica to report again, and for that replica's allotments to end.
 const CLAIM_TIME: Duration = Duration::from_secs(10);
 
@@ -70,6 +77,10 @@ pub fn rate_of(limit: &Limit) -> Rate {
 pub struct DemandMeter {
     unmeasured: ReportedUsage,
     average: Option<f64>,
+    /// The average as it was when the demand last followed it.
+    settled: Option<f64>,
+    /// By how many requests the average has exceeded that since.
+    drift: f64,
     /// With the reported time for which it still holds.
     claim: Option<(Rate, Duration)>,
 }
@@ -89,7 +100,7 @@ impl DemandMeter {
         self.claim = Some((claim.max(1), CLAIM_TIME));
     }
 
-    /// Averages over about one of the limit's periods, but follows a refused gateway's rise at once.
+    /// Averages over about one of the limit's periods, but follows a refused gateway's surge at once.
     pub fn record(&mut self, usage: ReportedUsage, limit: &Limit) {
         self.claim = self
             .claim
@@ -104,13 +115,24 @@ impl DemandMeter {
         let seconds = usage.elapsed.as_secs_f64();
         let before = self.average.unwrap_or(latest);
         let average = before + (latest - before) * seconds / (seconds + limit.period.seconds() as f64);
-        self.average = Some(if usage.denied > 0 { average.max(latest) } else { average });
+        let requests_at = |rate: f64| rate * usage.elapsed.div_duration_f64(FILL_INTERVAL);
+        let expected = requests_at(before);
+        let by_chance = expected + SURGE_DEVIATIONS * expected.sqrt() + 1.0;
+        let is_surge = usage.denied > 0 && usage.requests() as f64 > by_chance;
+        let average = if is_surge { latest } else { average };
+
+        self.drift += requests_at(average - self.settled.unwrap_or(average));
+        if self.settled.is_none() || is_surge || self.drift.abs() >= DRIFT_REQUESTS {
+            self.settled = Some(average);
+            self.drift = 0.0;
+        }
+        self.average = Some(average);
         self.unmeasured = ReportedUsage::default();
     }
 
     /// Until it is measured, a gateway is taken to want all that it can get.
     pub fn demand(&self) -> Rate {
-        self.average.map_or(MAX_SHARE, |average| (average * HEADROOM).ceil() as Rate)
+        self.settled.map_or(MAX_SHARE, |settled| (settled * HEADROOM).ceil() as Rate)
     }
 
     /// The share that the gateway is taken to have brought along.

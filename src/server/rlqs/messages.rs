@@ -17,6 +17,9 @@ use crate::{
 /// Each answer renews it. It is long, so that gateways go on limiting while no replica answers.
 const TIME_TO_LIVE: Duration = Duration::from_secs(600);
 
+/// A longer id would swell every report for as long as its gateway keeps it.
+pub const MAX_ID_BYTES: usize = 4 << 10;
+
 const LONGEST_REPORT: Duration = Duration::from_secs(86_400);
 
 /// A bucket's id, encoded with its entries sorted. It shares no memory with the message that brought it.
@@ -50,6 +53,10 @@ pub fn read_usage(usage: BucketQuotaUsage) -> Option<(BucketKey, ReportedUsage)>
 impl BucketKey {
     pub fn bytes(&self) -> usize {
         self.0.len()
+    }
+
+    pub fn is_too_long(&self) -> bool {
+        self.bytes() > MAX_ID_BYTES
     }
 
     fn id(&self) -> BucketId {

@@ -24,12 +24,13 @@ use tonic::Status;
 use tracing::warn;
 
 use self::{
-    context::{Allotment, RlqsContext, RlqsCounts},
+    context::{RlqsContext, RlqsCounts, StreamPermits},
     coordinator::Coordinator,
     redis::RedisAllotments,
     stream::RlqsStream,
 };
 use crate::{
+    engine::budget::MemoryBudget,
     server::{
         decider::Decider,
         messages::rlqs::{QuotaResponse, UsageReports},
@@ -50,6 +51,7 @@ impl Rlqs {
     pub fn start(
         settings: &Settings,
         storage: &Storage,
+        budget: &MemoryBudget,
         decider: &'static Decider,
         activity: Arc<Activity>,
         metrics: &Metrics,
@@ -60,8 +62,8 @@ impl Rlqs {
             decider,
             activity,
             policy: settings.decision.policy(),
-            streams: Allotment::new(settings.listen.max_connections),
-            buckets: Allotment::new(settings.listen.max_quota_buckets),
+            streams: StreamPermits::new(settings.listen.max_connections),
+            buckets: budget.account("quota_buckets", settings.listen.max_quota_buckets as usize),
             counts: RlqsCounts::default(),
             coordinator,
             limits_changed: watch::Sender::new(()),
@@ -81,7 +83,7 @@ impl Rlqs {
         reports: impl Stream<Item = Result<UsageReports, Status>> + Send + Unpin + 'static,
     ) -> Result<Assignments, Status> {
         static FULL: Throttle = Throttle::new();
-        let Some(permit) = self.0.streams.take(1) else {
+        let Some(permit) = self.0.streams.take() else {
             let limit = self.0.streams.size;
             self.0.counts.refused_streams.increment();
             if FULL.allows() {

@@ -15,7 +15,7 @@ use tokio::{
     task::yield_now,
     time::{sleep_until, timeout},
 };
-use tonic::Status;
+use tonic::{Code, Status};
 use tracing::warn;
 
 use super::{
@@ -24,7 +24,7 @@ use super::{
     demand::ReportedUsage,
     inbox::{ShareInbox, ShareUpdate, ShareUpdates},
     messages,
-    messages::{Assignment, BucketKey},
+    messages::{Assignment, BucketKey, MAX_ID_BYTES},
 };
 use crate::{
     engine::descriptor::Escaped,
@@ -39,8 +39,6 @@ const MISSED_REPORTS: u32 = 4;
 const USUAL_INTERVAL: Duration = Duration::from_secs(5);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(120);
 
-/// A bucket counts once more for each so many bytes of its id.
-const ID_BYTES_PER_BUCKET: usize = 256;
 const MAX_DOMAIN_BYTES: usize = 4 << 10;
 
 /// So many are evaluated together, and then the thread's calls get their turn.
@@ -191,11 +189,7 @@ impl RlqsStream {
 
     fn take_bucket(&mut self, key: &BucketKey, report: &Option<ReportedUsage>) -> RlqsBucket {
         let expires = Instant::now() + self.silence_allowed;
-        let Some(mut bucket) = self.buckets.remove(key) else {
-            let size = 1 + (key.bytes() / ID_BYTES_PER_BUCKET) as u32;
-            let permit = key.is_text().then(|| self.context.buckets.take(size)).flatten();
-            return RlqsBucket::new(key.clone(), permit, expires);
-        };
+        let Some(mut bucket) = self.buckets.remove(key) else { return RlqsBucket::new(key.clone(), expires) };
         if report.is_some() {
             bucket.expires = expires;
         }
@@ -205,6 +199,7 @@ impl RlqsStream {
     fn put_back(&mut self, bucket: RlqsBucket, updates: &mut Vec<ShareUpdate>) {
         static FULL: Throttle = Throttle::new();
         static NOT_TEXT: Throttle = Throttle::new();
+        static TOO_LONG: Throttle = Throttle::new();
         if !bucket.is_tracked() {
             self.context.counts.untracked_buckets.increment();
             if !bucket.key.is_text() {
@@ -213,8 +208,21 @@ impl RlqsStream {
                 }
                 return;
             }
+            if bucket.key.is_too_long() {
+                if TOO_LONG.allows() {
+                    warn!(
+                        limit = MAX_ID_BYTES,
+                        "a quota bucket's id has too many bytes, so it is not limited"
+                    );
+                }
+                self.actions.insert(bucket.key, Assignment::Abandon);
+                return;
+            }
             if FULL.allows() {
-                warn!("at --max-quota-buckets, so new buckets that need a share are denied");
+                warn!(
+                    "a rule's quota buckets fill its part of --max-memory or --max-quota-buckets, \
+                     so its new ones are denied if they need a share"
+                );
             }
         }
         if bucket.is_idle() {
@@ -283,6 +291,5 @@ impl RlqsStream {
 
 /// Whether we ended the stream because of a message, and it did not simply break.
 fn is_refusal(status: &Status) -> bool {
-    use tonic::Code::{InvalidArgument, OutOfRange, ResourceExhausted};
-    matches!(status.code(), InvalidArgument | OutOfRange | ResourceExhausted)
+    matches!(status.code(), Code::InvalidArgument | Code::Unimplemented)
 }

@@ -12,13 +12,48 @@ fn overflows(service: &Service, kind: &str) -> f64 {
 fn past_the_bound_a_bucket_that_needs_a_share_is_denied_until_there_is_room() {
     let service = Service::builder().rules(&a_second(100)).args(["--max-quota-buckets", "2"]).start();
     let mut gateway = Gateway::connect(&service);
-    assert_eq!(gateway.begin(&format!("tenant={}", "x".repeat(600))), Deny);
     assert_eq!([gateway.begin("tenant=a"), gateway.begin("tenant=b")], [Tokens(100.0, 100); 2]);
-    assert_eq!([gateway.begin("tenant=c"), gateway.begin("unlimited=1")], [Deny, Allow]);
-    assert_eq!(gateway.report("unlimited=1", 5, 0, 0), Abandon);
-    assert_eq!(overflows(&service, "bucket"), 4.0);
+    assert_eq!(gateway.begin("tenant=c"), Deny);
+    assert_eq!(gateway.report("tenant=c", 5, 0, 0), Abandon);
+    assert_eq!(overflows(&service, "bucket"), 2.0);
     assert_eq!(gateway.report("tenant=a", 60, 0, 0), Abandon);
     assert!(matches!(gateway.report("tenant=c", 5, 0, 9), Tokens(..)));
+}
+
+#[test]
+fn a_flood_of_one_rules_buckets_denies_no_caller_of_another() {
+    let rules = a_second(100) + "  - {key: user, rate_limit: {unit: second, requests_per_unit: 7}}\n";
+    for bound in [["--max-quota-buckets", "100"], ["--max-memory", "32MiB"]] {
+        let service = Service::builder().rules(&rules).args(bound).start();
+        let mut gateway = Gateway::connect(&service);
+        let flood = (0..1_500).map(|number| usage(format!("tenant={number:03000}"), 0, 1, 0));
+        gateway.send("example", flood.collect());
+        assert_eq!(gateway.begin(&format!("tenant={:03000}", 9_999)), Deny, "{bound:?}");
+        assert_eq!(gateway.begin("user=ann"), Tokens(7.0, 7), "{bound:?}");
+    }
+}
+
+#[test]
+fn an_id_that_is_too_long_is_abandoned_at_its_first_report() {
+    let service = Service::with_rules(&a_second(100));
+    let mut gateway = Gateway::connect(&service);
+    let [long, too_long] = [4_000, 5_000].map(|bytes| format!("tenant={}", "x".repeat(bytes)));
+    assert_eq!([gateway.begin(&long), gateway.begin(&too_long)], [Tokens(100.0, 100), Abandon]);
+    assert_eq!(overflows(&service, "bucket"), 1.0);
+}
+
+#[test]
+fn no_report_is_refused_for_its_size() {
+    let service = Service::with_rules(&a_second(100));
+    let mut gateway = Gateway::connect(&service);
+    let long: Vec<_> = (0..300).map(|number| format!("tenant={number:060000}")).collect();
+    let mut usages = vec![Default::default(); 140_000];
+    usages.push(usage(format!("tenant={}", "x".repeat(17 << 20)), 5, 1, 0));
+    usages.extend(long.iter().map(|bucket| usage(bucket, 5, 1, 0)));
+    usages.push(usage(TENANT, 0, 1, 0));
+    gateway.send("example", usages);
+    gateway.expect(TENANT, Tokens(100.0, 100));
+    long.iter().for_each(|bucket| gateway.expect(bucket, Abandon));
 }
 
 #[test]
@@ -36,18 +71,14 @@ fn one_stream_too_many_is_refused() {
 fn a_bad_report_ends_only_its_own_stream_with_the_cause() {
     let service = Service::with_rules(&a_second(100));
     let mut good = Gateway::connect(&service);
-    let huge = format!("tenant={}", "x".repeat(17 << 20));
-    for (domain, usages, code, cause) in [
-        ("", vec![usage(TENANT, 0, 1, 0)], Code::InvalidArgument, "needs a domain"),
-        ("example", vec![Default::default(); 140_000], Code::ResourceExhausted, "140000 buckets"),
-        ("example", vec![usage(huge, 0, 1, 0)], Code::OutOfRange, "16777216"),
-    ] {
-        let gateway = Gateway::connect(&service);
-        gateway.send(domain, usages);
-        let status = gateway.failure();
-        assert!(status.code() == code && status.message().contains(cause), "{status:?}");
-        good.begin(TENANT);
-    }
+    let bad = Gateway::connect(&service);
+    bad.send("", vec![usage(TENANT, 0, 1, 0)]);
+    let status = bad.failure();
+    assert!(
+        status.code() == Code::InvalidArgument && status.message().contains("needs a domain"),
+        "{status:?}"
+    );
+    good.begin(TENANT);
     good.send("", vec![usage("tenant=b", 0, 1, 0)]);
     good.expect("tenant=b", Tokens(100.0, 100));
     good.send("other", Vec::new());

@@ -98,6 +98,12 @@ fn the_istio_filter_limits_odd_names_together_and_follows_a_reload() {
     // The name that istiod gives the cluster of the manifests' Service.
     let sent = envoy::config("tests/fixtures/gateways/istio/envoy.yaml");
     config["static_resources"]["clusters"][0]["name"] = sent["cluster"]["name"].clone();
+    let keepalive = &patch["spec"]["configPatches"][1];
+    let patched = &keepalive["match"]["cluster"];
+    let name = format!("outbound|{}||{}", patched["portNumber"], patched["service"].as_str().unwrap());
+    assert_eq!(sent["cluster"]["name"], name);
+    let options = "typed_extension_protocol_options";
+    assert_eq!(keepalive["patch"]["value"][options], config["static_resources"]["clusters"][0][options]);
 
     let service = Service::with_rules(&a_decade(1));
     let envoy = Envoy::in_front_of(&service, config);
@@ -105,4 +111,24 @@ fn the_istio_filter_limits_odd_names_together_and_follows_a_reload() {
     assert_eq!([envoy.get("/", &[]).status, envoy.get("/", ACME).status], [429, 200]);
     write_file(&service.path(RULE_FILE), a_decade(1_000));
     wait_until("the new limit", || envoy.get("/", &[]).status == 200);
+}
+
+#[test]
+fn envoy_goes_on_limiting_after_more_long_ids_than_one_message_could_hold() {
+    let mut config = envoy::config(CONFIG);
+    let matchers =
+        &mut envoy::connection_manager(&mut config, 0)["http_filters"][0]["typed_config"]["bucket_matchers"];
+    let predicate = &mut matchers["matcher_list"]["matchers"][0]["predicate"]["single_predicate"];
+    predicate["value_match"] = serde_json::json!({"contains": "a"});
+    let service = Service::with_rules(&a_decade(1));
+    let envoy = Envoy::in_front_of(&service, config);
+    let padding = "a".repeat(58_000);
+    for number in 0..300 {
+        envoy.get("/", &[("x-tenant", format!("{number}{padding}").as_bytes())]);
+    }
+    let overflows = || service.metrics().value("ratelimitd_quota_overflows_total", &[("kind", "bucket")]);
+    wait_until("each to be abandoned", || overflows() >= 300.0);
+    wait_until("a refusal", || envoy.get("/", ACME).status == 429);
+    wait_until("a report of it", || hits(&service, "refused") > 0.0);
+    assert_eq!(service.metrics().value("ratelimitd_quota_buckets", &[]), 1.0);
 }

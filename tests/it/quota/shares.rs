@@ -97,3 +97,27 @@ fn an_idle_bucket_is_abandoned_and_its_share_returns() {
     busy.expect(TENANT, Tokens(100.0, 100));
     assert_eq!(service.metrics().value("ratelimitd_quota_buckets", &[]), 1.0);
 }
+
+/// Envoy drops up to a token at each change, and half of one on average.
+#[test]
+fn under_a_small_limit_chance_seldom_changes_a_share_and_a_surge_does_at_once() {
+    const MINUTES: u64 = 15;
+    let service = Service::with_rules(&per_tenant("unit: minute, requests_per_unit: 20"));
+    let [mut busy, mut quiet] = [(); 2].map(|()| Gateway::connect(&service));
+    busy.begin(TENANT);
+    quiet.begin(TENANT);
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut shares = Vec::new();
+    for _ in 0..12 * MINUTES {
+        // Six a minute, at random times.
+        let requests = (0..50).filter(|_| random.u8(..100) == 0).count() as u64;
+        quiet.report(TENANT, 5, requests.min(2), requests.saturating_sub(2));
+        shares.push([busy.report(TENANT, 5, 1, 3), Tokens(quiet.rate(TENANT), 0)]);
+    }
+    shares.dedup();
+    let lost_at_both = shares.len() as u64;
+    assert!(lost_at_both <= 20 * MINUTES * 4 / 100, "{shares:?}");
+
+    quiet.report(TENANT, 5, 2, 30);
+    quiet.expect(TENANT, Tokens(10.0 / 60.0, 10));
+}
