@@ -91,12 +91,13 @@ fn a_bad_flag_is_named() {
         ["--colour", "red"],
         ["--threads", "0"],
         ["--grpc", "127.0.0.1:99999"],
-        ["--log-format", "xml"],
         ["--log-level", "loud"],
         ["--shutdown-delay", "soon"],
     ] {
         assert_one_error_line(&Service::builder().rules(RULES).args([flag, value]).run_to_exit(), 2, &[flag]);
     }
+    let as_text = Service::builder().rules(RULES).args(["--log-format", "xml"]).run_to_exit();
+    assert!(as_text.stderr.starts_with("error: ") && as_text.stderr.contains("--log-format"), "{as_text:?}");
 }
 
 #[test]

@@ -27,7 +27,7 @@ descriptors:
       - key: user
         rate_limit: {name: daily, unit: day, requests_per_unit: 2, algorithm: sliding_window_log, count_rejected: never}
         plans: {pro: [{name: daily, unit: day, requests_per_unit: 20, algorithm: sliding_window_log}]}
-  - {key: ip, ipv4_prefix: 24, ipv6_prefix: 64, rate_limit: {unit: day, requests_per_unit: 1, algorithm: token_bucket}}
+  - {key: ip, ipv4_prefix: 24, ipv6_prefix: 64, rate_limit: {unit: day, requests_per_unit: 1, burst: 1, algorithm: token_bucket}}
   - {key: bot, regex: '[a-z]+bot', share_threshold: true, rate_limit: {unit: day, requests_per_unit: 1, algorithm: token_bucket}}
   - {key: net, cidr: [10.0.0.0/8, 192.168.0.0/16], share_threshold: true, rate_limit: {unit: day, requests_per_unit: 1, algorithm: token_bucket}}
   - {key: login, rate_limit: {unit: day, requests_per_unit: 1, algorithm: sliding_window_log, lockout: [1h]}}

@@ -17,7 +17,7 @@ const RULES: &str = "\
 domain: shop
 descriptors:
   - key: ip
-    rate_limit: {unit: day, requests_per_unit: 1, algorithm: token_bucket}
+    rate_limit: {unit: day, requests_per_unit: 1, burst: 1, algorithm: token_bucket}
   - key: user
     rate_limits:
       - {unit: day, requests_per_unit: 2, algorithm: sliding_window_log, count_rejected: never}
@@ -71,7 +71,7 @@ fn a_raise_that_does_not_help_offers_a_reset(browser: &Browser, service: &Servic
 
     browser.click_text("#confirm-yes", "Reset the counters");
     browser.wait_for_text("#outcome", "Reset 1 counter");
-    assert_eq!(service.grpc().codes(&call, 5), [Code::Ok; 5]);
+    assert_eq!(service.grpc().codes(&call, 1), [Code::Ok]);
     assert!(browser.wait_for_text("#changes li", "1 counter reset").contains("a sale"));
     browser.press(ESCAPE);
 }
@@ -81,7 +81,7 @@ fn an_override_for_everyone_shows_on_its_rule_and_says_so_before_it_is_removed(
     service: &Service,
 ) {
     set(service, "--rule ip --requests-per-unit 70 --id all");
-    browser.wait_for_text("#rules .limit", "70 per day, token_bucket, set by an override");
+    browser.wait_for_text("#rules .limit", "70 per day, token_bucket, burst 1, set by an override");
     browser.wait_for_text("#rules", "For everyone: requests_per_unit 70");
     explain(browser, "ip=192.0.2.9");
     browser.click_text("#panel button", "Remove");
