@@ -109,6 +109,7 @@ impl Feature {
     }
 
     /// What the replicas answer to its calls and then export, or why its override is refused.
+    #[expect(clippy::disallowed_methods, reason = "the service follows the real clock")]
     fn try_on(&self, replicas: &[Service]) -> Result<Vec<Value>, String> {
         let admin = |replica: &Service, path: &str| http::get(replica.address("admin"), path, &[]);
         if let Some(mut body) = self.override_.clone() {

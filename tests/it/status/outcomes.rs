@@ -102,6 +102,7 @@ fn a_raise_says_whether_it_helped_and_what_would() {
         assert_has(&raise("ip=2001:db8::1", 9).stderr, &["bucket", "reset saas ip=2001:db8::1"]);
 
         run(service, "overrides set saas tier=free,user=bob --requests-per-unit 1 --id cut").success();
+        admitted(service, "tier=free,user=bob", 1);
         assert_has(&raise("user=bob", 9).stderr, &["`cut`", "wins", "still refused", "overrides remove cut"]);
         run(service, "overrides block saas user=cy --id leak").success();
         assert_has(&raise("tier=free,user=cy", 9).stderr, &["`leak` blocks it", "overrides remove leak"]);
