@@ -1,29 +1,35 @@
 //! A database in the state folder or, without one, in memory.
 //!
 //! A file that cannot be written, because the disk is full or the folder is read-only, is still read. Each write
-//! then fails with the cause, and tries the file anew.
+//! then fails with the cause, and tries the file anew. Every page is checked when the file is opened, and `salvage`
+//! deals with a damaged one.
 
 mod format;
 mod overlay;
+mod pages;
+mod salvage;
 
 use std::{
-    fs::OpenOptions,
+    fs::{self, OpenOptions},
     os::unix::fs::OpenOptionsExt,
     panic::{self, AssertUnwindSafe},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, anyhow, bail};
+use parking_lot::Mutex;
 use redb::{
-    Builder, Database, ReadTransaction, ReadableDatabase, WriteTransaction, backends::InMemoryBackend,
+    Builder, Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction,
+    backends::InMemoryBackend,
 };
 use tokio::task::spawn_blocking;
 use tracing::error;
 
 pub use self::format::FileFormat;
 use self::overlay::Overlay;
+use crate::engine::clock::Moment;
 
 const CACHE_BYTES: usize = 8 << 20;
 
@@ -92,6 +98,25 @@ impl StateFile {
         self.with(|file| work(format::begin_write(file.for_writing()?)?))
     }
 
+    /// When damage last cost this file rows, if it ever has.
+    pub fn lost_rows_at(&self) -> anyhow::Result<Option<Moment>> {
+        self.read(|transaction| {
+            let meta = transaction.open_table(format::META)?;
+            Ok(meta.get(format::LOST_ROWS_AT)?.map(|time| Moment(time.value())))
+        })
+    }
+
+    /// Renames the file to `NAME.moved`, once what it holds is in Redis. A later write would make a new one.
+    pub fn retire(&self) -> anyhow::Result<()> {
+        self.with(|file| {
+            file.close();
+            if let Some(path) = file.path.as_ref().filter(|path| path.exists()) {
+                fs::rename(path, path.with_added_extension("moved"))?;
+            }
+            Ok(())
+        })
+    }
+
     /// Does `work` on a thread that may block.
     pub fn off_thread<T, F>(&self, work: F) -> impl Future<Output = anyhow::Result<T>> + Send + use<T, F>
     where
@@ -104,7 +129,7 @@ impl StateFile {
 
     /// Closes the file after an error or a panic, and names it in the error.
     fn with<T>(&self, work: impl FnOnce(&mut OpenFile) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let mut file = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = self.0.lock();
         let done = panic::catch_unwind(AssertUnwindSafe(|| work(&mut file)));
         let done = done.unwrap_or_else(|_| Err(anyhow!("an internal error")));
         if done.is_ok() {
@@ -131,7 +156,11 @@ impl OpenFile {
 
     fn for_reading(&mut self) -> anyhow::Result<&Database> {
         if let (None, Some(path)) = (&self.database, &self.path) {
-            let database = builder().create_with_backend(Overlay::open(path)?)?;
+            let database =
+                match builder().create_with_backend(Overlay::open(path)?).map_err(anyhow::Error::from) {
+                    Err(cause) if salvage::is_damage(&cause) => salvage::read(path, self.format, &cause)?,
+                    opened => opened?,
+                };
             self.format.prepare(&database)?;
             self.database = Some(database);
         }
@@ -156,8 +185,11 @@ impl OpenFile {
 
     fn open_for_writing(&self) -> anyhow::Result<Database> {
         let database = match &self.path {
-            None => builder().create_with_backend(InMemoryBackend::new())?,
-            Some(path) => create(path)?,
+            None => in_memory()?,
+            Some(path) => match create(path) {
+                Err(cause) if salvage::is_damage(&cause) => salvage::replace(path, self.format, &cause)?,
+                opened => opened?,
+            },
         };
         self.format.prepare(&database)?;
         Ok(database)
@@ -166,8 +198,12 @@ impl OpenFile {
 
 fn builder() -> Builder {
     let mut builder = Database::builder();
-    builder.set_cache_size(CACHE_BYTES);
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
     builder
+}
+
+fn in_memory() -> anyhow::Result<Database> {
+    Ok(builder().create_with_backend(InMemoryBackend::new())?)
 }
 
 /// Opens a file, or makes it so that only its owner can read it: it names callers, and so may hold their keys.

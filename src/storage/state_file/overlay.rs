@@ -7,9 +7,9 @@ use std::{
     ops::Range,
     os::unix::fs::FileExt,
     path::Path,
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
+use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 
 const BLOCK_BYTES: u64 = 4_096;
@@ -34,10 +34,6 @@ impl Overlay {
         let file = File::open(path)?;
         let length = file.metadata()?.len();
         Ok(Self(Mutex::new(Layers { file, file_bytes: length, length, written: BTreeMap::new() })))
-    }
-
-    fn layers(&self) -> MutexGuard<'_, Layers> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -76,11 +72,11 @@ fn blocks_of(offset: u64, length: usize) -> impl Iterator<Item = (u64, Range<usi
 
 impl StorageBackend for Overlay {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.layers().length)
+        Ok(self.0.lock().length)
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        let layers = self.layers();
+        let layers = self.0.lock();
         if offset.saturating_add(out.len() as u64) > layers.length {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
@@ -94,7 +90,7 @@ impl StorageBackend for Overlay {
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        let mut layers = self.layers();
+        let mut layers = self.0.lock();
         layers.length = length;
         layers.file_bytes = layers.file_bytes.min(length);
         layers.written.retain(|start, _| *start < length);
@@ -110,7 +106,7 @@ impl StorageBackend for Overlay {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        let mut layers = self.layers();
+        let mut layers = self.0.lock();
         for (start, in_block, in_bytes) in blocks_of(offset, data.len()) {
             layers.block_to_write(start)?[in_block].copy_from_slice(&data[in_bytes]);
         }
