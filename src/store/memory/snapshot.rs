@@ -16,7 +16,7 @@
 //! end       0 u8, CRC-32 of everything before it
 //! ```
 //!
-//! Version 1 has no restrictions. It is still written while there are none, so that a rollback can open it.
+//! Version 1 has no restrictions. It is read, and no longer written.
 
 use std::{
     io::{self, BufRead, Read, Write},
@@ -89,14 +89,8 @@ impl MemoryStore {
 
     /// Holds one shard at a time, and none while it writes.
     pub fn write_snapshot(&self, output: impl Write, now: Moment) -> io::Result<()> {
-        let has_restrictions = (0..SHARDS).any(|index| {
-            let _lock = self.table.shard(index).read();
-            let mut has_any = false;
-            self.restrictions.for_each_in(index, |_, _| has_any = true);
-            has_any
-        });
         let mut output = CrcWriter::new(output);
-        let mut bytes = preamble(if has_restrictions { VERSION } else { 1 });
+        let mut bytes = preamble(VERSION);
         bytes.put_slice(&self.secret.0);
         bytes.put_u64_le(now.0);
         for index in 0..SHARDS {
@@ -104,9 +98,7 @@ impl MemoryStore {
             for (key, slot) in table::slots(&shard, 0) {
                 put_counter(&mut bytes, key, slot);
             }
-            if has_restrictions {
-                self.restrictions.for_each_in(index, |key, state| put_restrictions(&mut bytes, key, state));
-            }
+            self.restrictions.for_each_in(index, |key, state| put_restrictions(&mut bytes, key, state));
             drop(shard);
             output.write_all(&bytes)?;
             // A request thread may be waiting for this core.

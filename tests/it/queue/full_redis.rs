@@ -55,7 +55,7 @@ fn so_it_does_behind_a_proxy() {
 }
 
 #[test]
-fn so_it_does_where_info_is_not_allowed() {
+fn where_info_is_not_allowed_the_queue_stops_at_a_full_redis_and_loses_no_call() {
     [Release::Current, Release::Oldest].into_iter().for_each(stops_without_info);
 }
 
@@ -64,11 +64,28 @@ fn stops_without_info(release: Release) {
     site.server().cli(&["ACL", "SETUSER", "limited", "on", ">secret", "~*", "+@all", "-@dangerous"]);
     let url = format!("redis://limited:secret@{}", site.server().address());
     let service = site.start(&per_user(ONE), &["--store", &url]);
-    assert_stops_in_time(site.server(), &service);
+    leave_little_room(site.server());
+    service.admit("ada");
+    let queued = flood(&service);
+    assert!((ROOM / 2..ROOM).contains(&(queued * 50_000)), "{queued} calls were queued");
+    assert!(!site.server().keys().iter().any(|key| key.ends_with("reserve")));
+    // It has learnt that it is too large, whatever room there is for a moment.
+    site.server().cli(&["CONFIG", "SET", "maxmemory", "0"]);
+    assert_eq!(flood(&service), 0);
 
     service.reload(&per_user(MANY));
+    site.webhook.accepted(queued as usize);
     service.wait_for_figure("depth", 0);
     assert!(!site.server().keys().iter().any(|key| key.contains("{overflow}")));
+}
+
+#[test]
+fn the_padding_that_a_release_left_is_removed_even_from_a_full_redis() {
+    let mut site = Site::redis();
+    site.server().cli(&["RPUSH", "rl1:{overflow}:reserve", "    "]);
+    site.server().cli(&["CONFIG", "SET", "maxmemory", "1"]);
+    let _service = site.start(&per_user(ONE), &[]);
+    wait_until("the padding to go", || site.server().cli(&["EXISTS", "rl1:{overflow}:reserve"]) == "0");
 }
 
 #[test]

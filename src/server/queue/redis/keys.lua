@@ -2,18 +2,16 @@
 -- milliseconds the keys are to live, and the operation's own arguments. Times are in milliseconds.
 --
 -- calls    hash        <id>: the record. <id>:place: its member of `order`. <id>:paid, <id>:attempts,
---                      <id>:cause. lease:<counter>: `<token> <pace> <waits for room>`, or only a token.
+--                      <id>:cause. lease:<counter>: `<token> <pace> <waits for room>`, or, as the
+--                      first release stored it, only a token.
 --                      `sequence`, `bytes`, `dead_bytes`, `ceiling`, `ceiling_until`.
 -- order    sorted set  `<counter> <sequence> <id>`, all with one score, so that a queue is a range.
 -- due      sorted set  each counter with a queue, by when to look at it; while claimed, the lease's end.
 -- ages     sorted set  waiting ids, by when they were queued.
 -- dead     sorted set  dead letters' ids, by when they died, in microseconds.
--- reserve  list        padding; see memory.lua.
---
--- Version 0.1.0 may work on the same keys. It writes only a token to a lease, and knows nothing of
--- `dead_bytes`, the ceiling or the reserve.
+-- reserve  list        padding that release 0.1.0 wrote. It is only ever removed.
 
-local calls, order, due, ages, dead, reserve = unpack(KEYS)
+local calls, order, due, ages, dead, padding = unpack(KEYS)
 local NO_TOKEN = '-'
 
 local micros = server_micros()

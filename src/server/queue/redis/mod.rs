@@ -100,15 +100,7 @@ impl QueueStore for RedisQueue {
         // A server that stalls runs the script later, when its caller has long been refused.
         let not_after = self.redis.give_up_time(timeout).plus(clock::micros(CLOCK_SLACK));
         let pushed = self.run("push", (counter, id, record, not_after.0 / 1_000, self.bounds()));
-        Box::pin(async {
-            let (outcome, reserve_has_grown): (usize, bool) = pushed.await?;
-            if reserve_has_grown {
-                // If that has filled the server, the next run finds out and frees the reserve.
-                let queue = self.clone();
-                tokio::spawn(async move { drop(queue.stats().await) });
-            }
-            Ok(OUTCOMES.get(outcome).copied().unwrap_or(Pushed::Late))
-        })
+        pushed.map_ok(|outcome: usize| OUTCOMES.get(outcome).copied().unwrap_or(Pushed::Late)).boxed()
     }
 
     fn withdraw(&self, ids: Vec<String>) -> QueueFuture<'_, u64> {

@@ -127,24 +127,23 @@ function reads.dead_letters(skip, most)
   end)
 end
 
--- It counts as a write because it keeps the keys alive, and looks after the reserve.
+-- It counts as a write because it keeps the keys alive.
 function writes.stats()
   local oldest_age = math.max(0, now - (lowest_score(ages) or now))
   return { call('ZCARD', order), call('ZCARD', due), oldest_age, call('ZCARD', dead) }
 end
 
--- Also says whether the reserve has grown.
 function writes.push(counter, id, record, not_after, ...)
   local outcome = now > tonumber(not_after) and LATE or room_for(counter, #record, ...)
   if outcome > BEHIND then
-    return { outcome, 0 }
+    return outcome
   end
-  local has_memory, reserved = has_memory_for(#record)
-  if has_memory then
-    append(counter, id, #record)
-    call('HSET', calls, id, record)
+  if not has_memory_for(#record) then
+    return NO_MEMORY
   end
-  return { has_memory and outcome or NO_MEMORY, reserved and 1 or 0 }
+  append(counter, id, #record)
+  call('HSET', calls, id, record)
+  return outcome
 end
 
 function writes.withdraw(...)
@@ -253,19 +252,15 @@ if reads[operation] then
 end
 -- Only a push adds much. All else must work on a full server, or the queue could never shrink.
 if operation ~= 'push' then
-  if call('EXISTS', reserve) == 1 then
-    is_full()
-  end
   write_even_if_full()
 end
 local reply = writes[operation](unpack(ARGV, 3))
 if call('EXISTS', order, dead) == 0 then
-  call('UNLINK', calls, due, ages, reserve)
+  call('UNLINK', calls, due, ages)
 elseif operation ~= 'claim' or #reply[1] > 0 then
   if call('EXISTS', dead) == 0 then
     call('HDEL', calls, 'dead_bytes')
   end
-  trim_reserve()
   for _, key in ipairs(KEYS) do
     call('PEXPIRE', key, ARGV[2])
   end
