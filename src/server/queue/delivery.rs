@@ -10,7 +10,7 @@ use super::{
     metrics::DropReason,
     queue_store::{AfterSave, Claim, LEASE},
     record::{QueuedCall, RecordError},
-    webhook::Webhook,
+    webhook::{Declined, Webhook},
 };
 use crate::{
     engine::descriptor::Escaped,
@@ -23,6 +23,8 @@ use crate::{
 };
 
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
+/// A webhook that asks for more is tried again after this long, in case it has changed its mind.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3_600);
 const AFTER_STORE_ERROR: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(1));
 
 /// A waiting call is checked again this often, for a reload or a refund may have made room. With
@@ -173,7 +175,9 @@ impl Delivery {
             () = self.keep_claim() => return DeliveryResult::Lapsed,
         };
         self.claim.flow.pace = self.time_taken();
-        let Err(error) = posted.map_err(|error| error.to_string()) else { return DeliveryResult::Delivered };
+        let Err(error) = posted else { return DeliveryResult::Delivered };
+        let asked_for = error.downcast_ref::<Declined>().and_then(|declined| declined.retry_after);
+        let error = error.to_string();
         metrics.failed.fetch_add(1, Relaxed);
         let attempts = self.claim.attempts.saturating_add(1);
         self.claim.attempts = attempts;
@@ -184,7 +188,8 @@ impl Delivery {
             return DeliveryResult::Dead(DropReason::OutOfAttempts, error);
         }
         let first = settings.overflow_backoff;
-        let wait = Backoff::new(first, MAX_BACKOFF.max(first)).pause_after(attempts);
+        let pause = Backoff::new(first, MAX_BACKOFF.max(first)).pause_after(attempts);
+        let wait = pause.max(asked_for.unwrap_or_default().min(MAX_RETRY_AFTER));
         self.claim.flow.pace += wait;
         DeliveryResult::Later(wait)
     }

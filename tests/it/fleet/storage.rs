@@ -45,6 +45,17 @@ fn summaries_work_through_a_proxy() {
 }
 
 #[test]
+fn a_proxy_without_a_hash_tag_shows_every_replica() {
+    let proxy = Twemproxy::without_hash_tag();
+    let replicas =
+        ["a", "b", "c", "d"].map(|host| replica(&proxy.url(), host).args(["--redis-proxy"]).start());
+    for service in &replicas {
+        call(service, "ip=192.0.2.1", 1);
+    }
+    wait_for_rows(&replicas[0], "refused?scope=all", "callers", &["/refused"], json!([[4]]));
+}
+
+#[test]
 fn summaries_work_on_lua_5_4() {
     assert_shared(&Lua54Server::start().url(), &[]);
 }

@@ -37,6 +37,17 @@ fn a_kill_in_mid_delivery_loses_nothing(site: Site) {
 }
 
 #[test]
+fn a_webhook_that_asks_for_a_pause_gets_it() {
+    let site = Site::disk();
+    site.webhook.behave(|_| Conduct::RetryAfter(3));
+    let (_service, ids) = with_a_backlog(&site, &["--overflow-backoff", "1ms"], 1);
+    site.webhook.behave(|_| ACCEPT);
+    assert_eq!(site.webhook.accepted_ids(1), ids);
+    let posts = site.webhook.posts();
+    assert!((posts[1].at - posts[0].at).as_millis() > 2_900, "it was posted again too soon");
+}
+
+#[test]
 fn a_replica_leaves_a_queue_to_a_live_one_and_takes_over_from_a_dead_one() {
     let site = Site::redis();
     site.webhook.behave(|_| Conduct::Hang);

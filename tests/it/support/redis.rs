@@ -265,12 +265,21 @@ impl Twemproxy {
 
     /// It answers with an error for a shard that is silent for this long.
     pub fn with_timeout(timeout: Duration) -> Self {
+        Self::with(timeout, "hash_tag: \"{}\"")
+    }
+
+    /// It routes by the whole key, as twemproxy does by default.
+    pub fn without_hash_tag() -> Self {
+        Self::with(TIMEOUT, "")
+    }
+
+    fn with(timeout: Duration, hash_tag: &str) -> Self {
         let (shards, folder) = ([(); 3].map(|()| Redis::start()), temp_dir());
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, unused_port()));
         // With names, a key's shard does not depend on the ports.
         let servers = (0..).zip(&shards).map(|(n, shard)| format!("    - {}:1 shard{n}\n", shard.address()));
         let config = format!(
-            "pool:\n  listen: {address}\n  redis: true\n  hash: murmur\n  hash_tag: \"{{}}\"\n  \
+            "pool:\n  listen: {address}\n  redis: true\n  hash: murmur\n  {hash_tag}\n  \
              distribution: ketama\n  timeout: {}\n  servers:\n{}",
             timeout.as_millis(),
             String::from_iter(servers)

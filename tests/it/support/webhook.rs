@@ -16,6 +16,8 @@ use super::wait_for;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Conduct {
     Answer(u16),
+    /// Answers 429, and asks for a pause of so many seconds.
+    RetryAfter(u16),
     /// Sends the client on to `/elsewhere` on this server.
     Redirect,
     /// Until the client gives up.
@@ -117,13 +119,14 @@ fn serve(stream: TcpStream, state: &Mutex<(Policy, Vec<Post>)>) -> Option<()> {
         let conduct = state.0(&post);
         state.1.push(Post { accepted: conduct == ACCEPT, ..post });
         drop(state);
-        let status = match conduct {
-            Conduct::Answer(status) => status,
-            Conduct::Redirect => 307,
+        let (status, header) = match conduct {
+            Conduct::Answer(status) => (status, String::new()),
+            Conduct::RetryAfter(seconds) => (429, format!("retry-after: {seconds}\r\n")),
+            Conduct::Redirect => (307, "location: /elsewhere\r\n".to_owned()),
             Conduct::Hang => continue,
             Conduct::HangUp => return None,
         };
-        let answer = format!("HTTP/1.1 {status} \r\nlocation: /elsewhere\r\ncontent-length: 0\r\n\r\n");
+        let answer = format!("HTTP/1.1 {status} \r\n{header}content-length: 0\r\n\r\n");
         (&stream).write_all(answer.as_bytes()).ok()?;
     }
 }

@@ -3,6 +3,8 @@
 --
 -- replicas      hash  <id>: `<time> <version> <heartbeat>`. members.rs has the heartbeat's JSON.
 -- summary:<id>  hash  <name>: a section, as section.rs packs it.
+--
+-- `replicas` is always the first key. A proxy that ignores hash tags picks the shard by that one.
 
 -- A replica that was heard from more lately never gives up its place.
 local SAFE_FOR = 30000
@@ -53,7 +55,7 @@ function operations.list()
 end
 
 function operations.read(name)
-  return call('HGET', KEYS[1], name) or ''
+  return call('HGET', KEYS[2], name) or ''
 end
 
 return { run(operations) }

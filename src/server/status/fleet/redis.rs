@@ -73,7 +73,7 @@ impl RedisFleet {
             kept.used = Instant::now();
             return Some(kept.packed.clone());
         }
-        let packed = self.scripts.call(&FLEET, &[summary_key(&member.id)], ("read", name));
+        let packed = self.scripts.call(&FLEET, &[REPLICAS, &summary_key(&member.id)], ("read", name));
         let packed: Vec<u8> = packed.await.inspect_err(log).ok()?;
         let packed = Some(Bytes::from(packed)).filter(|packed| !packed.is_empty())?;
         let kept = KeptSection { digest, packed: packed.clone(), used: Instant::now() };
