@@ -99,6 +99,8 @@ paths:
           in: query
           description: "The call whose `effect` to give, in place of the one that `match` names"
           schema: {type: array, items: {type: string}, maxItems: 64}
+        - $ref: "#/components/parameters/IfMatch"
+        - $ref: "#/components/parameters/IfNoneMatch"
       requestBody:
         required: true
         content:
@@ -106,21 +108,30 @@ paths:
             schema: {$ref: "#/components/schemas/Override"}
             example: {domain: saas, match: customer=c1, plan: pro, anchor: "2026-03-17T09:30:00Z"}
       responses:
-        "200": {description: It is stored, content: {application/json: {schema: {$ref: "#/components/schemas/Override"}}}}
+        "200":
+          description: It is stored
+          headers: {ETag: {$ref: "#/components/headers/ETag"}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Override"}}}
+        "412": {$ref: "#/components/responses/Error", description: "The override is not as `If-Match` or `If-None-Match` expects"}
         default: {$ref: "#/components/responses/Error"}
     get:
       operationId: getOverride
       summary: Read an override
       responses:
-        "200": {description: Success, content: {application/json: {schema: {$ref: "#/components/schemas/Override"}}}}
+        "200":
+          description: The last write that any replica has acknowledged
+          headers: {ETag: {$ref: "#/components/headers/ETag"}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/Override"}}}
         default: {$ref: "#/components/responses/Error"}
     delete:
       operationId: removeOverride
       summary: Remove an override
+      parameters: [{$ref: "#/components/parameters/IfMatch"}, {$ref: "#/components/parameters/IfNoneMatch"}]
       responses:
         "200":
           description: Success
           content: {application/json: {schema: {type: object, required: [removed], properties: {removed: {type: string}}}}}
+        "412": {$ref: "#/components/responses/Error", description: "The override is not as `If-Match` or `If-None-Match` expects"}
         default: {$ref: "#/components/responses/Error"}
   /api/override-writes:
     get:
@@ -295,6 +306,7 @@ paths:
                     properties:
                       kind: {type: string}
                       trouble: {type: [string, "null"]}
+                      warning: {type: [string, "null"], description: "How the store can lose usage, while rules are metered"}
                       counters: {type: integer}
                       max_counters: {type: integer}
                   domains: {type: integer}
@@ -706,7 +718,11 @@ paths:
         default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes: {token: {type: http, scheme: bearer}}
+  headers:
+    ETag: {description: It changes with each write of the override, schema: {type: string}}
   parameters:
+    IfMatch: {name: If-Match, in: header, description: "Only if the override has this `ETag`, or with `*`, if it exists", schema: {type: string}}
+    IfNoneMatch: {name: If-None-Match, in: header, description: "With `*`, only if the override does not exist", schema: {type: string}}
     After: {name: after, in: query, description: "The `next` of the page before", schema: {type: string}}
     PageSize:
       name: page_size

@@ -53,8 +53,8 @@ pub fn unused_address() -> Result<SocketAddr> {
 }
 
 impl Process {
-    /// Runs in `folder`, with only the variables that `command` sets. The kernel kills it when the
-    /// calling thread ends, so call this from the main one.
+    /// Runs in `folder`, with only the variables that `command` sets, and keeps its state there. The kernel kills
+    /// it when the calling thread ends, so call this from the main one.
     pub fn spawn(command: &mut Command, folder: TempDir, core: Option<Core>) -> Result<Self> {
         let name = command.get_program().display().to_string();
         let variables: Vec<_> = command
@@ -62,6 +62,7 @@ impl Process {
             .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
             .collect();
         command.current_dir(&folder).env_clear().envs(variables).stdin(Stdio::null());
+        command.env("XDG_STATE_HOME", folder.path().join(".state"));
         command.stdout(File::create(folder.path().join("stdout"))?);
         command.stderr(File::create(folder.path().join("stderr"))?);
         let prepare = move || {

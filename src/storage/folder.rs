@@ -10,8 +10,8 @@ use std::{
 use rustix::fs::{Access, access};
 use tracing::error;
 
-const REMEDY: &str = "give this user a folder that it may write (in Kubernetes, set the pod's `fsGroup`), \
-    or set --state-dir none to keep nothing";
+const REMEDY: &str = "set --state-dir to a folder that this user may write (in Kubernetes, a volume with the pod's \
+    `fsGroup`), or to `none` to keep nothing";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateFolderError {
@@ -21,16 +21,16 @@ pub enum StateFolderError {
     InUse(PathBuf),
     #[error("cannot write in --state-dir {}: {cause}; {REMEDY}", path.display())]
     Unwritable { path: PathBuf, cause: io::Error },
+    #[error("this user has no home folder, and XDG_STATE_HOME is not set; {REMEDY}")]
+    NoHome,
 }
 
 pub struct StateFolder {
     path: PathBuf,
-    /// The kernel lets go of its lock when the process ends, however it does.
-    _lock: File,
 }
 
 impl StateFolder {
-    /// Makes the folder if it is missing, and locks it.
+    /// Makes the folder if it is missing, and locks it until the process ends.
     ///
     /// One that cannot be written is an error only while it is empty. What it holds is better read than lost.
     pub fn open(path: &Path) -> Result<Self, StateFolderError> {
@@ -56,7 +56,9 @@ impl StateFolder {
                 "the state folder cannot be written; its files are read, and limits are enforced"
             );
         }
-        Ok(Self { path: path.to_owned(), _lock: lock })
+        // The kernel lets go of the lock when the process ends, however it does.
+        std::mem::forget(lock);
+        Ok(Self { path: path.to_owned() })
     }
 
     pub fn path(&self) -> &Path {

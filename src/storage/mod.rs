@@ -13,7 +13,7 @@ mod state_file;
 
 #[cfg(feature = "server")]
 pub use self::{
-    folder::StateFolder,
+    folder::{StateFolder, StateFolderError},
     places::Storage,
     state_file::{FileFormat, StateFile},
 };

@@ -39,9 +39,13 @@ impl StoreUrl {
             Self::Redis(_) => {
                 Capabilities { store: "Redis", go_keys: layout == KeyLayout::Go, ..Capabilities::ALL }
             }
-            Self::Memcached(_) => {
-                Capabilities { store: "memcached", any_limit: false, shared_data: false, go_keys: true }
-            }
+            Self::Memcached(_) => Capabilities {
+                store: "memcached",
+                any_limit: false,
+                shared_data: false,
+                go_keys: true,
+                ..Capabilities::ALL
+            },
         }
     }
 }
@@ -67,6 +71,8 @@ pub struct StoreConfig {
     /// For the counters, and for all else that grows with the number of callers.
     pub budget: MemoryBudget,
     pub state_dir: Option<PathBuf>,
+    /// As in [`Capabilities`].
+    pub would_lose_data: bool,
     pub fallback: SharedStoreOptions,
     pub redis: RedisOptions,
     /// Start empty, share no key with a running service, and never decide without the store.
@@ -98,7 +104,7 @@ impl StoreConfig {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        self.url.capabilities(self.redis.layout)
+        Capabilities { would_lose_data: self.would_lose_data, ..self.url.capabilities(self.redis.layout) }
     }
 }
 

@@ -41,6 +41,7 @@ fn config(url: &str) -> StoreConfig {
         max_counters: 1_000,
         budget: Default::default(),
         state_dir: None,
+        would_lose_data: false,
         fallback: SharedStoreOptions { timeout: Duration::from_secs(60), ..SharedStoreOptions::default() },
         redis: RedisOptions::default(),
         for_replay: false,

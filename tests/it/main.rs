@@ -35,6 +35,7 @@ mod rule_tests;
 mod saved_rules;
 mod shutdown;
 mod startup;
+mod state_folder;
 mod status;
 mod warnings;
 mod xds;

@@ -43,8 +43,8 @@ fn the_log_says_what_was_loaded_and_what_listens_and_nothing_of_calls() {
 
     let log = service.log();
     let messages: Vec<_> = log.iter().map(|line| line["message"].as_str().unwrap()).collect();
-    assert_eq!(messages, ["rules loaded", "listening", "listening", "listening", "ready"]);
-    assert!(log[0]["rules"] == 2 && log[0]["domains"] == 1, "{}", log[0]);
+    assert_eq!(messages, ["state folder", "rules loaded", "listening", "listening", "listening", "ready"]);
+    assert!(log[1]["rules"] == 2 && log[1]["domains"] == 1, "{}", log[1]);
     assert!(log.iter().all(|line| line["level"] == "INFO" && line["timestamp"].is_string()), "{log:?}");
     for listener in ["grpc", "http", "admin"] {
         assert_ne!(service.address(listener).port(), 0);

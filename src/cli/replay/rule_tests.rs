@@ -41,6 +41,7 @@ pub async fn run<'a>(
         max_counters: MAX_COUNTERS,
         budget: Default::default(),
         state_dir: None,
+        would_lose_data: false,
         fallback: Default::default(),
         redis: Default::default(),
         for_replay: true,

@@ -95,6 +95,8 @@ pub enum OverrideCause {
     Invalid(anyhow::Error),
     #[error("the number of overrides is limited to {0}; remove some")]
     TooMany(usize),
+    #[error("the override is not as `If-Match` or `If-None-Match` expects; read it again")]
+    Changed,
     #[error("{0}, so the change may not be stored; send it again")]
     Unavailable(anyhow::Error),
     #[error("the change may not be stored: {0:#}")]

@@ -3,7 +3,10 @@
 use std::{
     collections::{BTreeMap, HashSet, VecDeque},
     ops::Bound,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use parking_lot::{Mutex, MutexGuard};
@@ -31,6 +34,7 @@ pub struct OverrideTable {
     index: OverrideIndex,
     /// Calls never take this lock.
     records: Mutex<HeldRecords>,
+    is_incomplete: AtomicBool,
 }
 
 #[derive(Default)]
@@ -69,6 +73,15 @@ impl OverrideTable {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.index.is_empty()
+    }
+
+    /// False while a process that has started has not got the overrides yet.
+    pub fn is_complete(&self) -> bool {
+        !self.is_incomplete.load(Relaxed)
+    }
+
+    pub fn set_complete(&self, is_complete: bool) {
+        self.is_incomplete.store(!is_complete, Relaxed);
     }
 
     /// Those whose `domain`, `match` and `rule` hold, whether or not they have ended.
@@ -192,9 +205,10 @@ impl OverrideTable {
         }
     }
 
-    pub fn forget_removals(&self, through: Moment) {
+    /// The ids of the removals up to this time.
+    pub fn removals_through(&self, through: Moment) -> Vec<String> {
         let is_old = |_: &str, held: &HeldRecord| matches!(held, HeldRecord::Inactive { written, value } if value.is_empty() && *written <= through);
-        self.ids_where(is_old).iter().for_each(|id| self.forget(id));
+        self.ids_where(is_old)
     }
 
     /// Those that ended a while ago.
@@ -210,6 +224,11 @@ impl OverrideTable {
 
     fn ids_where(&self, wanted: impl Fn(&str, &HeldRecord) -> bool) -> Vec<String> {
         self.records().by_id.iter().filter(|(id, held)| wanted(id, held)).map(|(id, _)| id.clone()).collect()
+    }
+
+    /// When the record of this id was written, even if it is a removal.
+    pub fn written(&self, id: &str) -> Option<Moment> {
+        self.records().by_id.get(id).map(HeldRecord::written)
     }
 
     pub fn record(&self, id: &str) -> Option<OverrideRecord> {

@@ -39,6 +39,9 @@ pub fn apply(
     if settings.name.is_empty() {
         return Err(span.fault("a `metered` limit needs a `name`", "add one, as in `name: monthly`"));
     }
+    if let Some((cause, remedy)) = options.capabilities.refuses_to_keep("the records of a `metered` limit") {
+        return Err(span.fault(cause, remedy));
+    }
     if settings.dry_run {
         return Err(span.fault("`metered` does not go with `dry_run`", "remove one of them"));
     }

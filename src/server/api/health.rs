@@ -20,6 +20,7 @@ pub enum HealthCondition {
     NotStopping,
     HasRules,
     HasStore,
+    HasOverrides,
 }
 
 #[derive(Clone)]

@@ -31,6 +31,7 @@ use crate::{
         settings::{Credential, Settings},
         status::{
             changes::ReloadLog,
+            durability::Durability,
             fleet::{Fleet, ThisReplica},
         },
         tasks::{Stage, Tasks},
@@ -74,7 +75,7 @@ async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
     if shadow_mode && store_config.fallback.on_store_error == OnStoreError::Error {
         store_config.fallback.on_store_error = OnStoreError::Allow;
     }
-    let folder = storage::open_folder(&store_config)?;
+    let folder = storage::open_folder(settings, &mut store_config)?;
     let rules = RuleSource::open(settings, &store_config)?;
     let admin_token = settings.admin.token()?;
     let named_tokens = settings.admin_port.named_tokens()?;
@@ -106,6 +107,7 @@ async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
     }
     let overrides = Arc::<OverrideTable>::default();
     let override_storage = overrides::start(&storage, &overrides, &metrics, tasks).await?;
+    let readiness = overrides::Readiness::hold(&settings.store, &override_storage, &health).await;
     let meter = UsageMeter::open(&settings.usage, &storage, &metrics)?;
     let events_webhook = settings.usage.events_webhook();
     let queue = Queue::open(&settings.queue, events_webhook, &storage, QueueMetrics::register(&metrics))?;
@@ -141,10 +143,19 @@ async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
     let leaving = fleet.clone();
     tasks.on_finish(Stage::Leave, "fleet", move |_| async move { leaving.leave().map(Ok).await });
 
+    let durability = Durability::new(storage.clone(), decider);
+    tasks.spawn("durability", durability.clone().follow());
+
     // The ports.
     let admin = admin::router(
         admin_guard,
-        admin::Replica { decider, fleet, overrides: override_storage.clone(), has_queue: queue.is_some() },
+        admin::Replica {
+            decider,
+            fleet,
+            overrides: override_storage.clone(),
+            durability: durability.clone(),
+            has_queue: queue.is_some(),
+        },
         observers.stats,
         queue,
         admin::OverrideApi { decider, storage: override_storage },
@@ -161,6 +172,8 @@ async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
         shadow_mode,
     };
     let (drain, threads) = ports.open(tasks)?;
-    info!(threads, store = store.status().kind, version = super::version::version(), "ready");
+    let announce =
+        move || info!(threads, store = store.status().kind, version = super::version::version(), "ready");
+    tasks.spawn("readiness", durability.first_check().then(|()| readiness.report(announce)));
     Ok(Serving { health, drain, delayed_calls: decider.delayed_calls() })
 }

@@ -29,6 +29,7 @@ impl Dispatcher {
         let mut deliveries = JoinSet::new();
         let count = async {
             loop {
+                let _ = self.queue.queue_store.restore_lost().await;
                 let _ = self.queue.refresh_stats().await;
                 sleep(STATS_INTERVAL).await;
             }
@@ -69,6 +70,7 @@ impl Dispatcher {
                 }
             }
         }
+        let _ = queue_store.restore_lost().await;
         while deliveries.join_next().await.is_some() {}
     }
 }

@@ -54,6 +54,11 @@ pub trait QueueStore: Send + Sync {
     /// letters that pushed out.
     fn finish<'a>(&'a self, claim: &'a Claim, cause: Option<&'a str>) -> QueueFuture<'a, u64>;
 
+    /// Puts back the calls that this replica queued, and a failover has lost. Call it every second or so.
+    fn restore_lost(&self) -> QueueFuture<'_, ()> {
+        future::ok(()).boxed()
+    }
+
     fn stats(&self) -> QueueFuture<'_, QueueStats>;
 
     /// Like `stats`, but also fails while the store is too unwell to take new calls.

@@ -3,7 +3,7 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 use anyhow::Context;
 use clap::{ValueEnum, builder::PossibleValue};
 
-use super::{memory, values};
+use super::{StateDir, memory, values};
 use crate::{
     engine::budget::MemoryBudget,
     net::tls::ClientTls,
@@ -35,9 +35,9 @@ pub struct StoreSettings {
     #[arg(long, env = "RATELIMITD_MAX_COUNTERS", value_name = "N", default_value = "2000000")]
     pub max_counters: NonZeroUsize,
 
-    /// A folder in which counters and queued calls outlive a restart; not used with Redis
-    #[arg(long, env = "RATELIMITD_STATE_DIR", value_name = "DIR")]
-    pub state_dir: Option<PathBuf>,
+    /// The folder in which counters, overrides, usage and queued calls outlive a restart, or `none` [default: /var/lib/ratelimitd in the image, else one under $XDG_STATE_HOME/ratelimitd]
+    #[arg(long, env = "RATELIMITD_STATE_DIR", value_name = "DIR|none")]
+    pub state_dir: Option<StateDir>,
 
     /// How often the counters are saved there
     #[arg(long, env = "RATELIMITD_SNAPSHOT_INTERVAL", value_name = "DURATION", default_value = "5s", value_parser = values::positive_duration)]
@@ -72,6 +72,7 @@ impl StoreSettings {
         matches!(self.store.parse(), Ok(StoreUrl::Memory))
     }
 
+    /// It has no state folder yet: only a service opens one.
     pub fn config(&self) -> anyhow::Result<StoreConfig> {
         let url = self.store.parse().context("--store")?;
         let has_redis_options = !self.redis.redis_prefix.is_empty()
@@ -84,7 +85,8 @@ impl StoreSettings {
             url,
             max_counters: self.max_counters.get(),
             budget: MemoryBudget::within(self.max_memory.unwrap_or_else(memory::default_size)),
-            state_dir: self.state_dir.clone(),
+            state_dir: None,
+            would_lose_data: false,
             fallback: SharedStoreOptions {
                 on_store_error: self.on_store_error,
                 expected_replicas: self.expected_replicas,

@@ -2,5 +2,6 @@
 
 pub mod activity;
 pub mod changes;
+pub mod durability;
 pub mod fleet;
 pub mod page;

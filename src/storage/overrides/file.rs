@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use redb::{ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction};
-use tracing::warn;
+use redb::{ReadTransaction, ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction};
 
+use super::{Precondition, sync::apply};
 use crate::{
     engine::{
         clock,
@@ -21,7 +21,7 @@ const FORMAT: FileFormat =
     FileFormat { name: "overrides.redb", version: 1, tables: &[&RECORDS, &WRITES], upgrade: None };
 
 /// By id: when it was written, and its value.
-const RECORDS: TableDefinition<&str, (u64, &str)> = TableDefinition::new("records");
+pub(super) const RECORDS: TableDefinition<&str, (u64, &str)> = TableDefinition::new("records");
 const WRITES: TableDefinition<u64, &str> = TableDefinition::new("writes");
 
 /// Every method blocks.
@@ -33,48 +33,41 @@ pub struct OverrideFile {
 impl OverrideFile {
     pub fn load(storage: &Storage, table: Arc<OverrideTable>) -> anyhow::Result<Self> {
         let file = storage.file(&FORMAT)?;
-        file.read(|transaction| {
-            for row in transaction.open_table(RECORDS)?.iter()? {
-                let (id, stored) = row?;
-                let id = id.value();
-                let (written, value) = stored.value();
-                if !table.apply(OverrideRecord {
-                    id: id.into(),
-                    written: Moment(written),
-                    value: value.into(),
-                }) {
-                    warn!(id, "a later release wrote this override, so it does not apply here");
-                }
-            }
-            Ok(())
-        })?;
+        apply_all(&table, file.read(read_records)?);
         Ok(Self { file, table })
     }
 
-    /// Returns, for each change, whether it changed anything. Without a `token`, it is not put on record.
+    /// Returns when each change was written, unless it had nothing to remove. Without a `token`, it is not put on
+    /// record.
     pub fn write(
         &mut self,
         changes: &[OverrideChange],
         token: Option<&str>,
-    ) -> Result<Vec<bool>, OverrideCause> {
+        precondition: &Precondition,
+    ) -> Result<Vec<Option<Moment>>, OverrideCause> {
+        precondition.check(&self.table, changes, clock::now())?;
         self.table.check_room(changes)?;
         let table = self.table.clone();
         let stored = self.file.write(|transaction| store(transaction, &table, changes, token));
         let records = stored.map_err(OverrideCause::File)?;
-        let made = records.iter().map(Option::is_some).collect();
+        let times = records.iter().map(|record| Some(record.as_ref()?.written)).collect();
         for record in records.into_iter().flatten() {
             let removed = record.value.is_empty().then(|| record.id.clone());
             table.apply(record);
             removed.inspect(|id| table.forget(id));
         }
-        Ok(made)
+        Ok(times)
     }
 
     /// Removes those that ended a while ago.
     pub fn expire(&mut self) -> Result<(), OverrideCause> {
         let ended = self.table.long_ended(clock::settled());
         let removals: Vec<_> = ended.iter().map(|active| (active.id.clone(), None)).collect();
-        if removals.is_empty() { Ok(()) } else { self.write(&removals, None).map(drop) }
+        if removals.is_empty() {
+            Ok(())
+        } else {
+            self.write(&removals, None, &Precondition::default()).map(drop)
+        }
     }
 
     /// Newest first.
@@ -86,6 +79,51 @@ impl OverrideFile {
             }
             Ok(writes)
         })
+    }
+}
+
+/// The file, as a replica finds it that now has a Redis.
+pub struct OverridesToMove {
+    pub file: StateFile,
+    pub records: Vec<OverrideRecord>,
+    /// The record of writes, each by its time.
+    pub writes: Vec<(u64, String)>,
+}
+
+impl OverridesToMove {
+    /// Gives them to the table, so that they apply even while Redis is down. `None` if there is no such file.
+    pub fn load(storage: &Storage, table: &OverrideTable) -> anyhow::Result<Option<Self>> {
+        if !storage.has_file(&FORMAT) {
+            return Ok(None);
+        }
+        let file = storage.file(&FORMAT)?;
+        apply_all(table, file.read(read_records)?);
+        let records = file.read(read_records)?;
+        let writes = file.read(|transaction| {
+            let mut writes = Vec::new();
+            for row in transaction.open_table(WRITES)?.iter()? {
+                let (time, text) = row?;
+                writes.push((time.value(), text.value().to_owned()));
+            }
+            Ok(writes)
+        })?;
+        Ok(Some(Self { file, records, writes }))
+    }
+}
+
+pub(super) fn read_records(transaction: &ReadTransaction) -> anyhow::Result<Vec<OverrideRecord>> {
+    let mut records = Vec::new();
+    for row in transaction.open_table(RECORDS)?.iter()? {
+        let (id, stored) = row?;
+        let (written, value) = stored.value();
+        records.push(OverrideRecord { id: id.value().into(), written: Moment(written), value: value.into() });
+    }
+    Ok(records)
+}
+
+pub(super) fn apply_all(table: &OverrideTable, records: Vec<OverrideRecord>) {
+    for record in records {
+        apply(table, record);
     }
 }
 

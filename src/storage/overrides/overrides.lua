@@ -1,4 +1,4 @@
--- All overrides, in four keys that share a hash tag. ARGV is an operation's name and its arguments.
+-- All overrides, in five keys that share a hash tag. ARGV is an operation's name and its arguments.
 -- Times are in microseconds, and each one that is handed out is later than the last.
 --
 -- records  hash        =<id>: `<written> <value>`; a removal has no value. `clock`: the last time handed out.
@@ -6,11 +6,13 @@
 -- changes  sorted set  every id, by when its record arrived here.
 -- removed  sorted set  the ids of removals, by <written>.
 -- writes   sorted set  the record of writes, by time.
+-- restoring  string    there for a moment after a replica has put records back, or has begun to look for lost ones.
 
-local records, changes, removed, writes = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local records, changes, removed, writes, restoring = unpack(KEYS)
 local MODULUS = 4294967296
 local OWN_FIELDS = 3
 local MAX_REMOVALS, REMOVALS_AT_ONCE = 100000, 250
+local RESTORING_MILLIS = 2000
 
 -- One key is of no use without the other, and the replicas put back what is lost.
 local count = call('ZCARD', changes)
@@ -64,10 +66,18 @@ local function forget_old_removals()
   end
 end
 
+-- Makes replicas that are starting wait for the rest. A server that is full may refuse that.
+local function note_restoring()
+  redis.pcall('SET', restoring, 1, 'PX', RESTORING_MILLIS)
+end
+
 local operations = {}
 
 -- Returns the next ids and their records, and where to go on from.
-function operations.changes(cursor, most)
+function operations.changes(cursor, most, is_restoring)
+  if is_restoring == '1' then
+    note_restoring()
+  end
   local ids, stored = call('ZRANGEBYSCORE', changes, '(' .. cursor, '+inf', 'LIMIT', 0, most), {}
   if #ids > 0 then
     local fields = {}
@@ -77,17 +87,22 @@ function operations.changes(cursor, most)
     stored = call('HMGET', records, unpack(fields))
     cursor = text(tonumber(call('ZSCORE', changes, ids[#ids])))
   end
-  return { ids, stored, cursor, count, text(checksum), text(horizon), text(now) }
+  return { ids, stored, cursor, count, text(checksum), text(horizon), text(now), call('EXISTS', restoring) }
 end
 
 -- Then an id, its new value, and the <written> and value that the writer holds, for each change.
--- Returns each one's <written>, or 0 if there was nothing to remove; or nothing if it is too late.
-function operations.write(not_after, newest, token, most_writes)
+-- Returns how it went, and each one's <written>, or 0 if there was nothing to remove.
+function operations.write(not_after, newest, token, most_writes, is_conditional)
   if now > tonumber(not_after) then
-    return {}
+    return { 'late', {} }
+  end
+  for index = 7, is_conditional == '1' and #ARGV or 0, 4 do
+    if read(ARGV[index]) > tonumber(ARGV[index + 2]) then
+      return { 'overtaken', {} }
+    end
   end
   local reply = {}
-  for index = 6, #ARGV, 4 do
+  for index = 7, #ARGV, 4 do
     local id, value, written = ARGV[index], ARGV[index + 1], 0
     local old_written, old = read(id)
     if tonumber(ARGV[index + 2]) > math.max(old_written, horizon) then
@@ -101,7 +116,7 @@ function operations.write(not_after, newest, token, most_writes)
     reply[#reply + 1] = text(written)
   end
   call('ZREMRANGEBYRANK', writes, 0, text(-1 - tonumber(most_writes)))
-  return reply
+  return { 'written', reply }
 end
 
 -- An id and a <written> for each override that has ended. One that was written again since is kept.
@@ -117,6 +132,7 @@ end
 
 -- An id, a <written> and a value for each record. A newer one that is here stays.
 function operations.put_back()
+  note_restoring()
   for index = 2, #ARGV, 3 do
     local id, written = ARGV[index], tonumber(ARGV[index + 1])
     local old_written = read(id)
@@ -130,6 +146,11 @@ end
 
 function operations.writes(before, most)
   return call('ZREVRANGEBYSCORE', writes, '(' .. before, '-inf', 'LIMIT', 0, most)
+end
+
+-- A time and a text for each write that was made before there was a Redis.
+function operations.add_writes()
+  return call('ZADD', writes, unpack(ARGV, 2))
 end
 
 local reply = run(operations)

@@ -188,7 +188,7 @@ impl SentBatch<'_> {
     }
 
     /// Notes the error as the node's, unless it only says where the keys are.
-    fn job_error(&mut self, reply: ErrorReply, jobs: &JoinedJobs) -> JobError {
+    fn job_error(&mut self, mut reply: ErrorReply, jobs: &JoinedJobs) -> JobError {
         let context = &self.health.context;
         let redirect = || {
             let (host, port) = reply.details.split_once(' ')?.1.rsplit_once(':')?;
@@ -203,6 +203,9 @@ impl SentBatch<'_> {
             }
             "MOVED" | "ASK" if context.is_cluster => return redirect().unwrap_or(JobError::NotRun),
             _ => {}
+        }
+        if let Some(script) = jobs.script() {
+            script.name_forbidden_command(&mut reply);
         }
         let may_have_run = !reply.changed_nothing();
         let error = match jobs.script() {

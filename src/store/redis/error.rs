@@ -7,6 +7,9 @@ use crate::{
     store::remote::Trouble,
 };
 
+/// How a cause says so.
+pub const LACKS_PERMISSION: &str = "the user lacks a permission: ";
+
 #[derive(Debug, thiserror::Error)]
 pub enum CredentialsError {
     #[error("cannot read {}", path.display())]
@@ -108,6 +111,18 @@ impl ErrorReply {
         }
     }
 
+    /// Whether a script ran into a command that an ACL forbids, or that the server has been set up not to know.
+    pub fn is_about_a_forbidden_command(&self) -> bool {
+        const SIGNS: [&str; 3] = ["can't run this command", "no permissions to run", "command called from"];
+        self.script_line().is_some() && SIGNS.iter().any(|sign| self.details.contains(sign))
+    }
+
+    /// The line at which a script failed, counted from 1.
+    pub fn script_line(&self) -> Option<usize> {
+        let (_, rest) = self.details.split_once("user_script:")?;
+        rest.trim_start().split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+    }
+
     pub(super) fn kind(&self) -> ErrorKind {
         match self.code.as_str() {
             "NOAUTH" => ErrorKind::NeedsPassword,
@@ -177,7 +192,7 @@ impl NodeError {
         causes.dedup_by(|source, error| error.contains(source.as_str()));
         let hint = match self.kind() {
             ErrorKind::NeedsPassword => "a password is required: ",
-            ErrorKind::LacksPermission => "the user lacks a permission: ",
+            ErrorKind::LacksPermission => LACKS_PERMISSION,
             ErrorKind::IsCluster => "this is a Cluster: ",
             ErrorKind::Full => "it is full: ",
             ErrorKind::Certificate => "a certificate was refused: ",

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use redis::Value;
 use smallvec::{SmallVec, smallvec};
 
@@ -14,17 +15,41 @@ pub struct Script {
     source: &'static str,
     sha1: OnceLock<String>,
     pub(super) is_optional: bool,
+    /// The forbidden commands that the log has named.
+    named: Mutex<Vec<String>>,
 }
 
 impl Script {
     pub const fn new(source: &'static str) -> Self {
-        Self { source, sha1: OnceLock::new(), is_optional: false }
+        Self { source, sha1: OnceLock::new(), is_optional: false, named: Mutex::new(Vec::new()) }
     }
 
     /// One that counting can do without. Whether the server runs or refuses it says nothing of the server's
     /// health: the Go service's user, for one, may be allowed to count but not to run scripts.
     pub const fn optional(source: &'static str) -> Self {
-        Self { source, sha1: OnceLock::new(), is_optional: true }
+        Self { source, sha1: OnceLock::new(), is_optional: true, named: Mutex::new(Vec::new()) }
+    }
+
+    /// If the server forbids a command of this script, adds its name to the reply, and logs it once. Most servers
+    /// only give the line.
+    pub(super) fn name_forbidden_command(&self, reply: &mut ErrorReply) {
+        let number = reply.script_line().filter(|_| reply.is_about_a_forbidden_command());
+        let Some(line) = number.and_then(|number| self.source.lines().nth(number.checked_sub(1)?)) else {
+            return;
+        };
+        let commands: Vec<_> =
+            line.split("call('").skip(1).filter_map(|rest| rest.split('\'').next()).collect();
+        if commands.is_empty() {
+            return;
+        }
+        let command = commands.join(" or ");
+        reply.details += &format!(" (the command is {command})");
+        let mut named = self.named.lock();
+        if !named.contains(&command) {
+            let remedy = "allow it in the user's ACL, or in the settings of a managed Redis";
+            tracing::error!(command, remedy, "Redis forbids a command that a script needs");
+            named.push(command);
+        }
     }
 
     /// `EVAL` or `EVALSHA`, up to its number of keys.

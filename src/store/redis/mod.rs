@@ -9,6 +9,7 @@ mod command;
 mod connection;
 mod counters;
 mod discovery;
+mod durability;
 mod error;
 mod go_keys;
 mod health;

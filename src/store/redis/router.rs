@@ -83,6 +83,10 @@ impl Router {
         self.nodes.lock().retain(|_, node| is_needed(node));
     }
 
+    pub fn address_of(&self, key: &[u8]) -> Option<Address> {
+        self.node_for(self.slot(key)).map(|node| node.health.address.clone())
+    }
+
     /// One route for each node.
     pub fn masters(&self) -> Vec<SlotRoute> {
         let mut routes = Vec::clone(&self.routes.load());

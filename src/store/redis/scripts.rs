@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     batcher::MAX_BATCH_WEIGHT,
-    error::{ErrorKind, ErrorReply},
+    error::{ErrorKind, ErrorReply, LACKS_PERMISSION},
     job::{Job, JobError, Script, Task},
     keys::KeySpace,
     router::Router,
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     engine::{clock, clock::Moment},
-    net::Backoff,
+    net::{Address, Backoff},
 };
 
 /// While a Cluster moves a slot, a script must wait until all of its keys are on one node.
@@ -28,13 +28,15 @@ pub struct RedisScripts {
     pub(super) router: Arc<Router>,
     pub(super) keys: KeySpace,
     pub(super) clock: Arc<ServerClock>,
+    pub(super) name: Arc<str>,
+    pub(super) has_failovers: bool,
 }
 
 /// Why a script gave no result.
 #[derive(Debug, thiserror::Error)]
 pub enum ScriptError {
     #[error("Redis is unavailable ({cause})")]
-    Unavailable { cause: String, may_have_run: bool },
+    Unavailable { cause: String, is_forbidden: bool },
     #[error("Redis refused a script ({0})")]
     Refused(Arc<ErrorReply>),
     #[error("Redis's reply is not that of our script ({0})")]
@@ -44,8 +46,14 @@ pub enum ScriptError {
 impl ScriptError {
     /// Whether Redis does not let our user run the script, so that trying again soon is of no use.
     pub fn is_forbidden(&self) -> bool {
-        let Self::Refused(reply) = self else { return false };
-        matches!(reply.kind(), ErrorKind::LacksPermission | ErrorKind::UnknownCommand)
+        match self {
+            Self::Unavailable { is_forbidden, .. } => *is_forbidden,
+            Self::Refused(reply) => {
+                reply.is_about_a_forbidden_command()
+                    || matches!(reply.kind(), ErrorKind::LacksPermission | ErrorKind::UnknownCommand)
+            }
+            Self::StrangeReply(_) => false,
+        }
     }
 }
 
@@ -68,6 +76,16 @@ impl RedisScripts {
         )
     }
 
+    /// Tells this installation from another, by its addresses, its database and our prefix. It has no secret.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The master that has this key now. `None` if that is unknown, or if the URL names only one server.
+    pub fn master_of(&self, key: &str) -> Option<Address> {
+        self.has_failovers.then(|| self.router.address_of(&self.keys.own(key))).flatten()
+    }
+
     pub fn timeout(&self) -> Duration {
         self.router.context.timeout
     }
@@ -87,14 +105,14 @@ async fn run(router: &Router, job: Arc<Job>) -> Result<redis::Value, ScriptError
             Err(JobError::KeysApart) if Instant::now() + LONGEST_PAUSE < give_up_at => backoff.wait().await,
             Err(JobError::KeysApart) => {
                 let cause = "the script's keys are on two shards".to_owned();
-                return Err(ScriptError::Unavailable { cause, may_have_run: false });
+                return Err(ScriptError::Unavailable { cause, is_forbidden: false });
             }
             Err(JobError::Refused { reply, .. }) => return Err(ScriptError::Refused(reply)),
-            Err(error) => {
+            Err(_) => {
                 let trouble = router.context.last_error.lock().clone();
                 let cause = trouble.map_or_else(|| "it has not answered".to_owned(), |trouble| trouble.cause);
-                let may_have_run = matches!(error, JobError::Unknown);
-                return Err(ScriptError::Unavailable { cause, may_have_run });
+                let is_forbidden = cause.contains(LACKS_PERMISSION);
+                return Err(ScriptError::Unavailable { cause, is_forbidden });
             }
         }
     }

@@ -54,6 +54,9 @@ pub struct RedisStore {
     /// The main one, and perhaps one for per-second limits.
     installations: Vec<Installation>,
     keys: KeySpace,
+    /// As [`RedisScripts::name`] gives it.
+    name: Arc<str>,
+    has_failovers: bool,
     clock: Arc<ServerClock>,
     through_proxy: bool,
     expiries: Arc<PendingExpiries>,
@@ -107,6 +110,8 @@ impl RedisStore {
         let scratch_keys = options.scratch.then(Mutex::default);
         Ok(Self {
             installations,
+            name: format!("{} {}", url.place(), keys.prefix).into(),
+            has_failovers: url.topology != Topology::Single,
             keys,
             clock,
             through_proxy: options.through_proxy,
@@ -117,7 +122,13 @@ impl RedisStore {
     }
 
     pub fn scripts(&self) -> RedisScripts {
-        RedisScripts { router: self.router(0).clone(), keys: self.keys.clone(), clock: self.clock.clone() }
+        RedisScripts {
+            router: self.router(0).clone(),
+            keys: self.keys.clone(),
+            clock: self.clock.clone(),
+            name: self.name.clone(),
+            has_failovers: self.has_failovers,
+        }
     }
 
     fn router(&self, server: usize) -> &Arc<Router> {

@@ -37,6 +37,17 @@ pub struct RedisUrl {
     pub database: u32,
 }
 
+impl RedisUrl {
+    /// Where the data is, whatever the login and the order of the addresses.
+    pub fn place(&self) -> String {
+        let mut addresses: Vec<_> = self.addresses.iter().map(Address::to_string).collect();
+        addresses.sort();
+        let master =
+            if let Topology::Sentinel { master, .. } = &self.topology { master.as_str() } else { "" };
+        format!("{}/{master}/{}", addresses.join(","), self.database)
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum UrlError {
     #[error(

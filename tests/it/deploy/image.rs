@@ -127,6 +127,23 @@ fn a_container_of_our_own_may_name_the_program_or_not() {
 }
 
 #[test]
+fn its_state_folder_is_the_volumes_and_a_pod_that_cannot_write_there_still_limits() {
+    let image = Image::new();
+    write_file(&image.path("/srv/runtime_data/current/config/shop.yaml"), RULES);
+    let service = image.serve("/bin/ratelimitd", "", "");
+    assert_eq!(service.logged("state folder")[0]["folder"], "/var/lib/ratelimitd");
+    drop(service);
+
+    let folder = image.path("/var/lib/ratelimitd");
+    fs::remove_dir_all(&folder).unwrap();
+    fs::create_dir(&folder).unwrap();
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o555)).unwrap();
+    let service = image.serve("/bin/ratelimit", "", "RATELIMITD_STORE=memory");
+    assert!(has_warned(&service, "there is no state folder"));
+    assert!(service.grpc().codes(&request("shop", &["user=ada"]), 3).contains(&Code::OverLimit));
+}
+
+#[test]
 fn a_replay_has_room_for_its_temporary_files() {
     let image = Image::new();
     assert_eq!(fs::metadata(image.path("/tmp")).unwrap().permissions().mode() & 0o7777, 0o1777);

@@ -124,7 +124,13 @@ fn running_out_of_descriptors_passes() {
 fn the_limit_on_open_files_is_raised_and_shared_out() {
     let mut command = Command::new("/bin/sh");
     command.env_clear().args(["-c", r#"ulimit -Sn 64 && ulimit -Hn 256 && exec "$@""#, "sh"]);
-    command.args([env!("CARGO_BIN_EXE_ratelimitd"), "--threads=1", "--log-format=json", "--rules"]);
+    command.args([
+        env!("CARGO_BIN_EXE_ratelimitd"),
+        "--threads=1",
+        "--state-dir=none",
+        "--log-format=json",
+        "--rules",
+    ]);
     command.arg(project_path("config/example.yaml"));
     command.args(["grpc", "http", "admin"].map(|port| format!("--{port}=127.0.0.1:0")));
     // Half of the 256 are kept back, and each of three ports may hold twice its number.

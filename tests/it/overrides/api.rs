@@ -16,7 +16,7 @@ fn an_override_is_written_read_and_removed_and_each_write_is_on_record() {
     let (before, mut body) = (series(), block("key=k9"));
     body["reason"] = "leaked".into();
     let written = put(&service, "a%2Fb%20c", body.clone());
-    assert!(written["warning"].as_str().unwrap().contains("will not outlive"));
+    assert!(!written.to_string().contains("will not outlive"), "{written}");
 
     let answer = service.grpc().call(&request("saas", &["customer=c1", "key=k9"]));
     assert_eq!(answer.overall_code(), Code::OverLimit);

@@ -7,8 +7,10 @@ mod commands;
 mod effects;
 mod guides;
 mod properties;
+mod restarts;
 mod storage;
 mod usage;
+mod versions;
 
 use std::{fs::File, io};
 

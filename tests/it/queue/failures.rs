@@ -48,6 +48,29 @@ fn a_webhook_that_asks_for_a_pause_gets_it() {
 }
 
 #[test]
+fn a_master_that_is_being_replaced_loses_no_call_and_none_is_queued_twice() {
+    let mut site = Site::redis();
+    let new = site.server().replica();
+    let sentinel = site.server().sentinel("");
+    let url = format!("redis+sentinel://{}/main", sentinel.address());
+    let service = site.start(&per_user(ONE), &["--store", &url]);
+    service.admit("ada");
+    let cancelled = service.enqueue("ada");
+    let mut ids = vec![service.enqueue("ada")];
+    site.start(&per_user(ONE), &[]).command(&["queue", "cancel", &cancelled]).success();
+    wait_until("the standby", || {
+        ["order", "receipts"].map(|key| new.cli(&["ZCARD", &format!("rl1:{{overflow}}:{key}")])) == ["1", "2"]
+    });
+
+    new.take_over(&sentinel, || ids.extend((0..5).map(|_| service.enqueue("ada"))));
+    wait_until("the calls", || new.cli(&["ZCARD", "rl1:{overflow}:order"]) == "6");
+    service.reload(&per_user(MANY));
+    assert_eq!(site.webhook.accepted_ids(6), ids);
+    service.wait_for_figure("depth", 0);
+    assert_eq!(site.webhook.posts().len(), 6);
+}
+
+#[test]
 fn a_replica_leaves_a_queue_to_a_live_one_and_takes_over_from_a_dead_one() {
     let site = Site::redis();
     site.webhook.behave(|_| Conduct::Hang);

@@ -84,7 +84,7 @@ fn the_padding_that_a_release_left_is_removed_even_from_a_full_redis() {
     let mut site = Site::redis();
     site.server().cli(&["RPUSH", "rl1:{overflow}:reserve", "    "]);
     site.server().cli(&["CONFIG", "SET", "maxmemory", "1"]);
-    let _service = site.start(&per_user(ONE), &[]);
+    let _service = site.builder(&per_user(ONE)).start();
     wait_until("the padding to go", || site.server().cli(&["EXISTS", "rl1:{overflow}:reserve"]) == "0");
 }
 

@@ -7,7 +7,7 @@ for _, name in ipairs({ 'keys', 'memory', 'operations' }) do
   source = source .. assert(io.open(name .. '.lua')):read('a')
 end
 local script = assert(load(source))
-KEYS = { 'calls', 'order', 'due', 'ages', 'dead', 'reserve' }
+KEYS = { 'calls', 'order', 'due', 'ages', 'dead', 'reserve', 'receipts' }
 
 local function run(operation, ...)
   ARGV = { operation, '600000' }
@@ -18,7 +18,7 @@ local function run(operation, ...)
 end
 
 local function push(counter, id)
-  return run('push', counter, id, ('x'):rep(100000), 1 << 50, 100, 100, 1 << 30)
+  return run('push', counter, id, ('x'):rep(100000), 1 << 50, 0, 100, 100, 1 << 30)
 end
 
 send('CONFIG', 'SET', 'maxmemory', '100mb')
@@ -47,4 +47,6 @@ send('CONFIG', 'SET', 'maxmemory', 1)
 assert(not pcall(push, 'c', 'z') and send('HEXISTS', 'calls', 'z') == 0)
 send('CONFIG', 'SET', 'maxmemory', 0)
 assert(run('withdraw', 'b') == 1 and run('discard', 'b') == 0 and send('DBSIZE') == 0)
+assert(run('restore', 60000, 'c', 'lost', 'record') == 1 and run('withdraw', 'lost') == 1)
+assert(run('restore', 60000, 'c', 'lost', 'record') == 0)
 io.stderr:write('passed\n')

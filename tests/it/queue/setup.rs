@@ -11,7 +11,7 @@ fn a_rule_that_enqueues_needs_a_webhook_and_a_store_to_start() {
     let cases: [(&[&str], _); 4] = [
         (&["--state-dir", "state"], "set --overflow-webhook"),
         (&["--state-dir", "state", "--overflow-webhook", ""], "set --overflow-webhook"),
-        (&["--overflow-webhook", &site.webhook.url()], "set --state-dir"),
+        (&["--state-dir", "none", "--overflow-webhook", &site.webhook.url()], "set --state-dir"),
         (
             &["--state-dir", "state", "--overflow-webhook", "ada:hunter2@127.0.0.1/jobs"],
             "starts with http://",

@@ -166,11 +166,13 @@ fn starting_first_limits_locally_until_redis_is_up() {
     let service = with_short_timeout(&redis.url()).start();
     let watchful = with_short_timeout(&redis.url()).args(["--health-needs-store"]).start();
     assert_eq!(for_each_algorithm(&service, "early", 9), [LIMIT; 4]);
-    assert_eq!([&service, &watchful].map(|service| service.get("/healthcheck").status), [200, 500]);
+    assert_eq!([&service, &watchful].map(|service| service.get("/healthcheck").status), [500; 2]);
 
     redis.restart();
     wait_for_mode(&service, false);
-    wait_until("health to follow Redis", || watchful.get("/healthcheck").status == 200);
+    for service in [&service, &watchful] {
+        wait_until("health to follow Redis", || service.get("/healthcheck").status == 200);
+    }
     admitted(&service, &call("fixed_window=a"), 1);
     assert_eq!(redis.keys().iter().filter(|key| key.contains("=a")).count(), 1);
 }

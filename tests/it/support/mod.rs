@@ -70,10 +70,10 @@ pub fn write_file(path: &Path, contents: impl AsRef<[u8]>) {
     fs::rename(draft, path).unwrap();
 }
 
-/// The binary under test, out of reach of the developer's own variables.
+/// The binary under test, out of reach of the developer's own variables and state folders.
 pub fn ratelimitd() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ratelimitd"));
-    command.env_clear();
+    command.env_clear().env("XDG_STATE_HOME", "/dev/null");
     command
 }
 

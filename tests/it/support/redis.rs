@@ -179,6 +179,15 @@ impl Redis {
         replica
     }
 
+    /// Makes this replica the master, as a planned failover does. The old one goes on acknowledging writes until
+    /// the Sentinel names the new one, and `meanwhile` runs in that time.
+    pub fn take_over(&self, sentinel: &Self, meanwhile: impl FnOnce()) {
+        sentinel.cli(&["SENTINEL", "REMOVE", "main"]);
+        self.cli(&["REPLICAOF", "NO", "ONE"]);
+        meanwhile();
+        sentinel.cli(&["SENTINEL", "MONITOR", "main", "127.0.0.1", &self.port(), "1"]);
+    }
+
     /// A Sentinel that watches this server under the name `main`. `config` is added to its file.
     pub fn sentinel(&self, config: &str) -> Self {
         let mut sentinel = Self { release: self.release, ..Self::stopped(&["--sentinel"]) };

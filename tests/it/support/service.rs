@@ -22,7 +22,8 @@ use super::{
 /// The rule file of [`Builder::rules`], from the service's working folder.
 pub const RULE_FILE: &str = "config/rules.yaml";
 
-/// The service runs in a folder of its own, and so finds its rules in `config/` there.
+/// The service runs in a folder of its own, and so finds its rules in `config/` there. Its default state folder
+/// is there too.
 pub struct Builder {
     command: Command,
     folder: TempDir,
@@ -35,7 +36,8 @@ pub struct Service {
 
 impl Builder {
     /// The command must log JSON, and bind only to loopback.
-    pub fn of(command: Command, folder: TempDir) -> Self {
+    pub fn of(mut command: Command, folder: TempDir) -> Self {
+        command.env("XDG_STATE_HOME", folder.path().join(".state"));
         Self { command, folder }
     }
 
@@ -112,7 +114,7 @@ impl Service {
             ("RATELIMITD_THREADS", "2"),
             ("RATELIMITD_LOG_FORMAT", "json"),
         ]);
-        Builder { command, folder }
+        Builder::of(command, folder)
     }
 
     #[track_caller]

@@ -3,6 +3,7 @@
 mod changes;
 mod counters;
 mod effect;
+mod etag;
 mod guard;
 mod overrides;
 mod paging;

@@ -11,7 +11,7 @@ use axum::{
     },
     routing::get,
 };
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -19,6 +19,7 @@ use tracing::info;
 
 use super::{
     effect::{Caller, Effect},
+    etag::{self, EtagHeader},
     guard::TokenName,
     paging::page_size,
     search::Search,
@@ -35,7 +36,7 @@ use crate::{
         rules::quoted,
     },
     server::{decider::Decider, transport::error::HttpError},
-    storage::overrides::OverrideStorage,
+    storage::overrides::{OverrideStorage, Precondition},
 };
 
 pub const MAX_IMPORTED_AT_ONCE: usize = 500;
@@ -44,6 +45,7 @@ const NOT_DURABLE: &str = "overrides will not outlive this process; set --state-
 const NOT_CURRENT: &str = "this replica cannot read the overrides in Redis now, and may lack the newest";
 
 type OverrideResult<T> = Result<Json<T>, HttpError>;
+type RowResult = Result<(EtagHeader, Json<OverrideRow>), HttpError>;
 
 pub struct OverrideApi {
     pub decider: &'static Decider,
@@ -142,19 +144,28 @@ impl OverrideApi {
         (!self.storage.is_durable()).then(|| NOT_DURABLE.to_owned())
     }
 
-    fn staleness(&self) -> Option<String> {
-        (!self.storage.is_current()).then(|| NOT_CURRENT.to_owned())
+    /// Takes the other replicas' writes, so that a read sees the last one. Returns a warning if it cannot.
+    async fn refresh(&self) -> Option<String> {
+        let is_current = self.storage.refresh().await && self.storage.is_current();
+        (!is_current).then(|| NOT_CURRENT.to_owned())
     }
 
     fn ensure_store_serves_them(&self) -> Result<(), HttpError> {
-        match self.decider.capabilities().refuses_shared("overrides") {
-            Some(cause) => Err(HttpError::bad_request(format!("{cause}; use a Redis --store"))),
+        let capabilities = self.decider.capabilities();
+        let unshared = capabilities.refuses_shared("overrides").map(|cause| (cause, "use a Redis --store"));
+        match unshared.or_else(|| capabilities.refuses_to_keep("overrides")) {
+            Some((cause, remedy)) => Err(HttpError::bad_request(format!("{cause}; {remedy}"))),
             None => Ok(()),
         }
     }
 
     /// In a task of its own, so that a change is finished and logged even if its client hangs up.
-    async fn write(&self, changes: Vec<OverrideChange>, token: TokenName) -> Result<Vec<bool>, HttpError> {
+    async fn write(
+        &self,
+        changes: Vec<OverrideChange>,
+        token: TokenName,
+        precondition: Precondition,
+    ) -> Result<Vec<Option<Moment>>, HttpError> {
         self.ensure_store_serves_them()?;
         let storage = self.storage.clone();
         let token = token.name.unwrap_or_default();
@@ -164,10 +175,10 @@ impl OverrideApi {
             } else {
                 None
             };
-            let made = storage.write(changes, token.clone()).await?;
+            let made = storage.write(changes, token.clone(), precondition).await?;
             match only {
                 Some((id, true)) => info!(id, token, "override written"),
-                Some((id, false)) if made[0] => info!(id, token, "override removed"),
+                Some((id, false)) if made[0].is_some() => info!(id, token, "override removed"),
                 Some(_) => {}
                 None => info!(count = made.len(), token, "overrides written"),
             }
@@ -176,6 +187,7 @@ impl OverrideApi {
         let made = task.await?;
         made.map_err(|cause| match cause {
             OverrideCause::Invalid(_) | OverrideCause::TooMany(_) => HttpError::bad_request(cause),
+            OverrideCause::Changed => HttpError::new(StatusCode::PRECONDITION_FAILED, cause),
             _ => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, cause),
         })
     }
@@ -214,6 +226,7 @@ async fn list(
     let entries =
         filter.entries.as_deref().map(Conditions::read).transpose().map_err(HttpError::bad_request)?;
     let most = page_size(filter.page_size)?;
+    let warning = api.refresh().await;
     let now = clock::now();
     let search = Search::new(&filter.filter);
     let is_wanted = |active: &ActiveOverride| {
@@ -234,17 +247,16 @@ async fn list(
     let rules = api.decider.rules();
     let names = RuleNames::of(&rules);
     let overrides = found.iter().map(|active| row(active, &names)).collect();
-    Ok(Json(OverridePage { overrides, next, warning: api.staleness() }))
+    Ok(Json(OverridePage { overrides, next, warning }))
 }
 
-async fn show(
-    State(api): State<Arc<OverrideApi>>,
-    path: Result<Path<String>, PathRejection>,
-) -> OverrideResult<OverrideRow> {
+async fn show(State(api): State<Arc<OverrideApi>>, path: Result<Path<String>, PathRejection>) -> RowResult {
     let id = id_in(path)?;
+    let warning = api.refresh().await;
     let active = api.decider.overrides().get(&id).filter(|active| !active.definition.has_ended(clock::now()));
-    let row = row(&*active.ok_or_else(|| not_found(&id))?, &RuleNames::of(&api.decider.rules()));
-    Ok(Json(OverrideRow { warning: api.staleness(), ..row }))
+    let active = active.ok_or_else(|| not_found(&id))?;
+    let row = row(&active, &RuleNames::of(&api.decider.rules()));
+    Ok((etag::header(active.written), Json(OverrideRow { warning, ..row })))
 }
 
 async fn put(
@@ -252,8 +264,9 @@ async fn put(
     Extension(token): Extension<TokenName>,
     path: Result<Path<String>, PathRejection>,
     RawQuery(query): RawQuery,
+    headers: HeaderMap,
     body: Bytes,
-) -> OverrideResult<OverrideRow> {
+) -> RowResult {
     api.ensure_store_serves_them()?;
     let id = id_in(path)?;
     let object = Override::object_in(&body).map_err(HttpError::bad_request)?;
@@ -266,16 +279,17 @@ async fn put(
     names.check(&definition).map_err(HttpError::bad_request)?;
     let call = call_in(&definition.fields.domain, &query.unwrap_or_default())?;
     let caller = Caller::of(api.decider, &rules, &definition.fields, call);
-    api.write(vec![(id.clone(), Some(definition.clone()))], token).await?;
+    let change = (id.clone(), Some(definition.clone()));
+    let times = api.write(vec![change], token, etag::precondition_in(&headers)).await?;
 
     let (lowered, effect) = match &caller {
         Some(caller) => (caller.lowered(), caller.effect_of(&id).await),
         None => (names.lowered(&definition), None),
     };
     let warning = joined(joined(names.warning(&definition), lowered), api.warning());
-    let written = api.decider.overrides().get(&id).map_or_else(clock::now, |active| active.written);
+    let written = times[0].unwrap_or_default();
     let active = ActiveOverride { id, written, anchored: written, definition: definition.clone() };
-    Ok(Json(OverrideRow { warning, effect, ..row(&active, &names) }))
+    Ok((etag::header(written), Json(OverrideRow { warning, effect, ..row(&active, &names) })))
 }
 
 /// The call that a query's `descriptor` parameters name, if it has any.
@@ -293,10 +307,11 @@ async fn remove(
     State(api): State<Arc<OverrideApi>>,
     Extension(token): Extension<TokenName>,
     path: Result<Path<String>, PathRejection>,
+    headers: HeaderMap,
 ) -> OverrideResult<Value> {
     let id = id_in(path)?;
-    let made = api.write(vec![(id.clone(), None)], token).await?;
-    if made[0] { Ok(Json(json!({"removed": id}))) } else { Err(not_found(&id)) }
+    let made = api.write(vec![(id.clone(), None)], token, etag::precondition_in(&headers)).await?;
+    if made[0].is_some() { Ok(Json(json!({"removed": id}))) } else { Err(not_found(&id)) }
 }
 
 async fn import(
@@ -309,6 +324,7 @@ async fn import(
     if batch.overrides.len() > MAX_IMPORTED_AT_ONCE {
         return Err(HttpError::bad_request(format!("send at most {MAX_IMPORTED_AT_ONCE} overrides at once")));
     }
+    api.refresh().await;
     let rules = api.decider.rules();
     let table = api.decider.overrides();
     let names = RuleNames::of(&rules);
@@ -331,7 +347,7 @@ async fn import(
         if let Some(ImportMistake { index, error }) = result.mistakes.first() {
             return Err(HttpError::bad_request(format!("in overrides[{index}], {error}")));
         }
-        result.written = api.write(changes, token).await?.len();
+        result.written = api.write(changes, token, Precondition::default()).await?.len();
     }
     Ok(Json(result))
 }

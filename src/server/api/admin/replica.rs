@@ -16,7 +16,10 @@ use super::{changes, counters, guard::TokenName, replicas};
 use crate::{
     server::{
         decider::Decider,
-        status::fleet::{Fleet, Scope, ScopeError, Section, Sections},
+        status::{
+            durability::Durability,
+            fleet::{Fleet, Scope, ScopeError, Section, Sections},
+        },
         transport::error::HttpError,
     },
     storage::overrides::OverrideStorage,
@@ -26,6 +29,7 @@ pub struct Replica {
     pub decider: &'static Decider,
     pub fleet: Arc<Fleet>,
     pub overrides: OverrideStorage,
+    pub durability: Arc<Durability>,
     pub has_queue: bool,
 }
 

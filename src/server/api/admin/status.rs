@@ -57,6 +57,7 @@ impl Replica {
             "store": {
                 "kind": heartbeat.store.kind,
                 "trouble": heartbeat.store.trouble,
+                "warning": self.durability.warning(),
                 "counters": section.counters,
                 "max_counters": section.max_counters,
             },

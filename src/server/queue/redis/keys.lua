@@ -1,4 +1,4 @@
--- Every queue, in six keys that share a hash tag. ARGV is an operation's name, how many
+-- Every queue, in seven keys that share a hash tag. ARGV is an operation's name, how many
 -- milliseconds the keys are to live, and the operation's own arguments. Times are in milliseconds.
 --
 -- calls    hash        <id>: the record. <id>:place: its member of `order`. <id>:paid, <id>:attempts,
@@ -10,8 +10,9 @@
 -- ages     sorted set  waiting ids, by when they were queued.
 -- dead     sorted set  dead letters' ids, by when they died, in microseconds.
 -- reserve  list        padding that release 0.1.0 wrote. It is only ever removed.
+-- receipts sorted set  the ids that were lately queued, by when, where a master can be replaced; see recent.rs.
 
-local calls, order, due, ages, dead, padding = unpack(KEYS)
+local calls, order, due, ages, dead, padding, receipts = unpack(KEYS)
 local NO_TOKEN = '-'
 
 local micros = server_micros()

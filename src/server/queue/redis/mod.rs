@@ -1,10 +1,15 @@
 //! The queue in Redis, shared by all replicas. `keys.lua` describes its keys.
 
+mod recent;
+
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
 use redis::{FromRedisValue, ToRedisArgs};
+use tracing::warn;
 
+use self::recent::{RECEIPTS_KEPT_FOR, RecentCalls};
 use super::queue_store::{
     AfterSave, Claim, DeadLetter, IDS_AT_ONCE, LEASE, NewCall, Pushed, QueueFlow, QueueFuture, QueueStats,
     QueueStore, WaitingCall,
@@ -18,13 +23,14 @@ use crate::{
 
 static QUEUE: Script = Script::new(lua!("keys.lua", "memory.lua", "operations.lua"));
 
-const KEYS: [&str; 6] = [
+const KEYS: [&str; 7] = [
     "{overflow}:calls",
     "{overflow}:order",
     "{overflow}:due",
     "{overflow}:ages",
     "{overflow}:dead",
     "{overflow}:reserve",
+    "{overflow}:receipts",
 ];
 
 /// How long the keys outlive the last replica, beyond the age at which calls expire.
@@ -33,15 +39,15 @@ const TTL_MARGIN: Duration = Duration::from_secs(30 * 86_400);
 /// Our idea of the server's time lags by as long as a reply takes to reach us.
 const CLOCK_SLACK: Duration = Duration::from_millis(250);
 
-#[derive(Clone)]
 pub struct RedisQueue {
     redis: RedisScripts,
     settings: Arc<QueueSettings>,
+    recent: Mutex<RecentCalls>,
 }
 
 impl RedisQueue {
     pub fn new(redis: RedisScripts, settings: Arc<QueueSettings>) -> Self {
-        Self { redis, settings }
+        Self { redis, settings, recent: Mutex::default() }
     }
 
     /// Every operation is also told how long the keys are to live.
@@ -88,7 +94,7 @@ impl QueueStore for RedisQueue {
         })
     }
 
-    fn push(&self, NewCall { counter, id, record }: NewCall, timeout: Duration) -> QueueFuture<'_, Pushed> {
+    fn push(&self, call: NewCall, timeout: Duration) -> QueueFuture<'_, Pushed> {
         const OUTCOMES: [Pushed; 6] = [
             Pushed::First,
             Pushed::Behind,
@@ -99,11 +105,25 @@ impl QueueStore for RedisQueue {
         ];
         // A server that stalls runs the script later, when its caller has long been refused.
         let not_after = self.redis.give_up_time(timeout).plus(clock::micros(CLOCK_SLACK));
-        let pushed = self.run("push", (counter, id, record, not_after.0 / 1_000, self.bounds()));
-        pushed.map_ok(|outcome: usize| OUTCOMES.get(outcome).copied().unwrap_or(Pushed::Late)).boxed()
+        let master = self.redis.master_of(KEYS[0]);
+        let receipt_time = if master.is_some() { millis(RECEIPTS_KEPT_FOR) } else { 0 };
+        let NewCall { counter, id, record } = &call;
+        let pushed =
+            self.run("push", (counter, id, record, not_after.0 / 1_000, receipt_time, self.bounds()));
+        Box::pin(async move {
+            let outcome: usize = pushed.await?;
+            let outcome = OUTCOMES.get(outcome).copied().unwrap_or(Pushed::Late);
+            if let (Pushed::First | Pushed::Behind, Some(master)) = (outcome, master) {
+                self.recent.lock().add(call, master);
+            }
+            Ok(outcome)
+        })
     }
 
     fn withdraw(&self, ids: Vec<String>) -> QueueFuture<'_, u64> {
+        for id in &ids {
+            self.recent.lock().forget(id);
+        }
         self.run("withdraw", ids)
     }
 
@@ -159,7 +179,33 @@ impl QueueStore for RedisQueue {
     }
 
     fn finish<'a>(&'a self, claim: &'a Claim, cause: Option<&'a str>) -> QueueFuture<'a, u64> {
+        self.recent.lock().forget(&claim.id);
         self.run("finish", (claim_args(claim), self.settings.overflow_max_dead_letters, cause))
+    }
+
+    fn restore_lost(&self) -> QueueFuture<'_, ()> {
+        Box::pin(async {
+            let Some(master) = self.redis.master_of(KEYS[0]).filter(|_| !self.recent.lock().is_empty())
+            else {
+                return Ok(());
+            };
+            let in_doubt = self.recent.lock().in_doubt(&master);
+            let mut restored = 0;
+            for calls in in_doubt.chunks(IDS_AT_ONCE as usize) {
+                let rows: Vec<_> = calls.iter().map(|call| (&call.counter, &call.id, &call.record)).collect();
+                restored += self.run::<u64>("restore", (millis(RECEIPTS_KEPT_FOR), rows)).await?;
+            }
+            if restored > 0 {
+                warn!(
+                    calls = restored,
+                    "Redis's new master lacked calls that were queued; they are put back"
+                );
+            }
+            // A master that has died may yet be replaced, so only one that answers lets calls grow old.
+            self.stats().await?;
+            self.recent.lock().confirm(&master, &in_doubt);
+            Ok(())
+        })
     }
 
     fn stats(&self) -> QueueFuture<'_, QueueStats> {

@@ -27,6 +27,13 @@ local function append(counter, id, size)
   call('ZADD', due, 'NX', text(now), counter)
 end
 
+-- Lets a replica tell a call that a new master never got from one that has been delivered.
+local function give_receipt(id, kept_for)
+  call('ZREMRANGEBYSCORE', receipts, '-inf', text(now - kept_for))
+  call('ZADD', receipts, text(now), id)
+  call('PEXPIRE', receipts, kept_for)
+end
+
 local function count_bytes(field, sign, id)
   call('HINCRBY', calls, field, text(sign * call('HSTRLEN', calls, id)))
 end
@@ -133,7 +140,7 @@ function writes.stats()
   return { call('ZCARD', order), call('ZCARD', due), oldest_age, call('ZCARD', dead) }
 end
 
-function writes.push(counter, id, record, not_after, ...)
+function writes.push(counter, id, record, not_after, receipt_time, ...)
   local outcome = now > tonumber(not_after) and LATE or room_for(counter, #record, ...)
   if outcome > BEHIND then
     return outcome
@@ -143,7 +150,25 @@ function writes.push(counter, id, record, not_after, ...)
   end
   append(counter, id, #record)
   call('HSET', calls, id, record)
+  if receipt_time ~= '0' then
+    give_receipt(id, receipt_time)
+  end
   return outcome
+end
+
+-- Then a counter, an id and a record for each call. They were acknowledged, so no bound keeps them out.
+function writes.restore(receipt_time)
+  local restored = 0
+  for index = 4, #ARGV, 3 do
+    local counter, id, record = unpack(ARGV, index, index + 2)
+    if not call('ZSCORE', receipts, id) and call('HEXISTS', calls, id) == 0 then
+      append(counter, id, #record)
+      call('HSET', calls, id, record)
+      give_receipt(id, receipt_time)
+      restored = restored + 1
+    end
+  end
+  return restored
 end
 
 function writes.withdraw(...)
@@ -261,7 +286,7 @@ elseif operation ~= 'claim' or #reply[1] > 0 then
   if call('EXISTS', dead) == 0 then
     call('HDEL', calls, 'dead_bytes')
   end
-  for _, key in ipairs(KEYS) do
+  for _, key in ipairs({ calls, order, due, ages, dead }) do
     call('PEXPIRE', key, ARGV[2])
   end
 end

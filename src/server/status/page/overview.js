@@ -36,6 +36,7 @@ function showAlerts({ reload, store, shadow_mode, fleet }) {
     "alerts",
     reload.failed_at && alert("error", `New rules were refused at ${when(reload.failed_at)}`, reload.errors),
     store.trouble && alert("error", `Calls are being decided without ${storeName(store)}`, [store.trouble]),
+    store.warning && alert("warning", "The store can lose usage", [store.warning]),
     shadow_mode && alert("warning", "Shadow mode is on: every call is let through"),
     reload.warnings.length > 0 && alert("warning", "The rules in force have warnings", reload.warnings),
   );

@@ -12,7 +12,7 @@
  * @typedef {{loaded_at: ?string, failed_at: ?string, errors: string[], warnings: string[]}} Reload
  * @typedef {{name: string, version: string, uptime_seconds: number, now: string, shadow_mode: boolean,
  *   calls: Traffic, history: {points: number, step_seconds: number, ends_at: string}, domains: number, rules: number,
- *   store: Store & {counters: number, max_counters: number}, reload: Reload, queue: boolean,
+ *   store: Store & {warning: ?string, counters: number, max_counters: number}, reload: Reload, queue: boolean,
  *   token: {name: ?string, read_only: boolean}, fleet: {warning: ?string}}} Status
  * @typedef {{depth: number, oldest_age_seconds: number, delivered: number, failed: number, dropped: number,
  *   dead_letters: number}} Queue
