@@ -22,6 +22,8 @@ services:
     volumes:
       # The folder rather than a file, so that an edit is seen however the editor saves it.
       - ./config:/etc/ratelimitd/config:ro
+      # Each replica gets a state folder of its own.
+      - /var/lib/ratelimitd
     read_only: true
     cap_drop: [ALL]
     stop_grace_period: 35s

@@ -26,6 +26,8 @@ spec:
             - {name: RATELIMITD_HTTP, value: "127.0.0.1:8080"}
             - {name: RATELIMITD_JSON, value: "off"}
             - {name: RATELIMITD_LOG_FORMAT, value: json}
+            # The pod has no volume.
+            - {name: RATELIMITD_STATE_DIR, value: none}
           ports: [{name: http-metrics, containerPort: 9090}]
           startupProbe: {httpGet: {path: /livez, port: http-metrics}, periodSeconds: 1, failureThreshold: 120}
           livenessProbe: {httpGet: {path: /livez, port: http-metrics}, timeoutSeconds: 5, failureThreshold: 6}

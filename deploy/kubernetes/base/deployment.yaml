@@ -35,6 +35,8 @@ spec:
             - {name: RATELIMITD_HTTP, value: "127.0.0.1:8080"}
             - {name: RATELIMITD_JSON, value: "off"}
             - {name: RATELIMITD_LOG_FORMAT, value: json}
+            # The pod has no volume. If you mount one at /var/lib/ratelimitd, remove this.
+            - {name: RATELIMITD_STATE_DIR, value: none}
             # Time for gateways to learn that the pod is going.
             - {name: RATELIMITD_SHUTDOWN_DELAY, value: 5s}
             - {name: RATELIMITD_SHUTDOWN_TIMEOUT, value: 20s}

@@ -24,8 +24,13 @@ spec:
           env:
             - {name: RATELIMITD_STORE, value: "redis://ratelimitd-redis:6379"}
             - {name: RATELIMITD_REDIS_PASSWORD_FILE, value: /etc/ratelimitd/redis/password}
+            - {name: RATELIMITD_STATE_DIR, value: /var/lib/ratelimitd}
           volumeMounts:
             - {name: redis, mountPath: /etc/ratelimitd/redis, readOnly: true}
+            - {name: state, mountPath: /var/lib/ratelimitd}
       volumes:
+        # Keeps what Redis does not have yet, if the container restarts.
+        - name: state
+          emptyDir: {}
         - name: redis
           secret: {secretName: ratelimitd-redis}

@@ -200,3 +200,31 @@ fn the_charts_volume_keeps_counts_for_the_next_pod() {
         service.process.wait().success();
     }
 }
+
+#[test]
+fn a_pod_has_a_state_folder_only_on_a_volume_and_meters_without_one() {
+    let metered = "{domain: d, descriptors: [{key: k, rate_limit: {name: n, unit: day, requests_per_unit: 1, metered: true}}]}";
+    for objects in in_memory() {
+        let pod = Pod::new(&objects, "ratelimitd", &Value::Null);
+        pod.project("rules", &json!({"rules.yaml": metered}));
+        // As under a read-only root, the default folder cannot be made.
+        let service = pod.start(&[("XDG_STATE_HOME", "/dev/null")]);
+        assert!(service.process.stderr().contains("usage can be lost"));
+    }
+    let sidecar = Pod::new(&Objects::kustomized("deploy/sticky"), "gateway", &Value::Null);
+    assert_eq!(sidecar.env("RATELIMITD_STATE_DIR"), "none");
+
+    let secrets = json!({"ratelimitd-redis": {"password": "hunter2"}});
+    let on_redis =
+        [Objects::kustomized("deploy/kubernetes/redis"), Objects::of_chart("redis: {url: 'redis://redis'}")];
+    for pod in on_redis.map(|objects| Pod::new(&objects, "ratelimitd", &secrets)) {
+        let mount = named(&pod.container["volumeMounts"], "state");
+        assert_eq!(mount["mountPath"], pod.env("RATELIMITD_STATE_DIR"));
+    }
+
+    let own = Objects::of_chart(
+        "{extraVolumes: [{name: own, emptyDir: {}}], extraVolumeMounts: [{name: own, mountPath: /var/lib/ratelimitd/}]}",
+    );
+    let container = &own.get("Deployment", "ratelimitd")["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(named(&container["env"], "RATELIMITD_STATE_DIR")["value"], "/var/lib/ratelimitd");
+}

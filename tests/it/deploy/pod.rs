@@ -30,6 +30,8 @@ impl Pod {
                 &objects.get("ConfigMap", config_map)["data"]
             } else if let Some(secret) = volume["secret"]["secretName"].as_str() {
                 &secrets[secret]
+            } else if volume["emptyDir"].is_object() {
+                &empty
             } else {
                 objects.get("PersistentVolumeClaim", text(&volume["persistentVolumeClaim"]["claimName"]));
                 assert_ne!(mount["readOnly"], true);

@@ -308,7 +308,7 @@ fn events_are_signed_survive_a_kill_and_come_once_for_each_limit_in_force() {
 #[test]
 fn an_event_that_is_never_accepted_becomes_a_dead_letter_even_with_no_store() {
     let webhook = Webhook::start(Conduct::Answer(500));
-    let builder = Service::builder().rules(&rules(", notify_at: 50"));
+    let builder = Service::builder().rules(&rules(", notify_at: 50")).args(["--state-dir", "none"]);
     let service = builder.args(["--events-webhook", &webhook.url(), "--overflow-max-attempts", "1"]).start();
     assert!(charge(&service, "c1", 50));
     wait_until("the dead letter", || {

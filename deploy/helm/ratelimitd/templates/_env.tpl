@@ -8,6 +8,7 @@
   "RATELIMITD_HTTP" "127.0.0.1:8080"
   "RATELIMITD_JSON" "off"
   "RATELIMITD_LOG_FORMAT" "json"
+  "RATELIMITD_STATE_DIR" (ternary "/var/lib/ratelimitd" "none" .hasState)
   "RATELIMITD_MAX_COUNTERS" (int64 $v.maxCounters | toString)
   "RATELIMITD_SHUTDOWN_DELAY" (printf "%ds" .delay)
   "RATELIMITD_SHUTDOWN_TIMEOUT" (printf "%ds" (int $v.shutdown.timeoutSeconds))
@@ -23,9 +24,6 @@
 {{- end }}
 {{- if $v.redis.passwordSecret }}
   {{- $_ := set $env "RATELIMITD_REDIS_PASSWORD_FILE" (print "/etc/ratelimitd/redis/" $v.redis.passwordKey) }}
-{{- end }}
-{{- if $v.persistence.enabled }}
-  {{- $_ := set $env "RATELIMITD_STATE_DIR" "/var/lib/ratelimitd" }}
 {{- end }}
 {{- if $v.tls.secret }}
   {{- $_ := set $env "RATELIMITD_TLS_CERT" "/etc/ratelimitd/tls/tls.crt" }}

@@ -1,5 +1,11 @@
 {{- $name := include "ratelimitd.name" . }}
 {{- $redis := or .Values.redis.url .Values.redis.urlSecret }}
+{{- /* The root is read-only, so a pod has a state folder only on a volume: ours, or one in extraVolumeMounts. */}}
+{{- $ownState := false }}
+{{- range .Values.extraVolumeMounts }}
+  {{- $ownState = or $ownState (eq (clean .mountPath) "/var/lib/ratelimitd") }}
+{{- end }}
+{{- $ourState := or .Values.persistence.enabled (and (not (empty $redis)) (not $ownState)) }}
 {{- /* With a volume no other pod takes over, so a delay would only lengthen the gap. */}}
 {{- $delay := .Values.persistence.enabled | ternary 0 (int .Values.shutdown.delaySeconds) -}}
 apiVersion: apps/v1
@@ -63,7 +69,7 @@ spec:
           args: {{ toJson . }}
           {{- end }}
           env:
-            {{- include "ratelimitd.env" (dict "Values" .Values "delay" $delay) | nindent 12 }}
+            {{- include "ratelimitd.env" (dict "Values" .Values "delay" $delay "hasState" (or $ourState $ownState)) | nindent 12 }}
           ports:
             - {name: grpc, containerPort: 8081}
             - {name: http-metrics, containerPort: 9090}
@@ -84,7 +90,7 @@ spec:
             - {name: {{ $volume }}, mountPath: /etc/ratelimitd/{{ $volume }}, readOnly: true}
             {{- end }}
             {{- end }}
-            {{- if .Values.persistence.enabled }}
+            {{- if $ourState }}
             - {name: state, mountPath: /var/lib/ratelimitd}
             {{- end }}
             {{- with .Values.extraVolumeMounts }}
@@ -102,6 +108,10 @@ spec:
         {{- if .Values.persistence.enabled }}
         - name: state
           persistentVolumeClaim: {claimName: {{ .Values.persistence.existingClaim | default $name | quote }}}
+        {{- else if $ourState }}
+        # Keeps what Redis does not have yet, if the container restarts.
+        - name: state
+          emptyDir: {}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
