@@ -11,6 +11,8 @@ paths:
     post:
       operationId: decide
       summary: Check and charge a call
+      parameters:
+        - {name: strict, in: query, description: Fail if a descriptor reaches no rule, schema: {type: boolean}}
       requestBody:
         required: true
         content:
@@ -207,7 +209,7 @@ paths:
         - name: descriptor
           in: query
           required: true
-          description: "Each as key=value,key=value"
+          description: "Each as key=value,key=value, or a request as POST /login,header.x-org=acme"
           schema: {type: array, items: {type: string}, maxItems: 64}
           example: [customer=c1]
       responses:
@@ -224,6 +226,16 @@ paths:
                   domain: {type: string}
                   exempt: {type: boolean}
                   blocked: {type: boolean}
+                  requests:
+                    type: array
+                    items:
+                      type: object
+                      required: [request, summary, notes]
+                      properties:
+                        request: {type: string}
+                        route: {type: [string, "null"]}
+                        summary: {type: string}
+                        notes: {type: array, items: {type: string}}
                   descriptors:
                     type: array
                     items:

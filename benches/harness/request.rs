@@ -28,6 +28,23 @@ pub fn put_path_and_user(message: &mut Vec<u8>, path: impl FnOnce(&mut Vec<u8>),
     });
 }
 
+/// A GET as Envoy sends it, in which the caller's address and its header `x-user` are the same number.
+pub fn put_request(message: &mut Vec<u8>, path: impl FnOnce(&mut Vec<u8>), caller: u32) {
+    // Its length takes two bytes.
+    message.extend([SECOND_FIELD, 0, 0]);
+    let start = message.len();
+    let list = "method,host,path,remote_address,header.x-user";
+    for (key, value) in [("ratelimitd.request", list), ("method", "GET"), ("host", "api.example.com")] {
+        put_entry(message, key, |text| text.extend(value.as_bytes()));
+    }
+    put_entry(message, "path", path);
+    for key in ["remote_address", "header.x-user"] {
+        put_entry(message, key, |text| text.extend(digits(caller)));
+    }
+    let length = message.len() - start;
+    message[start - 2..start].copy_from_slice(&[length as u8 | 0x80, (length >> 7) as u8]);
+}
+
 fn put_entry(descriptor: &mut Vec<u8>, key: &str, value: impl FnOnce(&mut Vec<u8>)) {
     put_field(descriptor, FIRST_FIELD, |entry| {
         put_field(entry, FIRST_FIELD, |text| text.extend(key.as_bytes()));

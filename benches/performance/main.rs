@@ -15,6 +15,7 @@ mod offline;
 mod quota_envoy;
 mod quota_fleet;
 mod redis;
+mod requests;
 mod siblings;
 mod sync;
 mod table;
@@ -96,6 +97,7 @@ enum Part {
     Paced,
     Rules,
     Siblings,
+    Requests,
     Overrides,
     OverrideLoad,
     UsageExport,
@@ -107,6 +109,7 @@ enum Part {
     Snapshots,
     RedisPaused,
     Path,
+    RequestPath,
     Replay,
     QuotaEnvoy,
     QuotaFleet,
@@ -136,6 +139,7 @@ impl Bench {
             Part::Paced => cpu::paced(self),
             Part::Rules => cpu::many_rules(self),
             Part::Siblings => siblings::many_against_few(self),
+            Part::Requests => requests::over_grpc(self),
             Part::Overrides => cpu::many_overrides(self),
             Part::OverrideLoad => billing::override_load(self),
             Part::UsageExport => billing::usage_export(self),
@@ -147,7 +151,8 @@ impl Bench {
             Part::Snapshots => self.each_build(latency::snapshots),
             Part::RedisPaused => self.each_build(latency::redis_paused),
             Part::Path if self.measures_own_build() => offline::decision_path(self),
-            Part::Path => Ok(Vec::new()),
+            Part::RequestPath if self.measures_own_build() => requests::in_process(self),
+            Part::Path | Part::RequestPath => Ok(Vec::new()),
             Part::QuotaEnvoy => quota_envoy::added_cpu(self),
             Part::QuotaFleet => quota_fleet::many_gateways(self),
             Part::Replay => self.each_build(offline::replay),

@@ -47,7 +47,7 @@ pub fn decision_path(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 /// One thread on each core, all on the same counters.
-fn decide_on(cores: &[Core], workload: Workload, length: Duration) -> Result<Vec<Outcome>> {
+pub fn decide_on(cores: &[Core], workload: Workload, length: Duration) -> Result<Vec<Outcome>> {
     let path = DecisionPath::new(&workload.rules());
     let start = Barrier::new(cores.len());
     let decide = |core: Core, path: DecisionPath| {

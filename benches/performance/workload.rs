@@ -1,6 +1,7 @@
 //! Rules, the calls that are made against them, and the verdicts that those must get.
 
 use std::{
+    fmt::Display,
     io::Write,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
@@ -8,7 +9,7 @@ use std::{
 use crate::{
     harness::{
         client::{Outcome, Traffic},
-        request::{DIGITS, put_descriptor, put_domain, put_hits, put_path_and_user},
+        request::{DIGITS, put_descriptor, put_domain, put_hits, put_path_and_user, put_request},
     },
     table::Checks,
 };
@@ -37,6 +38,8 @@ pub enum Shape {
     Batch,
     /// Patterns or regexes for `path`, over which the calls spread.
     Siblings(Siblings),
+    /// A request that becomes two descriptors. The calls spread over so many routes.
+    Request { routes: u32 },
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +94,10 @@ impl Workload {
             Shape::Tenants(count) => (0..count).map(tenant).collect(),
             Shape::Batch => vec![rule("user")],
             Shape::Siblings(siblings) => siblings.rules(&rule("user")),
+            Shape::Request { routes } => {
+                let as_descriptors = Self { shape: Shape::Descriptors(2), ..*self };
+                return as_descriptors.rules() + &requests_block(routes);
+            }
         };
         format!("domain: {DOMAIN}\ndescriptors:\n- {}\n", rules.join("\n- "))
     }
@@ -109,7 +116,9 @@ impl Workload {
             Shape::Descriptors(count) => (0..count).map(|place| rule(place, NAMES[place], "")).collect(),
             Shape::Tenants(count) => (0..count).map(tenant).collect(),
             Shape::Batch => (0..BATCH as usize).map(|place| rule(place, "user", "")).collect(),
-            Shape::Siblings(_) => unreachable!("Limitador is not measured on patterns"),
+            Shape::Siblings(_) | Shape::Request { .. } => {
+                unreachable!("Limitador is not measured on patterns")
+            }
         }
     }
 
@@ -177,6 +186,7 @@ impl Traffic for Calls {
             Shape::Siblings(siblings) => {
                 put_path_and_user(message, |text| siblings.put_value(text, key), key)
             }
+            Shape::Request { routes } => put_request(message, |text| put_route(text, key % routes, key), key),
         }
         if class == GLUTTON && !is_flood {
             put_hits(message, self.workload.limit / 2);
@@ -207,4 +217,24 @@ impl Siblings {
         let (start, end) = self.texts[2].split_once('#').expect("a place for the number");
         write!(text, "{start}{:04}{end}", key % self.count).expect("memory takes every write");
     }
+}
+
+fn requests_block(routes: u32) -> String {
+    let mut block =
+        b"requests:\n  descriptors: ['user={header.x-user}', 'team={client_ip}']\n  routes:".to_vec();
+    for route in 0..routes {
+        block.extend(b"\n    - cost: 1\n      path: ");
+        put_route(&mut block, route, '*');
+    }
+    String::from_utf8(block).expect("only text was written")
+}
+
+/// A route's path, with this in the place of an id. They are plain paths, prefixes, and paths with an id inside.
+fn put_route(text: &mut Vec<u8>, route: u32, id: impl Display) {
+    match route % 3 {
+        0 => write!(text, "/api/v1/report{route:04}"),
+        1 => write!(text, "/api/v1/items{route:04}/{id}"),
+        _ => write!(text, "/api/v1/users/{id}/list{route:04}"),
+    }
+    .expect("memory takes every write");
 }

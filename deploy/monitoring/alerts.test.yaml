@@ -17,6 +17,22 @@ tests:
           - exp_labels: {job: surge, severity: warning}
             exp_annotations: {summary: "50% of calls are refused. `ratelimitd refused` shows whose."}
 
+  - name: drift fires if it lasts, and not for a stray call or for a value that has no rule
+    interval: 1m
+    input_series:
+      - {series: 'ratelimitd_unmatched_total{domain="renamed", reason="no_rule", instance="a"}', values: 0+2x20}
+      - {series: 'ratelimitd_unmatched_total{domain="renamed", reason="no_rule", instance="b"}', values: 0+2x20}
+      - {series: 'ratelimitd_unmatched_total{domain="stray", reason="no_rule"}', values: 0x10 1x10}
+      - {series: 'ratelimitd_unmatched_total{domain="meant", reason="no_rule_for_value"}', values: 0+600x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: RatelimitdUnmatched}
+      - eval_time: 14m
+        alertname: RatelimitdUnmatched
+        exp_alerts:
+          - exp_labels: {domain: renamed, reason: no_rule, severity: warning}
+            exp_annotations:
+              summary: "Calls to renamed miss the rules (no_rule), and may not be limited. The log and `ratelimitd unmatched` say more."
+
   - name: a store is degraded if it stays down or slow, and not after a blip
     interval: 1m
     input_series:

@@ -21,6 +21,14 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls are refused. `ratelimitd refused` shows whose."
 
+      # A value that has no rule is left out, since rules often limit only some values of a key.
+      - alert: RatelimitdUnmatched
+        expr: sum by (namespace, job, domain, reason) (rate(ratelimitd_unmatched_total{reason!="no_rule_for_value"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls to {{ $labels.domain }} miss the rules ({{ $labels.reason }}), and may not be limited. The log and `ratelimitd unmatched` say more."
+
       # The second half catches a Redis that is up, but often too slow.
       - alert: RatelimitdStoreDegraded
         expr: |

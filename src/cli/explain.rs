@@ -9,10 +9,11 @@ use std::{
 use super::{admin_client::print_json, check::load_rules, overrides::file, terminal::printable};
 use crate::{
     engine::{
-        clock,
-        decision::{ActiveRules, Matches, Policy},
-        descriptor::notation,
+        clock::{self, Moment},
+        decision::{ActiveRules, Expansion, Matches, Policy},
+        descriptor::Request,
         overrides::OverrideTable,
+        requests,
         rules::{CounterView, Explanation, OverrideView, RuleSet},
         stats::LimitRegistry,
     },
@@ -25,6 +26,8 @@ pub struct CallArguments {
     pub domain: String,
 
     /// Each descriptor, as key=value,key=value; write a comma in a value as \,
+    ///
+    /// For a domain with `requests`, it may be a request and its fields: 'POST /login,header.x-org=acme'
     #[arg(required = true, value_name = "DESCRIPTOR")]
     pub descriptors: Vec<String>,
 }
@@ -66,13 +69,11 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let call = notation::read_call(&self.call.domain, &self.call.descriptors)?;
+        let call = requests::read_call(&self.call.domain, &self.call.descriptors)?;
         let options = self.rules.options(&self.calendar);
         let rules = load_rules(&self.rules.read()?, options)?;
         let rules = ActiveRules::new(rules, &LimitRegistry::default());
-        let mut matches = Matches::find(&rules, Policy::default(), &call.domain, &call.descriptors);
-        matches.apply(&self.overrides.table(&rules)?, clock::now);
-        let explanation = matches.explain(&call);
+        let explanation = of_call(&rules, &self.overrides.table(&rules)?, call, clock::now());
         if self.json {
             print_json(&explanation)?;
         } else {
@@ -82,11 +83,31 @@ impl Explain {
     }
 }
 
+/// Explains a call with these overrides as they are at `now`.
+pub fn of_call(
+    rules: &ActiveRules,
+    overrides: &OverrideTable,
+    mut call: Request,
+    now: Moment,
+) -> Explanation {
+    let (expansion, requests) = Expansion::explained(rules, &mut call);
+    let mut matches =
+        Matches::find(rules, Policy::default(), &call.domain, &call.descriptors).on_route(expansion.as_ref());
+    matches.apply(overrides, || now);
+    Explanation { requests, ..matches.explain(&call) }
+}
+
 pub fn print(explanation: &Explanation) -> io::Result<()> {
     write(&mut io::stdout().lock(), explanation)
 }
 
 pub fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
+    for request in &explanation.requests {
+        writeln!(out, "{}\n  {}", printable(&request.request), printable(&request.summary))?;
+        for note in &request.notes {
+            writeln!(out, "  {}", printable(note))?;
+        }
+    }
     for walk in &explanation.descriptors {
         writeln!(out, "{}\n  {}", printable(&walk.descriptor), printable(&walk.summary))?;
         if !walk.plans.is_empty() {

@@ -1,4 +1,4 @@
-//! `ratelimitd rules`, `refused`, `replicas`, `changes`, `counters` and `reset`, which ask a running service.
+//! `ratelimitd rules`, `refused`, `unmatched`, `replicas`, `changes`, `counters` and `reset`, which ask a running service.
 
 use std::{
     io::{self, Write},
@@ -12,7 +12,7 @@ use super::{
     admin_client::{AdminClient, print_json},
     explain,
     explain::CallArguments,
-    status_tables::{print_changes, print_refused, print_replicas, print_rules},
+    status_tables::{print_changes, print_refused, print_replicas, print_rules, print_unmatched},
     terminal::printable,
 };
 use crate::engine::rules::Ending;
@@ -41,6 +41,19 @@ pub enum StatusCommand {
         /// Only those of the rule with this path
         #[arg(long, value_name = "PATH")]
         rule: Option<String>,
+        /// How many to list
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        top: usize,
+        #[command(flatten)]
+        scope: ScopeArguments,
+        #[command(flatten)]
+        admin: AdminArguments,
+    },
+    /// List the descriptors that reached no limit in a running service in the last minutes, and why
+    Unmatched {
+        /// Only those with these words in their domain or their entries
+        #[arg(value_name = "WORD")]
+        filter: Vec<String>,
         /// How many to list
         #[arg(long, value_name = "N", default_value_t = 20)]
         top: usize,
@@ -140,6 +153,10 @@ impl StatusCommand {
                 ];
                 query.extend(rule.as_deref().map(|rule| ("rule", rule)));
                 admin.show(|api| api.get("/api/refused", &query), print_refused)
+            }
+            Self::Unmatched { filter, top, scope, admin } => {
+                let query = [scope.parameter(), ("filter", &filter.join(" ")), ("top", &top.to_string())];
+                admin.show(|api| api.get("/api/unmatched", &query), print_unmatched)
             }
             Self::Replicas { admin } => admin.show(|api| api.get("/api/replicas", &[]), print_replicas),
             Self::Changes { top, scope, admin } => {

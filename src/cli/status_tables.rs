@@ -1,4 +1,4 @@
-//! What `ratelimitd rules`, `refused`, `replicas` and `changes` print.
+//! What `ratelimitd rules`, `refused`, `unmatched`, `replicas` and `changes` print.
 
 use std::io::{self, Write};
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::terminal::{print_table, printable};
 use crate::server::{
-    api::admin::{ChangeList, LimitRow, RefusedList, ReplicaList, RuleList, RuleRow},
+    api::admin::{ChangeList, LimitRow, RefusedList, ReplicaList, RuleList, RuleRow, UnmatchedList},
     status::{
         changes::{Change, ChangeSource},
         fleet::Coverage,
@@ -71,6 +71,23 @@ pub fn print_refused(list: RefusedList) -> io::Result<()> {
         ]
     });
     print_table(["REFUSED", "SHADOWED", "DOMAIN", "DESCRIPTOR", "RULE", "LIMIT", "FIRST", "LAST"], rows)
+}
+
+/// One row for all descriptors that have the same keys.
+pub fn print_unmatched(list: UnmatchedList) -> io::Result<()> {
+    warn_of(list.fleet.as_ref());
+    if list.groups.is_empty() {
+        return writeln!(io::stdout(), "found no descriptor that reached no limit in the last minutes");
+    }
+    let more = list.matching_groups.saturating_sub(list.groups.len());
+    let rows = list.groups.into_iter().map(|group| {
+        [group.calls.to_string(), group.descriptors.to_string(), group.domain, group.example, group.summary]
+    });
+    print_table(["CALLS", "DESCRIPTORS", "DOMAIN", "SUCH AS", "WHY"], rows)?;
+    if more > 0 {
+        writeln!(io::stdout(), "and {more} more sets of keys")?;
+    }
+    Ok(())
 }
 
 pub fn print_replicas(list: ReplicaList) -> io::Result<()> {

@@ -11,7 +11,11 @@ use anyhow::ensure;
 
 use super::{check::load_rules, explain, terminal::printable};
 use crate::{
-    cli::replay::{rule_tests, rule_tests::TestFailure},
+    cli::replay::{
+        coverage::{Coverage, Untested},
+        rule_tests,
+        rule_tests::TestFailure,
+    },
     engine::rules::{Files, RuleSet, TestCase},
     server::settings::{DecisionSettings, RuleSettings},
 };
@@ -25,7 +29,7 @@ pub struct TestCommand {
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
 
-    /// Also fail if a rule that limits or exempts is reached by no test
+    /// Also fail if no test reaches a route, a plan, or a rule that limits or exempts
     #[arg(long)]
     require_coverage: bool,
 
@@ -40,29 +44,29 @@ impl TestCommand {
         let (rules, tests) = self.load()?;
         let mut report = Vec::new();
         let mut failed = 0;
+        let mut coverage = Coverage::default();
         super::block_on(async {
             for test in &tests {
-                if let Some(failure) = rule_tests::run(test, &rules, &self.decision).await? {
+                if let Some(failure) = rule_tests::run(test, &rules, &self.decision, &mut coverage).await? {
                     failed += 1;
-                    write_failure(&mut report, test, &failure, &rules)?;
+                    write_failure(&mut report, test, &failure)?;
                 }
             }
             Ok(())
         })?;
 
-        let untested = rule_tests::untested_rules(&rules, &tests);
-        for rule in untested.iter().filter(|_| self.require_coverage) {
-            let line = format!("FAILED {}: no test reaches the rule {}", rule.location, rule.path);
+        let untested = coverage.untested(&rules);
+        for Untested { kind, name, location } in untested.iter().filter(|_| self.require_coverage) {
+            let line = format!("FAILED {location}: no test reaches the {kind} {name}");
             writeln!(report, "{}", printable(&line))?;
         }
         let has_passed = failed == 0 && (untested.is_empty() || !self.require_coverage);
         let outcome = if has_passed { "ok" } else { "failed" };
         write!(report, "{outcome}: {} passed, {failed} failed", tests.len() - failed)?;
-        match untested.len() {
-            0 => writeln!(report)?,
-            1 => writeln!(report, ", 1 rule reached by no test")?,
-            rules => writeln!(report, ", {rules} rules reached by no test")?,
+        if !untested.is_empty() {
+            write!(report, ", {} reached by no test", count_by_kind(&untested))?;
         }
+        writeln!(report)?;
         // A closed pipe must not turn a failure into a success.
         let _ = stdout().write_all(&report);
         Ok(if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -88,17 +92,24 @@ impl TestCommand {
     }
 }
 
-fn write_failure(
-    out: &mut Vec<u8>,
-    test: &TestCase,
-    failure: &TestFailure<'_>,
-    rules: &RuleSet,
-) -> std::io::Result<()> {
-    let TestFailure { call, repeat, time, difference } = failure;
+/// Such as `2 rules and 1 route`.
+fn count_by_kind(untested: &[Untested]) -> String {
+    let counts = ["rule", "plan", "route"].into_iter().filter_map(|kind| {
+        match untested.iter().filter(|it| it.kind == kind).count() {
+            0 => None,
+            1 => Some(format!("1 {kind}")),
+            count => Some(format!("{count} {kind}s")),
+        }
+    });
+    counts.collect::<Vec<_>>().join(" and ")
+}
+
+fn write_failure(out: &mut Vec<u8>, test: &TestCase, failure: &TestFailure<'_>) -> std::io::Result<()> {
+    let TestFailure { call, repeat, time, difference, explanation } = failure;
     writeln!(out, "{}", printable(&format!("FAILED {}: {}", call.location, test.name)))?;
     let which =
         if call.repeat > 1 { format!(" on repeat {repeat} of {}", call.repeat) } else { String::new() };
     writeln!(out, "{}{which}, at {}", printable(difference), time.to_timestamp())?;
-    explain::write(out, &rules.explain(&call.request))?;
+    explain::write(out, explanation)?;
     writeln!(out)
 }

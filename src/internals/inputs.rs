@@ -4,6 +4,7 @@
 use std::{
     collections::BTreeSet,
     io::Cursor,
+    iter,
     sync::LazyLock,
     time::{Duration, UNIX_EPOCH},
 };
@@ -20,7 +21,13 @@ use super::{DecisionPath, settings};
 use crate::{
     Descriptor, Limiter, LimiterConfig, ManualClock, Override, Rules,
     cli::replay::log::{FieldNames, MergedLog, Templates},
-    engine::{budget::MemoryBudget, checks::LeaseToken, overrides::read_with_id},
+    engine::{
+        budget::MemoryBudget,
+        checks::LeaseToken,
+        overrides::read_with_id,
+        requests::{Action, REQUEST_KEY, RequestTemplate, key, spelling::Target},
+        rules::{Files, Options},
+    },
     server::{
         api::JsonGuard,
         messages::rlqs::{BucketId, UsageReports},
@@ -160,6 +167,40 @@ pub fn forward_auth(input: &[u8]) -> bool {
     let status = response.status().as_u16();
     assert!(matches!(status, 200 | 429) || status == 404 && !is_known, "{response:?}");
     is_known
+}
+
+/// A `requests` block on the first line, and then an entry of a request on each, as `key=value`.
+pub fn requests(input: &[u8]) -> bool {
+    let mut lines = lines_of(input);
+    let file = [RULES.as_bytes(), b"requests: ", lines.next().unwrap_or_default()].concat();
+    let Ok(loaded) = Files::of(&[("rules.yaml", file)]).compile(Options::default()) else { return false };
+    let Some(block) = loaded.rules.domain(b"d").and_then(|domain| domain.requests()) else { return false };
+    let fields = lines.filter_map(|line| line.split_at_checked(memchr::memchr(b'=', line)?));
+    let first = (REQUEST_KEY.as_bytes(), block.field_list().as_bytes());
+    let request = Descriptor::new(iter::once(first).chain(fields.map(|(key, value)| (key, &value[1..]))));
+
+    let mut made = Vec::new();
+    let route = block.apply(&request, 0, |_| false, &mut made);
+    for descriptor in &made {
+        let keys = || descriptor.entries.iter().map(|entry| &entry.key);
+        let has_its_keys =
+            |template: &RequestTemplate| template.entries.iter().map(|(key, _)| key).eq(keys());
+        assert!(block.all_templates().any(has_its_keys), "a request has changed a descriptor's keys");
+    }
+    if let Some(sent) = request.entries.iter().find(|entry| entry.key == key::PATH && !entry.value.is_empty())
+    {
+        let path = Target::read(&sent.value).path;
+        assert_eq!(Target::read(&path).path, path, "a path has two spellings");
+        let as_sent = Target::read(&sent.value).path_as_sent;
+        let is_doubtful =
+            |segment: &[u8]| segment == b".." || segment.contains(&b';') || segment.contains(&b'\\');
+        let is_exempt = route.is_some_and(|route| route.action == Action::Exempt && !route.paths.is_empty());
+        assert!(
+            !is_exempt || !as_sent.split(|&byte| byte == b'/').any(is_doubtful),
+            "a doubtful path is exempt"
+        );
+    }
+    true
 }
 
 /// An access log in any format and wrapping.

@@ -84,6 +84,11 @@ fn forward_auth() {
 }
 
 #[test]
+fn requests() {
+    survives_mutations("requests", inputs::requests);
+}
+
+#[test]
 fn logs() {
     survives_mutations("logs", inputs::logs);
 }

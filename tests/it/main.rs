@@ -29,6 +29,7 @@ mod recipes;
 mod redis;
 mod reload;
 mod replay;
+mod requests;
 mod restarts;
 mod rings;
 mod rule_tests;

@@ -132,7 +132,7 @@ fn split_json(text: &str) -> serde_json::Result<Vec<&str>> {
 }
 
 /// Reads one override. Spreadsheets and databases write a number as `"600"` or `600.0`, and an id as a number.
-fn read_object(text: &str) -> anyhow::Result<(String, Override)> {
+pub fn read_object(text: &str) -> anyhow::Result<(String, Override)> {
     ensure!(text.len() <= MAX_OBJECT_BYTES, "this override is too long");
     let mut object = Override::object_in(text.as_bytes())?;
     for (name, value) in &mut object {

@@ -108,7 +108,7 @@ impl LogReplay<'_> {
         }
         let domain = rules.domain(name.as_bytes());
         let old_domain = old_rules.and_then(|rules| rules.domain(name.as_bytes()));
-        let [new, old] = [domain, old_domain].map(|it| it.and_then(|it| Block::for_logs(it).of(it)));
+        let [new, old] = [domain, old_domain].map(|it| it.and_then(|it| Block::Either.of(it)));
         ensure!(
             new.is_some(),
             "give a --descriptor, such as 'ip={{client_ip}}', or add `requests` to the domain"

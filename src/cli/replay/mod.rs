@@ -3,7 +3,8 @@
 mod against;
 mod callers;
 mod command;
-pub mod decisions;
+pub mod coverage;
+mod decisions;
 pub mod log;
 pub mod log_replay;
 mod player;

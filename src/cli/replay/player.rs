@@ -54,14 +54,17 @@ impl Player {
         Ok(Self { decider, calls_until_sweep: MIN_CALLS_BETWEEN_SWEEPS })
     }
 
+    pub fn decider(&self) -> &Decider {
+        &self.decider
+    }
+
     /// Puts descriptors in the place of a logged request, and returns what its route does with it.
     pub fn expand(&self, call: &mut Request) -> Action {
         if !call.descriptors.iter().any(Descriptor::is_request) {
             return Action::Limit;
         }
         let rules = self.decider.rules();
-        let block = rules.domain(&call.domain).map_or(Block::Requests, Block::for_logs);
-        Expansion::in_place(&rules, block, call).map_or(Action::Limit, |expansion| expansion.action)
+        Expansion::in_place(&rules, Block::Either, call).map_or(Action::Limit, |expansion| expansion.action)
     }
 
     /// Whether a descriptor reaches a rule whose hits are reported after the response.

@@ -1,15 +1,20 @@
 //! Runs the tests of the rules through the serving code.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{cell::LazyCell, sync::Arc, time::Duration};
 
+use anyhow::{Context, ensure};
 use jiff::SignedDuration;
 
-use super::Player;
+use super::{Player, coverage::Coverage};
 use crate::{
+    cli::{explain, overrides::file},
     engine::{
         clock::Moment,
+        decision::{Block, Expansion},
         descriptor::Request,
-        rules::{Ending, ExpectedCall, Rule, RuleSet, TestCase, TestVerdict},
+        overrides::{OverrideTable, RuleNames},
+        requests::Action,
+        rules::{ExpectedCall, Explanation, Rule, RuleSet, TestCase, TestOverride, TestVerdict},
     },
     server::{
         decider::{Answer, Call},
@@ -29,12 +34,15 @@ pub struct TestFailure<'a> {
     pub repeat: u64,
     pub time: Moment,
     pub difference: String,
+    pub explanation: Explanation,
 }
 
+/// Runs one test, and adds what its calls reach to `coverage`.
 pub async fn run<'a>(
     test: &'a TestCase,
     rules: &Arc<RuleSet>,
     settings: &DecisionSettings,
+    coverage: &mut Coverage,
 ) -> anyhow::Result<Option<TestFailure<'a>>> {
     let store = StoreConfig {
         url: StoreUrl::Memory,
@@ -46,49 +54,72 @@ pub async fn run<'a>(
         redis: Default::default(),
         for_replay: true,
     };
-    let mut player = Player::new(rules.clone(), Default::default(), settings, &store, Vec::new()).await?;
-    for call in &test.calls {
-        let has_rule = has_rule(rules, &call.request);
+    let overrides = Arc::new(overrides_of(test, rules)?);
+    let mut player = Player::new(rules.clone(), overrides.clone(), settings, &store, Vec::new()).await?;
+    let prepared: Vec<_> = test.calls.iter().map(|call| prepare(&player, call, coverage)).collect();
+    for (call, PreparedCall { request, has_rule }) in test.calls.iter().zip(prepared) {
         for repeat in 1..=call.repeat {
             let time = call.time.plus(call.every * (repeat - 1));
-            let difference = match player.decide(Call::recorded(call.request.clone(), None), time).await {
-                Ok(answer) => verdict_difference(call, &answer, has_rule)
-                    .or_else(|| (repeat == call.repeat).then(|| other_difference(call, &answer, rules))?),
+            let difference = match player.decide(Call::recorded(request.clone(), None), time).await {
+                Ok(answer) => verdict_difference(call, &answer, has_rule).or_else(|| {
+                    (repeat == call.repeat).then(|| other_difference(call, &request, &answer, rules))?
+                }),
                 Err(error) => Some(format!("expected {}, got an error: {error}", call.verdict.name())),
             };
             if let Some(difference) = difference {
-                return Ok(Some(TestFailure { call, repeat, time, difference }));
+                let explanation =
+                    explain::of_call(&player.decider().rules(), &overrides, call.request.clone(), time);
+                return Ok(Some(TestFailure { call, repeat, time, difference, explanation }));
             }
         }
     }
     Ok(None)
 }
 
-/// Those that limit or exempt, and that no call reaches.
-pub fn untested_rules<'a>(rules: &'a RuleSet, tests: &[TestCase]) -> Vec<&'a Rule> {
-    let calls = tests.iter().flat_map(|test| &test.calls);
-    let tested: HashSet<_> =
-        calls.flat_map(|call| reached(rules, &call.request)).map(|rule| rule.index).collect();
-    rules.rules().iter().filter(|rule| has_effect(rule) && !tested.contains(&rule.index)).collect()
+/// An override that names what the rules lack is an error, as it is for a running service.
+fn overrides_of(test: &TestCase, rules: &RuleSet) -> anyhow::Result<OverrideTable> {
+    let table = OverrideTable::default();
+    let names = LazyCell::new(|| RuleNames::of(rules));
+    for TestOverride { location, json } in &test.overrides {
+        let add = || {
+            let (id, definition) = file::read_object(json)?;
+            names.check(&definition)?;
+            let replaces_another = table.change(&(id, Some(definition)), Moment(0))?;
+            ensure!(!replaces_another, "it takes the place of one before it; give each an `id`");
+            Ok(())
+        };
+        add().with_context(|| format!("{location}: this override is not valid"))?;
+    }
+    Ok(table)
 }
 
-fn has_effect(rule: &Rule) -> bool {
-    rule.exempt || !rule.limits.is_empty()
+struct PreparedCall {
+    /// With the descriptors that are made of a request in its place, if there are any.
+    request: Request,
+    /// Whether it is exempt, or a descriptor ends where one is meant to.
+    has_rule: bool,
+}
+
+/// Finds what a call reaches, and adds that to the coverage.
+fn prepare(player: &Player, call: &ExpectedCall, coverage: &mut Coverage) -> PreparedCall {
+    let rules = player.decider().rules();
+    let mut made = call.request.clone();
+    let expansion = Expansion::in_place(&rules, Block::Either, &mut made);
+    if let Some(expansion) = &expansion {
+        coverage.add_routes(&made.domain, expansion);
+    }
+    let has_rule = {
+        let matches = player.decider().matches(&rules, &made, Some(call.time));
+        coverage.add_rules(&matches, made.descriptors.len());
+        matches.misses().count() < made.descriptors.len()
+            || expansion.is_some_and(|it| it.action == Action::Exempt)
+    };
+    PreparedCall { request: if made.descriptors.is_empty() { call.request.clone() } else { made }, has_rule }
 }
 
 fn reached<'a>(rules: &'a RuleSet, request: &'a Request) -> impl Iterator<Item = &'a Rule> {
     let by_rules = request.descriptors.iter().filter(|descriptor| descriptor.limit.is_none());
     by_rules.filter_map(|descriptor| Some(rules.domain(&request.domain)?.find(&descriptor.entries)?.rule))
-}
-
-/// A rule with no limit counts only if it is a leaf, which is how a caller is let off.
-fn has_rule(rules: &RuleSet, request: &Request) -> bool {
-    let is_leaf =
-        |rule: &Rule| rules.rules().get(rule.index + 1).is_none_or(|next| next.parent() != Some(rule.index));
-    let mut with_own_limit = request.descriptors.iter().filter(|descriptor| descriptor.limit.is_some());
-    reached(rules, request).any(|rule| has_effect(rule) || is_leaf(rule))
-        || with_own_limit
-            .any(|descriptor| rules.walk(&request.domain, descriptor).outcome == Ending::OwnLimit)
 }
 
 fn verdict_difference(call: &ExpectedCall, answer: &Answer, has_rule: bool) -> Option<String> {
@@ -100,9 +131,14 @@ fn verdict_difference(call: &ExpectedCall, answer: &Answer, has_rule: bool) -> O
     (verdict != call.verdict).then(|| format!("expected {}, got {}", call.verdict.name(), verdict.name()))
 }
 
-fn other_difference(call: &ExpectedCall, answer: &Answer, rules: &RuleSet) -> Option<String> {
+fn other_difference(
+    call: &ExpectedCall,
+    request: &Request,
+    answer: &Answer,
+    rules: &RuleSet,
+) -> Option<String> {
     if let Some(path) = &call.rule
-        && reached(rules, &call.request).all(|rule| rule.path != *path)
+        && reached(rules, request).all(|rule| rule.path != *path)
     {
         return Some(format!("expected it to reach the rule {path}"));
     }

@@ -16,17 +16,18 @@ pub enum Block {
     Requests,
     /// The list in `forward_auth` if there is one, and otherwise `requests`.
     ForwardAuth,
+    /// `requests` if there are any, and otherwise that list. A log or a test does not say by which way a request came.
+    Either,
 }
 
 impl Block {
-    /// A log does not say how its requests were asked about.
-    pub fn for_logs(domain: Domain<'_>) -> Self {
-        if domain.requests().is_some() { Self::Requests } else { Self::ForwardAuth }
-    }
-
     pub fn of(self, domain: Domain<'_>) -> Option<&Requests> {
-        let own_list = domain.forward_auth().and_then(|it| it.requests.as_ref());
-        own_list.filter(|_| self == Self::ForwardAuth).or(domain.requests())
+        let own_list = || domain.forward_auth()?.requests.as_ref();
+        match self {
+            Self::Requests => domain.requests(),
+            Self::ForwardAuth => own_list().or(domain.requests()),
+            Self::Either => domain.requests().or_else(own_list),
+        }
     }
 }
 

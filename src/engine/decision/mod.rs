@@ -5,6 +5,7 @@ mod active_rules;
 mod anchors;
 mod expansion;
 mod explain;
+mod explain_requests;
 mod matching;
 mod miss;
 mod overridden;

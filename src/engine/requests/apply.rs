@@ -178,8 +178,7 @@ impl Requests {
     }
 
     /// An earlier route, if such routes take every request that this one matches.
-    pub fn route_that_hides(&self, number: usize) -> Option<&Route> {
-        let route = &self.routes[number];
+    pub fn route_that_hides(&self, route: &Route) -> Option<&Route> {
         let sizes = route.conditions.iter().map(|condition| condition.patterns.len());
         let probes = sizes.fold(route.paths.len().max(1), usize::saturating_mul);
         if probes > MAX_PROBES {
@@ -200,7 +199,7 @@ impl Requests {
                 .map(|it| (it.field, &*it.patterns[choose(it.patterns.len())]))
                 .collect();
             let value_of = |field| values.iter().find(|(id, _)| *id == field).map(|(_, value)| *value);
-            self.index.first(&self.routes, path.as_ref(), &value_of).filter(|&first| first < number)
+            self.index.first(&self.routes, path.as_ref(), &value_of).filter(|&first| first < route.number)
         };
         let earlier: Vec<_> = (0..probes).map(first_for).collect::<Option<_>>()?;
         earlier.first().map(|&first| &self.routes[first])

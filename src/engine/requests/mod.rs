@@ -11,10 +11,12 @@ mod sent;
 pub mod spelling;
 #[cfg(test)]
 mod tests;
+mod typed;
 
 pub use self::{
     apply::{LeftOut, RequestTemplate, Requests},
     field::{Field, FieldError, FieldId},
     route::{Action, Condition, PathPattern, Route},
-    sent::{ALL_FIELDS, HEADER_PREFIX, HttpRequest, REQUEST_KEY, key},
+    sent::{ALL_FIELDS, HEADER_PREFIX, HttpRequest, REQUEST_KEY, key, line_of},
+    typed::read_call,
 };

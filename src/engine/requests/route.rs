@@ -7,6 +7,8 @@ use crate::engine::wildcard;
 
 #[derive(Debug)]
 pub struct Route {
+    /// Its place among the domain's routes, from 0.
+    pub number: usize,
     /// Its conditions in words, such as `method POST, path /login`.
     pub name: String,
     /// Its file and line.

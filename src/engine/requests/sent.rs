@@ -5,8 +5,8 @@ use std::cell::OnceCell;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 
-use super::spelling::Target;
-use crate::engine::descriptor::{Descriptor, Entry, LEASE_KEY};
+use super::spelling::{self, Target};
+use crate::engine::descriptor::{Descriptor, Entry, LEASE_KEY, notation};
 
 /// The first key of a descriptor that stands for a request. Its value lists the fields that the gateway sends.
 pub const REQUEST_KEY: &str = "ratelimitd.request";
@@ -65,6 +65,16 @@ impl<'a> SentRequest<'a> {
     pub fn target(&self) -> Option<&Target<'a>> {
         self.target.get_or_init(|| self.get(key::PATH).map(Target::read)).as_ref()
     }
+}
+
+/// A request's method and path in their one spelling, to show.
+pub fn line_of(request: &Descriptor) -> String {
+    let request = SentRequest::new(request);
+    let method = request.get(key::METHOD).map(spelling::method);
+    let path = request.target().map(|target| target.path.clone());
+    let words: Vec<_> =
+        [method, path].into_iter().flatten().map(|it| notation::write_short_text(&it)).collect();
+    if words.is_empty() { "a request".to_owned() } else { words.join(" ") }
 }
 
 /// Whether a caller's text names the field `key`. Only a header's name may be in any case.

@@ -16,12 +16,27 @@ const MAX_EXPECTED: usize = 12;
 #[derive(Serialize, Deserialize)]
 pub struct Explanation {
     pub domain: String,
-    /// Whether an exempt rule frees the whole call of its limits.
+    /// Whether an exempt rule or route frees the whole call of its limits.
     pub exempt: bool,
-    /// Whether an override refuses the call.
+    /// Whether an override or a route refuses the call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub blocked: bool,
+    /// The requests that some of the descriptors were made of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<RequestView>,
     pub descriptors: Vec<Walk>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RequestView {
+    /// Its method and path, in their one spelling.
+    pub request: String,
+    /// The conditions of the route that applies.
+    pub route: Option<String>,
+    /// The route and what it does, in words.
+    pub summary: String,
+    /// Which templates gave no descriptor, and which fields were not sent.
+    pub notes: Vec<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -209,11 +224,17 @@ impl RuleSet {
             }
         }
         let exempt = reached.iter().any(|rule| rule.exempt);
-        Explanation { domain: notation::write_text(&call.domain), exempt, blocked: false, descriptors }
+        Explanation {
+            domain: notation::write_text(&call.domain),
+            exempt,
+            blocked: false,
+            requests: Vec::new(),
+            descriptors,
+        }
     }
 
     pub fn walk(&self, domain: &[u8], descriptor: &Descriptor) -> Walk {
-        let walk = match self.domain(domain) {
+        let mut walk = match self.domain(domain) {
             _ if descriptor.lease_token().is_some() => {
                 let summary = "frees the slots of this lease".to_owned();
                 Walk { outcome: Ending::Release, summary, ..Walk::default() }
@@ -223,12 +244,19 @@ impl RuleSet {
                 let summary = format!("unknown domain {}; known: {list}", notation::write_short_text(domain));
                 Walk { outcome: Ending::UnknownDomain, summary, expected, ..Walk::default() }
             }
+            Some(_) if descriptor.is_request() => {
+                let summary = "no rule: it stands for a request, but the domain has no `requests`".to_owned();
+                Walk { summary, ..Walk::default() }
+            }
             Some(_) if brings_limit(descriptor) => {
                 let summary = "brings its own limit, in place of the rules".to_owned();
                 Walk { outcome: Ending::OwnLimit, summary, ..Walk::default() }
             }
             Some(domain) => self.walk_tree(domain, &descriptor.entries),
         };
+        if let Some(cost) = descriptor.hits_addend.filter(|_| descriptor.has_known_cost) {
+            walk.summary += &format!("; costs {cost}");
+        }
         Walk { descriptor: notation::write(descriptor), ..walk }
     }
 

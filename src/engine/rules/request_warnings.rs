@@ -76,8 +76,8 @@ impl<'a> RequestWarnings<'a> {
             self.check_cost(requests, None, template, spec.cost);
         }
         self.check_repeats(&[], &requests.templates, &spec.templates);
-        for (number, spec) in spec.routes.iter().enumerate() {
-            self.check_route(requests, number, spec);
+        for (route, spec) in requests.routes.iter().zip(&spec.routes) {
+            self.check_route(requests, route, spec);
         }
     }
 
@@ -140,13 +140,12 @@ impl<'a> RequestWarnings<'a> {
         self.reached.insert(&template.text, reached);
     }
 
-    fn check_route(&mut self, requests: &'a Requests, number: usize, spec: &RouteSpec) {
-        let route = &requests.routes[number];
+    fn check_route(&mut self, requests: &'a Requests, route: &'a Route, spec: &RouteSpec) {
         // After an exempt route, one that refuses the same path catches its other spellings.
         let hides = |earlier: &&Route| {
             !(earlier.action == Action::Exempt && !earlier.paths.is_empty() && route.action == Action::Refuse)
         };
-        if let Some(earlier) = requests.route_that_hides(number).filter(hides) {
+        if let Some(earlier) = requests.route_that_hides(route).filter(hides) {
             let cause = format!("this route is never reached: {} comes first", quoted(&earlier.name));
             self.warn(spec.span, cause, format!("move it above the route at {}", earlier.location));
         }

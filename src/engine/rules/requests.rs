@@ -37,8 +37,8 @@ pub fn validate(source: &Source, spec: &RequestsSpec) -> Result<Requests, Vec<Fa
     let mut faults = Vec::new();
     let templates = validator.templates("`requests`", &spec.templates).map_err(|fault| faults.push(fault));
     let mut routes = Vec::with_capacity(spec.routes.len());
-    for route in &spec.routes {
-        match validator.route(source, route) {
+    for (number, route) in spec.routes.iter().enumerate() {
+        match validator.route(source, number, route) {
             Ok(route) => routes.push(route),
             Err(fault) => faults.push(fault),
         }
@@ -121,7 +121,7 @@ impl Validator {
         Ok(template)
     }
 
-    fn route(&mut self, source: &Source, spec: &RouteSpec) -> Result<Route, Fault> {
+    fn route(&mut self, source: &Source, number: usize, spec: &RouteSpec) -> Result<Route, Fault> {
         let action = action(spec)?;
         let mut words = Vec::new();
         let mut conditions = Vec::new();
@@ -156,6 +156,7 @@ impl Validator {
             words.insert(own_conditions, format!("path {}", written.join(" or ")));
         }
         Ok(Route {
+            number,
             name: if words.is_empty() { "any request".to_owned() } else { words.join(", ") },
             location: source.locate(spec.span).to_string(),
             paths,

@@ -38,6 +38,10 @@ pub type Text = Option<At<String>>;
 /// Unlike other lists, it may be present and empty.
 pub type Keys = Option<At<Vec<At<String>>>>;
 pub type Patterns = Vec<At<String>>;
+/// Each field with its patterns.
+pub type PatternMap = Vec<(At<String>, Patterns)>;
+/// Each name with its value.
+pub type TextMap = Vec<(At<String>, String)>;
 pub type Number = Option<At<u64>>;
 /// Where it was switched on.
 pub type Flag = Option<Span>;
@@ -87,7 +91,7 @@ pub struct RouteSpec {
     pub host: Patterns,
     pub path: Patterns,
     pub method: Patterns,
-    pub when: Vec<(At<String>, Patterns)>,
+    pub when: PatternMap,
     pub exempt: Flag,
     pub refuse: Flag,
     pub cost: Number,

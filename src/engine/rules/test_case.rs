@@ -7,7 +7,15 @@ use crate::engine::{clock::Moment, descriptor::Request};
 
 pub struct TestCase {
     pub name: String,
+    /// In force from its start.
+    pub overrides: Vec<TestOverride>,
     pub calls: Vec<ExpectedCall>,
+}
+
+pub struct TestOverride {
+    pub location: Location,
+    /// A JSON object, as in a file of overrides.
+    pub json: String,
 }
 
 pub struct ExpectedCall {

@@ -5,9 +5,9 @@ use crate::{
     engine::{
         checks::Checks,
         clock,
-        decision::{ActiveRules, Decision, Matches},
+        decision::{ActiveRules, Decision, Expansion, Matches},
         descriptor::Request,
-        rules::{Choice, Explanation},
+        rules::{Choice, Explanation, RequestView},
     },
     store::{Timing, Unavailable},
 };
@@ -18,6 +18,9 @@ pub struct Inspection<'a> {
     rules: &'a ActiveRules,
     /// With the descriptors that are taken as a gateway would send them.
     call: Request,
+    /// What has become of the requests among them.
+    expansion: Option<Expansion<'a>>,
+    requests: Vec<RequestView>,
     /// Each as a call of its own, since several may share a counter.
     chosen: Vec<(Request, Choice<'a>)>,
 }
@@ -43,7 +46,8 @@ impl<'a> Inspection<'a> {
                 chosen.push((call_of(vec![choice.descriptor.clone()]), choice));
             }
         }
-        Self { decider, rules, call, chosen }
+        let (expansion, requests) = Expansion::explained(rules, &mut call);
+        Self { decider, rules, call, expansion, requests, chosen }
     }
 
     /// The rules and the overrides, for which the store is not asked.
@@ -52,7 +56,7 @@ impl<'a> Inspection<'a> {
         for (call, choice) in &self.chosen {
             whole.append(self.matches(call, Some(choice)).explain_choice(call, choice, None));
         }
-        whole
+        Explanation { requests: self.requests.clone(), ..whole }
     }
 
     /// Whether one more hit would be admitted, and the explanation with its counters. It charges nothing.
@@ -63,7 +67,7 @@ impl<'a> Inspection<'a> {
             admitted &= has_room || whole.exempt && !part.blocked;
             whole.append(part);
         }
-        Ok((admitted, whole))
+        Ok((admitted, Explanation { requests: self.requests.clone(), ..whole }))
     }
 
     /// Empties the counters, and returns how many held hits. If the store fails, it still empties ours.
@@ -104,7 +108,7 @@ impl<'a> Inspection<'a> {
     }
 
     fn matches<'s>(&'s self, call: &'s Request, choice: Option<&Choice<'a>>) -> Matches<'s> {
-        let mut matches = self.decider.matches(self.rules, call, None);
+        let mut matches = self.decider.matches(self.rules, call, None).on_route(self.expansion.as_ref());
         if let Some(choice) = choice {
             matches.redirect(choice.as_match(), self.decider.overrides(), clock::now);
         }

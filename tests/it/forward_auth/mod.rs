@@ -17,7 +17,7 @@ fn example_rules() -> String {
 
 /// Sends exactly these headers, which a client library would not, and returns the answer's status.
 #[track_caller]
-fn status_of(address: SocketAddr, method_and_path: &str, headers: &Headers) -> u16 {
+pub fn status_of(address: SocketAddr, method_and_path: &str, headers: &Headers) -> u16 {
     let mut request = format!("{method_and_path} HTTP/1.1\r\nhost: shop.test\r\n").into_bytes();
     headers
         .iter()

@@ -6,7 +6,10 @@ use crate::support::{
     project_file,
 };
 
-on_every_store!(envoy_passes_the_header_on_and_the_webhook_learns_of_the_request);
+on_every_store!(
+    envoy_passes_the_header_on_and_the_webhook_learns_of_the_request,
+    a_request_is_queued_as_its_descriptors
+);
 
 /// The nth YAML block of the page.
 fn example(nth: usize) -> String {
@@ -34,4 +37,29 @@ fn envoy_passes_the_header_on_and_the_webhook_learns_of_the_request(site: Site) 
     assert_eq!(entries[0], json!({"key": "path", "value": "/reports/7?as=pdf"}));
     assert_eq!(entries[1]["value"].as_str().unwrap().len(), 36, "Envoy's request id is a UUID");
     assert_eq!(envoy.failed_calls(), 0);
+}
+
+fn a_request_is_queued_as_its_descriptors(site: Site) {
+    let rules = |limit: u32| {
+        let requests = "{descriptors: ['user={user}', 'path={path}'], routes: [{path: /report, cost: 2}]}";
+        let limit = format!(
+            "{{unit: day, algorithm: sliding_window_log, requests_per_unit: {limit}, on_reject: enqueue}}"
+        );
+        format!("domain: jobs\nrequests: {requests}\ndescriptors: [{{key: user, rate_limit: {limit}}}]\n")
+    };
+    let service = site.start(&rules(3), &[]);
+    let ask =
+        || http::get(service.address("http"), "/auth/jobs//report", &[("authorization", b"Basic YWRhOnA=")]);
+    let [admitted, refused] = [(); 2].map(|()| ask());
+    assert_eq!((admitted.status, refused.status), (200, 429));
+
+    service.reload(&rules(9));
+    let post = &site.webhook.accepted(1)[0];
+    assert_eq!(post.id(), refused.header(QUEUED));
+    let descriptor = |key, value| json!({"entries": [{"key": key, "value": value}], "hitsAddend": "2"});
+    assert_eq!(post.json()["descriptors"], json!([descriptor("user", "ada"), descriptor("path", "/report")]));
+    assert_eq!(
+        service.grpc().call(&request("jobs", &["user=ada"]).costing(0)).statuses[0].limit_remaining,
+        5
+    );
 }

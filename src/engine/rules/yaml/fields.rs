@@ -7,8 +7,8 @@ use crate::engine::{
         limits::COUNT_REJECTED,
         metering::MAX_PERCENT,
         spec::{
-            At, DomainSpec, Flag, ForwardAuthSpec, Keys, LimitSpec, Number, Patterns, PlanSpec, ReplacesSpec,
-            RequestsSpec, RouteSpec, RuleSpec, TemplateSpec, Text,
+            At, DomainSpec, Flag, ForwardAuthSpec, Keys, LimitSpec, Number, PatternMap, Patterns, PlanSpec,
+            ReplacesSpec, RequestsSpec, RouteSpec, RuleSpec, TemplateSpec, Text, TextMap,
         },
     },
 };
@@ -33,6 +33,7 @@ pub enum FieldSlot<S> {
     Text(fn(&mut S) -> &mut Text),
     Word(fn(&mut S) -> &mut Text, fn() -> Vec<&'static str>),
     Texts(fn(&mut S) -> &mut Vec<At<String>>),
+    TextMap(fn(&mut S) -> &mut TextMap),
     Keys(fn(&mut S) -> &mut Keys),
     Number(fn(&mut S) -> &mut Number, (u64, u64)),
     Numbers(fn(&mut S) -> &mut Vec<At<u64>>, (u64, u64)),
@@ -51,7 +52,7 @@ pub enum FieldSlot<S> {
     PlainTemplates(fn(&mut S) -> &mut Vec<TemplateSpec>),
     /// Like `Texts`, but neither it nor any of them may be empty.
     Patterns(fn(&mut S) -> &mut Patterns),
-    When(fn(&mut S) -> &mut Vec<(At<String>, Patterns)>),
+    When(fn(&mut S) -> &mut PatternMap),
     Cost(fn(&mut S) -> &mut Number, (u64, u64)),
     /// Refused, with its help as the remedy.
     Unsupported,

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::engine::rules::problem::Span;
+use crate::engine::rules::{problem::Span, spec::At};
 
 /// Cloning one shares its contents.
 #[derive(Clone)]
@@ -28,6 +28,13 @@ pub struct Pair {
     pub key: Rc<str>,
     pub key_span: Span,
     pub node: YamlNode,
+}
+
+impl Pair {
+    /// Its key, for a map whose keys are the user's own.
+    pub fn name(&self) -> At<String> {
+        At { value: self.key.to_string(), span: self.key_span }
+    }
 }
 
 impl YamlNode {

@@ -10,7 +10,8 @@ use super::{
 use crate::engine::rules::{
     problem::{Fault, Report, Source, Span, choose_from, quoted},
     spec::{
-        At, DomainSpec, ForwardAuthSpec, LimitSpec, PlanSpec, ReplacesSpec, RequestsSpec, RouteSpec, RuleSpec,
+        At, DomainSpec, ForwardAuthSpec, LimitSpec, PlanSpec, ReplacesSpec, RequestsSpec, RouteSpec,
+        RuleSpec, TextMap,
     },
 };
 
@@ -75,6 +76,7 @@ impl<'a> SpecReader<'a> {
                 *slot(spec) = Some(text(name, node)?).filter(|text| !text.is_empty());
             }
             FieldSlot::Texts(slot) => *slot(spec) = texts(name, node)?,
+            FieldSlot::TextMap(slot) => *slot(spec) = text_map(name, node)?,
             FieldSlot::Keys(slot) => {
                 let is_empty = matches!(&node.value, Value::List(nodes) if nodes.is_empty());
                 let value = if is_empty { Vec::new() } else { texts(name, node)? };
@@ -147,7 +149,7 @@ impl<'a> SpecReader<'a> {
             return Err(mismatch("plans", node, "a map", &remedy));
         };
         let plans = pairs.iter().map(|pair| {
-            let name = At { value: pair.key.to_string(), span: pair.key_span };
+            let name = pair.name();
             Ok(PlanSpec { name, limits: self.maps(&LIMIT, pair, new_limit)? })
         });
         plans.collect()
@@ -210,6 +212,14 @@ pub fn texts(name: &str, node: &YamlNode) -> Result<Vec<At<String>>, Fault> {
         Value::List(nodes) => nodes.iter().map(|node| text(name, node)).collect(),
         _ => Ok(vec![text(name, node)?]),
     }
+}
+
+pub fn text_map(name: &str, node: &YamlNode) -> Result<TextMap, Fault> {
+    let Value::Map(pairs) = &node.value else {
+        return Err(mismatch(name, node, "a map", "write it as `{name: value}`"));
+    };
+    let read = |pair: &Pair| Ok((pair.name(), text(&pair.key, &pair.node)?.value));
+    pairs.iter().map(read).collect()
 }
 
 fn describe(node: &YamlNode) -> String {

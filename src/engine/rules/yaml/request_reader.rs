@@ -7,7 +7,7 @@ use super::{
 };
 use crate::engine::rules::{
     problem::{Fault, Source},
-    spec::{At, Patterns, TemplateSpec},
+    spec::{At, PatternMap, Patterns, TemplateSpec},
 };
 
 impl SpecReader<'_> {
@@ -68,13 +68,12 @@ pub fn patterns(pair: &Pair) -> Result<Patterns, Fault> {
     Ok(patterns.into_iter().map(|At { value, span }| At { value: value.trim().to_owned(), span }).collect())
 }
 
-pub fn when(node: &YamlNode) -> Result<Vec<(At<String>, Patterns)>, Fault> {
+pub fn when(node: &YamlNode) -> Result<PatternMap, Fault> {
     let remedy = "write it as `when: {header.x-plan: free}`";
     let Value::Map(pairs) = &node.value else { return Err(mismatch("when", node, "a map", remedy)) };
     if pairs.is_empty() {
         return Err(node.span.fault("`when` is empty", remedy));
     }
-    let condition =
-        |pair: &Pair| Ok((At { value: pair.key.to_string(), span: pair.key_span }, patterns(pair)?));
+    let condition = |pair: &Pair| Ok((pair.name(), patterns(pair)?));
     pairs.iter().map(condition).collect()
 }

@@ -27,6 +27,9 @@ pub fn schema() -> String {
         (list["type"], list["minItems"]) = (json!("array"), json!(1));
         list["items"] = json!({"$ref": format!("#/definitions/{item}")});
     }
+    let overrides = &mut schema["definitions"]["test"]["properties"]["overrides"];
+    overrides["type"] = json!("array");
+    overrides["items"] = json!({"type": "object"});
     schema.sort_all_objects();
     format!("{schema:#}\n")
 }
@@ -53,6 +56,9 @@ fn property<S>(field: &SpecField<S>) -> Value {
         }
         FieldSlot::Texts(_) | FieldSlot::PlainTemplates(_) => {
             json!({"type": ["string", "array"], "items": {"type": "string"}, "minItems": 1})
+        }
+        FieldSlot::TextMap(_) => {
+            json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
         }
         FieldSlot::Keys(_) => json!({"type": ["string", "array"], "items": {"type": "string"}}),
         FieldSlot::Number(_, (least, most)) | FieldSlot::Cost(_, (least, most)) => {

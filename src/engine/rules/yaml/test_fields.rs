@@ -5,7 +5,7 @@ use crate::engine::{
     algorithm::MAX_HITS,
     rules::{
         TestVerdict,
-        spec::{At, Number, Text},
+        spec::{At, Number, Text, TextMap},
     },
 };
 
@@ -19,6 +19,9 @@ pub struct TestSpec {
 #[derive(Default)]
 pub struct CallSpec {
     pub descriptors: Vec<At<String>>,
+    pub request: Text,
+    pub headers: TextMap,
+    pub fields: TextMap,
     pub hits: Number,
     pub at: Text,
     pub after: Text,
@@ -36,6 +39,11 @@ pub static TEST: Shape<TestSpec> = Shape {
     required: &["name", "calls"],
     fields: &[
         field("name", FieldSlot::Text(|s| &mut s.name), "What the test shows."),
+        field(
+            "overrides",
+            FieldSlot::Ignored,
+            "A list of overrides for this test, such as {match: org=acme, plan: pro}.",
+        ),
         field("calls", FieldSlot::Ignored, "The calls, in order. The counters start empty."),
     ],
 };
@@ -43,12 +51,23 @@ pub static TEST: Shape<TestSpec> = Shape {
 pub static CALL: Shape<CallSpec> = Shape {
     name: "a call",
     example: "{descriptors: user=ada, expect: ok}",
-    required: &["descriptors", "expect"],
+    required: &["expect"],
     fields: &[
         field(
             "descriptors",
             FieldSlot::Texts(|s| &mut s.descriptors),
             "key=value,key=value, or a list of those.",
+        ),
+        field(
+            "request",
+            FieldSlot::Text(|s| &mut s.request),
+            "Instead of descriptors: POST /login, or with a whole URL.",
+        ),
+        field("headers", FieldSlot::TextMap(|s| &mut s.headers), "The request's headers."),
+        field(
+            "fields",
+            FieldSlot::TextMap(|s| &mut s.fields),
+            "The request's other fields, such as client_ip, user or jwt.sub.",
         ),
         field(
             "hits",

@@ -6,24 +6,29 @@ use super::{
     ReadTotals,
     fields::{DOCUMENT, Shape},
     node::{Value, YamlNode},
-    reader::SpecReader,
+    reader::{SpecReader, text_map},
     request_reader::{QUOTE_IT, refuse_cut_descriptor},
     test_fields::{CALL, CallSpec, MAX_REPEAT, TEST},
 };
 use crate::engine::{
     clock,
     clock::Moment,
-    descriptor::notation,
+    descriptor::{Request, notation},
     duration,
+    requests::{Field, FieldError, HEADER_PREFIX, HttpRequest},
     rules::{
-        ExpectedCall, TestCase, TestVerdict,
+        ExpectedCall, TestCase, TestOverride, TestVerdict,
         problem::{Fault, Report, Source, choose_from, quoted},
+        requests::field_fault,
         spec::Text,
     },
 };
 
 /// 2026-01-01T00:00:00Z, where a minute, an hour, a day, a month and a year all begin.
 const START: Moment = Moment::from_seconds(1_767_225_600);
+
+/// The client of a request that names none, since a real request always has one.
+const CLIENT_IP: &str = "192.0.2.1";
 
 pub fn read_tests(name: &str, bytes: &[u8], totals: &mut ReadTotals, report: &mut Report) -> Vec<TestCase> {
     let Some(source) = super::open(name, bytes, report) else { return Vec::new() };
@@ -61,7 +66,13 @@ impl TestReader<'_> {
             let call = self.fields(&CALL, node).map(|spec| call(self.source, domain, node, spec, previous));
             calls.extend(call.and_then(|call| self.check(call)));
         }
-        Some(TestCase { name, calls })
+        let mut overrides = Vec::new();
+        if node.get("overrides").is_some() {
+            for node in self.check(items(node, "overrides", "{match: org=acme, plan: pro}"))? {
+                overrides.extend(self.check(test_override(self.source, domain, node)));
+            }
+        }
+        Some(TestCase { name, overrides, calls })
     }
 
     fn fields<S: Default>(&mut self, shape: &Shape<S>, node: &YamlNode) -> Option<S> {
@@ -103,15 +114,7 @@ fn call(
     spec: CallSpec,
     previous: Option<Moment>,
 ) -> Result<ExpectedCall, Fault> {
-    let Some(first) = spec.descriptors.first() else {
-        return Err(node
-            .span
-            .fault("this call has no `descriptors`", "add one, such as `descriptors: user=ada`"));
-    };
-    refuse_cut_descriptor(source, &spec.descriptors)?;
-    let texts: Vec<_> = spec.descriptors.iter().map(|text| text.value.clone()).collect();
-    let mut request = notation::read_call(domain, &texts)
-        .map_err(|error| first.span.fault("this call's descriptors cannot be read", error.to_string()))?;
+    let mut request = what_is_sent(source, domain, node, &spec)?;
     request.descriptors.iter_mut().for_each(|it| it.hits_addend = spec.hits.map(|hits| hits.value));
 
     let repeat = match spec.repeat {
@@ -138,6 +141,58 @@ fn call(
         rule: spec.rule.map(|rule| rule.value),
         remaining: spec.remaining.map(|remaining| remaining.value),
     })
+}
+
+/// The call's `descriptors`, or its `request`.
+fn what_is_sent(source: &Source, domain: &str, node: &YamlNode, spec: &CallSpec) -> Result<Request, Fault> {
+    match (spec.descriptors.first(), &spec.request) {
+        (None, None) => {
+            let remedy = "add one, such as `descriptors: user=ada` or `request: GET /`";
+            Err(node.span.fault("this call has no `descriptors` and no `request`", remedy))
+        }
+        (Some(_), Some(line)) => {
+            Err(line.span.fault("a call takes `descriptors` or `request`, not both", "remove one"))
+        }
+        (Some(first), None) => {
+            if let Some((name, _)) = spec.headers.iter().chain(&spec.fields).next() {
+                return Err(name
+                    .span
+                    .fault("a header or a field needs a `request`", "add one in place of `descriptors`"));
+            }
+            refuse_cut_descriptor(source, &spec.descriptors)?;
+            let texts: Vec<_> = spec.descriptors.iter().map(|text| text.value.clone()).collect();
+            notation::read_call(domain, &texts).map_err(|error| {
+                first.span.fault("this call's descriptors cannot be read", error.to_string())
+            })
+        }
+        (None, Some(line)) => {
+            let remedy = "write a method and a path or a URL, such as POST /login";
+            let not_a_request = || line.span.fault(format!("{} is not a request", quoted(line)), remedy);
+            let mut request = HttpRequest::from_line(line.as_bytes()).ok_or_else(not_a_request)?;
+            for (prefix, fields) in [(HEADER_PREFIX, &spec.headers), ("", &spec.fields)] {
+                for (name, value) in fields {
+                    let field = [prefix, name].concat();
+                    request = request.with_field(&field, value.as_bytes()).map_err(|error| match error {
+                        FieldError::Unknown if Field::named(&field).is_ok() => {
+                            name.span.fault(format!("{} is a part of `request`", quoted(name)), remedy)
+                        }
+                        error => field_fault(&field, &error, name.span),
+                    })?;
+                }
+            }
+            let descriptors = vec![request.client_ip(CLIENT_IP).0];
+            Ok(Request { domain: domain.to_owned().into(), descriptors, hits_addend: 0 })
+        }
+    }
+}
+
+/// Its fields are checked when the test runs, against the rules.
+fn test_override(source: &Source, domain: &str, node: &YamlNode) -> Result<TestOverride, Fault> {
+    let mut fields = serde_json::Map::from_iter([("domain".to_owned(), domain.into())]);
+    for (name, value) in text_map("overrides", node)? {
+        fields.insert(name.value, value.into());
+    }
+    Ok(TestOverride { location: source.locate(node.span), json: serde_json::Value::from(fields).to_string() })
 }
 
 fn time(spec: &CallSpec, previous: Option<Moment>) -> Result<Moment, Fault> {

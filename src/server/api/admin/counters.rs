@@ -14,6 +14,7 @@ use super::{Replica, guard::TokenName};
 use crate::{
     engine::{
         descriptor::{Request, notation},
+        requests,
         rules::Explanation,
     },
     server::{
@@ -52,7 +53,7 @@ pub struct Reset {
 
 impl NamedCall {
     fn read(&self) -> Result<Request, HttpError> {
-        notation::read_call(&self.domain, &self.descriptors)
+        requests::read_call(&self.domain, &self.descriptors)
             .map_err(|error| HttpError::new(StatusCode::BAD_REQUEST, error))
     }
 }

@@ -35,6 +35,7 @@ pub use self::{
     replica::Replica,
     replicas::ReplicaList,
     traffic::{LimitRow, RuleList, RuleRow},
+    unmatched::UnmatchedList,
     usage::{UsageApi, UsagePage},
 };
 use crate::server::{

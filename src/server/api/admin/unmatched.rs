@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     refused::DEFAULT_TOP,
@@ -25,29 +25,29 @@ const MAX_TOP: usize = 100;
 /// While the summaries of many replicas are added up. Past it, only groups get a first descriptor.
 const MAX_DESCRIPTORS: usize = 10_000;
 
-#[derive(Serialize)]
-pub(super) struct UnmatchedList {
+#[derive(Serialize, Deserialize)]
+pub struct UnmatchedList {
     total: u64,
     matching: usize,
-    matching_groups: usize,
-    groups: Vec<GroupRow>,
+    pub matching_groups: usize,
+    pub groups: Vec<GroupRow>,
     descriptors: Vec<DescriptorRow>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    fleet: Option<Coverage>,
+    pub fleet: Option<Coverage>,
 }
 
-#[derive(Serialize)]
-struct GroupRow {
-    domain: String,
+#[derive(Serialize, Deserialize)]
+pub struct GroupRow {
+    pub domain: String,
     keys: String,
-    calls: u64,
-    descriptors: usize,
-    example: String,
+    pub calls: u64,
+    pub descriptors: usize,
+    pub example: String,
     reason: UnmatchedReason,
-    summary: String,
+    pub summary: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 struct DescriptorRow {
     #[serde(flatten)]
     caller: CallerView,

@@ -10,7 +10,7 @@ import { pollSection } from "./poll.js";
 import { state } from "./state.js";
 import { followUsage } from "./usage.js";
 
-/** @import { Caller, Counter, Explanation, Limit, Walk } from "./types.js" */
+/** @import { Caller, Counter, Explanation, Limit, RequestView, Walk } from "./types.js" */
 
 const panel = dialogById("panel");
 
@@ -106,15 +106,20 @@ function verdict({ admitted, exempt, blocked, descriptors }) {
   return element("span.admitted", "This call would be admitted");
 }
 
+/** @param {RequestView} view */
+const requestBlock = ({ request, summary, notes }) =>
+  element("div.walk", code(shortened(request)), note(summary), ...notes.map((text) => note(text)));
+
 /** @param {Explanation} explanation */
 function show(explanation) {
-  const { store_trouble, descriptors } = explanation;
+  const { store_trouble, requests = [], descriptors } = explanation;
   draw("verdict", verdict(explanation));
   const store = state.status && storeName(state.status.store);
   const hasCounters = descriptors.some(({ limits }) => limits.some(({ counter }) => counter));
   draw(
     "explanation",
     store_trouble && element("p.shadowed", `${store} is unavailable, so these are not its figures`),
+    ...requests.map(requestBlock),
     ...descriptors.map((walk) => walkBlock(explanation, walk)),
     hasCounters && resetButton(explanation),
   );

@@ -37,7 +37,8 @@
  * @typedef {{id: string, summary: string, match?: ?string, rule?: ?string, limit?: ?string, until?: ?string,
  *   reason?: ?string}} OverrideView
  * @typedef {{domain: string, admitted: boolean, exempt: boolean, blocked?: boolean, store_trouble: ?string,
- *   descriptors: Walk[]}} Explanation
+ *   requests?: RequestView[], descriptors: Walk[]}} Explanation
+ * @typedef {{request: string, route: ?string, summary: string, notes: string[]}} RequestView
  */
 
 /**
