@@ -88,6 +88,7 @@ impl LogReplay<'_> {
             domain,
             descriptors: &descriptors,
             is_request: templates.is_request,
+            overrides: config.overrides.count(),
             log: summary,
             stats,
             comparison,

@@ -2,6 +2,7 @@
 
 mod against;
 mod collected;
+mod durations;
 mod formats;
 mod hits;
 mod mistakes;

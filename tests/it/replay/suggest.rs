@@ -122,3 +122,15 @@ fn no_rate_makes_up_for_a_burst_that_is_too_small() {
     assert_eq!(limit(&workspace.report(&args, &log), 0).get("suggested"), Some(&Value::Null));
     assert!(workspace.run(&args, &log).success().contains("no rate is enough: raise burst"));
 }
+
+#[test]
+fn a_window_that_an_override_holds_down_is_not_told_to_raise_its_burst() {
+    let workspace = Workspace::with_limit_per_ip("unit: minute, requests_per_unit: 5");
+    workspace.save("overrides", r#"{"domain": "shop", "match": "ip=192.0.2.1", "requests_per_unit": 1}"#);
+    let args = [&BY_IP[..], &["--suggest", "99", "--overrides", "overrides"]];
+    let log = line(0, "192.0.2.1").repeat(3);
+    let text = workspace.run(&args, &log).success();
+    assert!(text.contains("1 override applied") && text.contains("raise an override"), "{text}");
+    assert!(!text.contains("burst"), "{text}");
+    assert_eq!(workspace.report(&args, &log)["overrides"], 1);
+}

@@ -13,11 +13,11 @@ pub fn read(line: &[u8], row: &mut LogRow) -> Option<()> {
     let (head, rest) = split_once(line, b" \"")?;
     // From the end, so that a prefix makes no difference.
     let words: Vec<_> = head.rsplit(is_space).take(11).collect();
-    let &[sent, received, _, status, answering, waiting, asking, _, client, _, end_time] = words.as_slice()
+    let &[sent, received, _, status, answering, waiting, asking, _, client, name, time] = words.as_slice()
     else {
         return None;
     };
-    if !is_number(sent) || !is_number(received) || !is_number_or_absent(status) || !is_time(end_time) {
+    if !is_number(sent) || !is_number(received) || !is_number_or_absent(status) || !is_time(time) {
         return None;
     }
     row.set(Column::Status, status);
@@ -31,7 +31,11 @@ pub fn read(line: &[u8], row: &mut LogRow) -> Option<()> {
     let rest = read_quoted(rest, Column::RequestLine, row);
     let rest = rest.strip_prefix(b"\"").map_or(rest, |agent| read_quoted(agent, Column::UserAgent, row));
     let start_time = rest.split(is_space).skip(WORDS_BEFORE_START_TIME).find(|word| is_time(word));
-    row.set(Column::Time, start_time.unwrap_or(end_time));
+    row.set(Column::Time, start_time.unwrap_or(time));
+    // An Application Load Balancer's line begins with the time of the response, and a Classic one's with the request's.
+    if start_time.is_none() && name.starts_with(b"app/") {
+        row.set(Column::EndMark, b"");
+    }
     Some(())
 }
 

@@ -1,5 +1,6 @@
 //! The common and combined formats of Apache and nginx:
-//! `[VHOST] CLIENT IDENT USER [TIME] "REQUEST" STATUS BYTES ["REFERER" "AGENT" ["FORWARDED"]]`.
+//! `[VHOST] CLIENT IDENT USER [TIME] "REQUEST" STATUS BYTES ["REFERER" "AGENT" ["FORWARDED"]] ...`. Traefik and nginx
+//! may put the request's duration at the dots.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -19,9 +20,37 @@ pub fn read(line: &[u8], row: &mut LogRow) -> Option<()> {
     let mut rest = words.next().unwrap_or_default();
     for column in [Column::Referer, Column::UserAgent, Column::ForwardedFor] {
         let Some(opened) = rest.strip_prefix(b"\"") else { break };
+        if matches!(column, Column::ForwardedFor)
+            && rest.split(is_space).next().and_then(request_time).is_some()
+        {
+            break;
+        }
         rest = read_quoted(opened, column, row);
     }
+    read_duration(rest, row);
     Some(())
+}
+
+/// Traefik ends a line with `12ms`. Of nginx's times, the request's own comes before those of its upstreams.
+fn read_duration(tail: &[u8], row: &mut LogRow) {
+    let words = || tail.split(is_space);
+    if let Some(millis) =
+        words().next_back().and_then(|word| word.strip_suffix(b"ms")).filter(|it| is_number(it))
+    {
+        row.set(Column::DurationMillis, millis);
+    } else if let Some(seconds) = words().find_map(request_time) {
+        row.set(Column::RequestTime, seconds);
+    }
+}
+
+/// nginx's `$request_time`, which has three decimals. It may have quotes, and a name such as `rt=`.
+fn request_time(word: &[u8]) -> Option<&[u8]> {
+    let names = [&b"rt="[..], b"request_time=", b"request_time:"];
+    let value = names.iter().find_map(|name| word.strip_prefix(*name)).unwrap_or(word);
+    let value = value.strip_prefix(b"\"").and_then(|value| value.strip_suffix(b"\"")).unwrap_or(value);
+    let (whole, fraction) = split_once(value, b".")?;
+    // `$msec` looks the same, but has ten digits.
+    (is_number(whole) && whole.len() < 7 && is_number(fraction) && fraction.len() == 3).then_some(value)
 }
 
 fn read_parties(parties: &[u8], row: &mut LogRow) -> Option<()> {

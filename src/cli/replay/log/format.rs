@@ -27,6 +27,7 @@ pub fn read(json: &mut JsonReader, text: &[u8], row: &mut LogRow, depth: usize) 
             outcome => {
                 if let (None, Some(time)) = (row.get(Column::Time), time::find(prefix)) {
                     row.set(Column::Time, time);
+                    row.set(Column::EndMark, b"");
                 }
                 return outcome;
             }

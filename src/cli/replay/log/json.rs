@@ -12,10 +12,10 @@ pub const MESSAGE_NAMES: &str = "log message msg line textPayload short_message 
 
 /// Where a line has several of a column's names, the first in this list counts. After the common names
 /// come those of Caddy, Traefik, Cloud Logging and the Elastic Common Schema.
-const USUAL_NAMES: [(Column, &str); 20] = [
+const USUAL_NAMES: [(Column, &str); 25] = [
     (
         Column::Time,
-        "start_time StartUTC StartLocal msec time timestamp @timestamp time_iso8601 time_local ts datetime date \
+        "start_time StartUTC StartLocal event.start msec time timestamp @timestamp time_iso8601 time_local ts datetime date \
          __realtime_timestamp",
     ),
     (
@@ -62,8 +62,13 @@ const USUAL_NAMES: [(Column, &str); 20] = [
          request.headers.referer request_referer httpRequest.referer http.request.referrer",
     ),
     (Column::User, "user remote_user user_id ClientUsername user.name"),
-    (Column::Duration, "duration duration_ms"),
-    (Column::DurationSeconds, "request_time duration_seconds httpRequest.latency"),
+    (Column::Duration, "duration"),
+    (Column::DurationSeconds, "duration_seconds httpRequest.latency"),
+    (Column::DurationMillis, "duration_ms"),
+    (Column::DurationMicros, "duration_us"),
+    (Column::DurationNanos, "duration_ns event.duration"),
+    (Column::RequestTime, "request_time"),
+    (Column::StartMark, "start_time StartUTC StartLocal event.start"),
     (Column::CaddyMark, "request.remote_ip request.remote_addr request.proto"),
     (Column::TraefikMark, "StartUTC StartLocal DownstreamStatus"),
     (Column::Message, MESSAGE_NAMES),

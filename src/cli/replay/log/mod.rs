@@ -2,7 +2,6 @@
 
 mod alb;
 mod clf;
-mod duration;
 mod envoy;
 mod field;
 mod file;
@@ -16,6 +15,7 @@ mod row;
 mod skipped;
 mod template;
 mod time;
+mod timing;
 
 pub use merge::{LogSummary, MergedLog};
 pub use parser::FieldNames;
@@ -28,6 +28,7 @@ pub use crate::engine::descriptor::Template;
 /// One request, cut down to what its descriptors need.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct LogRecord {
+    /// When it began.
     pub time: Moment,
     /// `None` unless `--hits-field` is given.
     pub hits: Option<u64>,

@@ -3,14 +3,14 @@
 use anyhow::bail;
 
 use super::{
-    LogRecord, Templates, duration,
+    LogRecord, Templates,
     field::STANDARD,
     format,
     json::JsonReader,
     lines::Line,
     row::{COLUMNS, Column, LogRow},
     skipped::SkipCause,
-    time,
+    time, timing,
 };
 use crate::engine::{descriptor::Escaped, requests::HEADER_PREFIX};
 
@@ -55,17 +55,20 @@ impl<'a> LineParser<'a> {
         self.row.clear();
         self.json.was_used = false;
         format::read(&mut self.json, line.text, &mut self.row, 0)?;
-        let time = match self.names.time {
-            Some(_) if self.json.was_used => self.row.get(Column::NamedTime).ok_or(SkipCause::NoNamedTime),
+        let time_field = self.names.time.filter(|_| self.json.was_used);
+        let time = match time_field {
+            Some(_) => self.row.get(Column::NamedTime).ok_or(SkipCause::NoNamedTime),
             _ => self.row.get(Column::Time).ok_or(SkipCause::NoTime),
         };
-        let time = time::parse(time?).ok_or(SkipCause::BadTime)?;
+        let logged = time::parse(time?).ok_or(SkipCause::BadTime)?;
+        let duration = timing::duration_of(&self.row);
+        let time = timing::start_of(&self.row, logged, time_field, duration);
         let hits = self.names.hits.map(|_| self.hits()).transpose()?;
         self.values.clear();
         self.templates.encode(&self.row, &mut self.values, &mut self.left_out);
         self.lines_read += 1;
         self.json.is_first_line &= !self.json.was_used;
-        Ok(LogRecord { time, hits, duration: duration::of(&self.row), values: self.values.as_slice().into() })
+        Ok(LogRecord { time, hits, duration, values: self.values.as_slice().into() })
     }
 
     fn hits(&mut self) -> Result<u64, SkipCause> {

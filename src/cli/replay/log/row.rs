@@ -20,6 +20,14 @@ pub enum Column {
     /// In milliseconds, but in seconds from Caddy and in nanoseconds from Traefik.
     Duration,
     DurationSeconds,
+    DurationMillis,
+    DurationMicros,
+    DurationNanos,
+    /// nginx's `$request_time`, in seconds. nginx logs when a request ended.
+    RequestTime,
+    /// These say that the line's time is when the request began, and when it ended.
+    StartMark,
+    EndMark,
     CaddyMark,
     TraefikMark,
     /// The fields that `--time-field` and `--hits-field` name.
@@ -65,6 +73,9 @@ impl LogRow {
 
     /// Takes the time and the fields that are asked for by name from a wrapper, where this line lacks them.
     pub fn inherit(&mut self, wrapper: &Self) {
+        if self.get(Column::Time).or(self.get(Column::NamedTime)).is_none() {
+            self.set(Column::EndMark, b"");
+        }
         let columns = [Column::Time, Column::NamedTime, Column::Hits].map(|column| column as usize);
         for cell in columns.into_iter().chain(COLUMNS..self.cells.len()) {
             if let (None, Some(value)) = (self.cell(cell), wrapper.cell(cell)) {

@@ -29,6 +29,8 @@ impl Display for HtmlReport<'_> {
         let report = self.0;
         let domain = HtmlText(&report.domain);
         let span = span(report.from, report.to);
+        let overrides = report.overrides.map(|count| format!(", with {}", counted(count as u64, "override")));
+        let overrides = overrides.unwrap_or_default();
         writeln!(
             f,
             r#"<!doctype html>
@@ -39,7 +41,7 @@ impl Display for HtmlReport<'_> {
 <title>Replay of {domain}</title>
 <style>{STYLE}</style>
 <main>
-<header><h1>Replay of {domain}</h1><p>{span}</p></header>"#
+<header><h1>Replay of {domain}</h1><p>{span}{overrides}</p></header>"#
         )?;
         self.totals(f)?;
         let (idle, warnings) = report.warnings.split_at(report.idle_warnings);

@@ -35,6 +35,8 @@ pub(super) struct ReplayResults<'a> {
     pub descriptors: &'a [Template],
     /// Whether those are only the fields of a request, which the rules made descriptors of.
     pub is_request: bool,
+    /// How many overrides were applied.
+    pub overrides: usize,
     pub log: LogSummary,
     pub stats: RunStats,
     pub comparison: Vec<(Algorithm, RunStats)>,
@@ -50,6 +52,8 @@ pub struct ReplayReport {
     domain: String,
     from: Timestamp,
     to: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overrides: Option<usize>,
     rules: Vec<RuleReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     comparison: Vec<AlgorithmReport>,
@@ -115,6 +119,8 @@ struct LimitReport {
     #[serde(skip)]
     description: String,
     burst: Option<u64>,
+    #[serde(skip)]
+    is_bucket: bool,
     dry_run: bool,
     requests: u64,
     refused: u64,
@@ -166,6 +172,7 @@ impl ReplayReport {
             domain: results.domain.to_owned(),
             from: from.to_timestamp(),
             to: to.to_timestamp(),
+            overrides: Some(results.overrides).filter(|count| *count > 0),
             rules: results.rules.rules().iter().filter(is_shown).map(|rule| results.rule(rule)).collect(),
             comparison: results.by_algorithm(|stats| {
                 (&stats.total, stats.rules.iter().map(|rule| rule.callers.refused()).sum())
@@ -215,6 +222,7 @@ impl ReplayResults<'_> {
             size: LimitSize::of(limit),
             description: LimitView::of(Some(limit)).description,
             burst: rule_limit.size.burst,
+            is_bucket: limit.algorithm.is_bucket(),
             dry_run: rule_limit.dry_run,
             requests,
             refused,

@@ -106,8 +106,8 @@ fn limits(report: &ReplayReport, rules: &[&RuleReport]) -> ReportTable {
     let mut table = table(rules, &title, &columns, |rule| {
         rule.limits.iter().map(|limit| {
             let mut row = [vec![describe(limit)], counts(limit.requests, limit.refused)].concat();
-            row.extend(alone.map(|_| suggestion(limit.suggested_alone, limit)));
-            row.extend(together.map(|_| suggestion(limit.suggested, limit)));
+            row.extend(alone.map(|_| suggestion(limit.suggested_alone, limit, report)));
+            row.extend(together.map(|_| suggestion(limit.suggested, limit, report)));
             row
         })
     });
@@ -117,6 +117,10 @@ fn limits(report: &ReplayReport, rules: &[&RuleReport]) -> ReportTable {
     let notes = [
         (differ, "\"Suggested\" holds when you change that rule and leave the other rules as they are."),
         (differ, "\"If all change\" holds only when you apply every value in that column."),
+        (
+            report.overrides.is_some(),
+            "Overrides applied. A caller who has one keeps its number, whatever is shown here.",
+        ),
         (rules.iter().any(has_several), "Where a rule has several limits, change all of them together."),
     ];
     table.notes = notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_string()).collect();
@@ -194,10 +198,18 @@ fn describe(limit: &LimitReport) -> String {
     }
 }
 
-fn suggestion(suggested: Option<Option<u64>>, limit: &LimitReport) -> String {
+fn suggestion(suggested: Option<Option<u64>>, limit: &LimitReport, report: &ReplayReport) -> String {
     match suggested {
         Some(Some(requests)) => rate(requests, limit),
-        Some(None) => "no rate is enough: raise burst or max_delay".to_owned(),
+        Some(None) => {
+            let remedy = match (limit.is_bucket, report.overrides.is_some()) {
+                (true, false) => ": raise burst or max_delay",
+                (true, true) => ": raise burst, max_delay or an override",
+                (false, true) => ": raise an override",
+                (false, false) => "",
+            };
+            format!("no rate is enough{remedy}")
+        }
         None => String::new(),
     }
 }

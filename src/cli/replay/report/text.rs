@@ -22,6 +22,9 @@ impl Display for ReplayReport {
             percent(refused, requests)
         )?;
         writeln!(f, ", {} skipped", counted(self.skipped, "line"))?;
+        if let Some(count) = self.overrides {
+            writeln!(f, "{} applied", counted(count as u64, "override"))?;
+        }
         if let Some(changes) = &self.against {
             writeln!(f, "{}", tables::change_summary(changes))?;
             tables::of_changes(changes).try_for_each(|table| write!(f, "\n{table}"))?;
