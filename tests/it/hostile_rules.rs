@@ -111,6 +111,23 @@ fn many_large_regexes() {
 }
 
 #[test]
+fn another_tools_limits_are_named_for_what_they_are() {
+    for (text, words) in [
+        ("- namespace: shop\n  max_value: 20\n  seconds: 60\n", "From Limitador"),
+        (r#"[{"namespace": "shop", "max_value": 20}]"#, "Limitador's limits"),
+        ("http:\n  middlewares:\n    slow:\n      rateLimit: {average: 5}\n", "Traefik's limits"),
+        ("plugins:\n- {name: rate-limiting, config: {minute: 5}}\n", "Kong's limits"),
+        ("limit_req_zone $binary_remote_addr zone=a:10m rate=1r/s;\n", "nginx's limits"),
+        ("static_resources:\n  listeners: []\n", "--gateway FILE"),
+    ] {
+        assert_refused(check(text), words);
+    }
+    let policy = check("apiVersion: kuadrant.io/v1\nkind: RateLimitPolicy\nspec: {limits: {}}\n");
+    assert!(policy.code == Some(1) && policy.stderr.contains("Kuadrant's limits"), "{}", policy.stderr);
+    assert_eq!(check("{domain: d, descriptors: [{key: limit_req}]}").code, Some(0));
+}
+
+#[test]
 fn a_tag_that_a_comma_ends_gets_only_our_error() {
     for list in
         ["[!tag, b]", "[!,b]", "[a,!!str,b>]", "{a: !e!x, b: c}", "[!<a,b>, c]", "['a!,', !<a>,!<b> c]"]

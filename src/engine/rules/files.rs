@@ -131,7 +131,7 @@ impl Files {
         for (path, bytes) in &self.contents {
             let errors_before = builder.report.errors.count();
             if yaml::load(&name_of(path), bytes, &mut totals, &mut builder) {
-                with_manifest = Some(path);
+                with_manifest = Some((path, bytes));
             }
             if path.extension().is_some_and(|it| OTHER_EXTENSIONS.iter().any(|other| it == *other)) {
                 let remedy = "every file in the rule folder is read; move this one out if it holds no rules";
@@ -140,7 +140,10 @@ impl Files {
         }
         let mut loaded = builder.finish()?;
         if loaded.rules.domain_count() == 0 {
-            if let Some(path) = with_manifest {
+            if let Some((path, bytes)) = with_manifest {
+                if let Some(fault) = yaml::foreign::recognise(&String::from_utf8_lossy(bytes)) {
+                    return Err(refusal(path, &fault.cause, &fault.remedy));
+                }
                 let cause = "this is a Kubernetes manifest, but no ConfigMap in it holds rules";
                 return Err(refusal(path, cause, "a rule file is an entry under `data` that has a `domain`"));
             }

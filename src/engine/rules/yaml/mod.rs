@@ -2,6 +2,7 @@
 
 mod composer;
 mod fields;
+pub mod foreign;
 mod manifest;
 mod map;
 mod metadata;
@@ -28,6 +29,10 @@ use super::{
 /// Returns whether the file has a Kubernetes manifest.
 pub fn load(name: &str, bytes: &[u8], totals: &mut ReadTotals, builder: &mut Builder) -> bool {
     let Some(source) = open(name, bytes, &mut builder.report) else { return false };
+    if let Some(fault) = foreign::fault(&source) {
+        builder.report.errors.add(&source, fault);
+        return false;
+    }
     let mut has_manifest = false;
     for document in parse(&source, totals, &mut builder.report) {
         if manifest::is_manifest(&document) {
