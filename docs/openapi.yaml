@@ -868,6 +868,7 @@ components:
       required: [name, description]
       properties:
         name: {type: string}
+        label: {type: string, description: "What an override's `limit` calls it"}
         description: {type: string}
         algorithm: {type: [string, "null"]}
         requests_per_unit: {type: [integer, "null"]}

@@ -134,7 +134,7 @@ impl Limiter {
     /// Puts an override in force, in place of any with this id. It is refused if it names a domain, rule, limit
     /// or plan that the rules lack.
     pub fn set_override(&self, id: &str, change: Override) -> Result<(), OverrideError> {
-        let change = Rules::checked(&self.rules.load(), id, change)?;
+        let change = Rules::checked(&self.rules.load(), id, change, false)?;
         let now = self.time.now();
         if self.overrides.room() == 0 {
             self.overrides.long_ended(now).iter().for_each(|ended| _ = self.remove_override(&ended.id));

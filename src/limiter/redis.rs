@@ -195,7 +195,7 @@ impl RedisLimiter {
 
     /// As [`Limiter::set_override`](crate::Limiter::set_override), for every limiter and service on this Redis.
     pub async fn set_override(&self, id: &str, change: Override) -> Result<(), OverrideError> {
-        let change = Rules::checked(&self.rules.load(), id, change)?;
+        let change = Rules::checked(&self.rules.load(), id, change, self.policy.go_keys)?;
         self.shared_overrides.write(&[change], "").await.map(drop).map_err(OverrideError)
     }
 

@@ -57,8 +57,10 @@ impl Rules {
         rules: &ActiveRules,
         id: &str,
         definition: Override,
+        go_keys: bool,
     ) -> Result<OverrideChange, OverrideError> {
-        let checked = check_id(id).and_then(|()| RuleNames::of(rules).check(&definition));
+        let checked =
+            check_id(id).and_then(|()| RuleNames::of(rules).with_go_keys(go_keys).check(&definition));
         checked
             .map(|()| (id.to_owned(), Some(definition)))
             .map_err(|cause| OverrideError(OverrideCause::Invalid(cause)))

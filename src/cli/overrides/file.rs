@@ -172,7 +172,7 @@ pub fn table(path: &Path, rules: &RuleSet) -> anyhow::Result<(OverrideTable, Vec
     let mut warnings = Vec::new();
     for OverrideLine { id, definition, .. } in read(path)? {
         if warnings.len() < MAX_MISTAKES_SHOWN
-            && let Err(cause) = names.check(&definition)
+            && let Err(cause) = names.check_effect(&definition)
         {
             warnings.push(format!("the override {} has no effect: {cause}", quoted(&id)));
         }

@@ -11,7 +11,7 @@ pub struct FixedWindow {
 
 impl Counting for FixedWindow {
     fn advance(&mut self, limit: &Limit, now: Moment) {
-        self.end = limit.period.end_of(self.end);
+        self.end = limit.period.end_at(self.end, now);
         if now >= self.end {
             *self = Self { end: limit.period.window_end(now), hits: 0 };
         }

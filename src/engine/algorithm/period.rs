@@ -56,7 +56,6 @@ pub struct Period {
     micros: u64,
     timezone: Option<TimeZone>,
     anchor: Option<Anchor>,
-    expects_anchor: bool,
     /// In UTC, for a period that names no zone. Its counters keep the names that they have without it.
     start: Option<PeriodStart>,
 }
@@ -99,7 +98,6 @@ impl Period {
             timezone: None,
             start: None,
             anchor: None,
-            expects_anchor: false,
         })
     }
 
@@ -143,6 +141,11 @@ impl Period {
         Some(self.timezone.as_ref()?.iana_name().unwrap_or("UTC"))
     }
 
+    /// Whether an anchor can move its windows. The Go service's key for a UTC month names the month's first day.
+    pub fn takes_anchor(&self, has_go_key: bool) -> bool {
+        self.timezone_name().is_some_and(|zone| !(has_go_key && zone == "UTC" && self.unit == Unit::Month))
+    }
+
     /// From `since` on, a calendar's windows start on the anniversaries of `at`, to the second, or as usual.
     pub fn change_anchor(&mut self, at: Option<Moment>, since: Moment) {
         let alive_after =
@@ -151,12 +154,7 @@ impl Period {
         self.anchor = self.timezone.is_some().then_some(Anchor { at, since, alive_after });
     }
 
-    /// For a limit whose callers are likely to be given an anchor.
-    pub fn expect_anchor(&mut self) {
-        self.expects_anchor = self.timezone.is_some();
-    }
-
-    /// `None` without an anchor.
+    /// What the last change of anchor does to older counts. `None` without an anchor.
     pub fn moved_end(&self) -> Option<MovedEnd> {
         let Anchor { since, alive_after, .. } = self.anchor?;
         let end = self.window_end(since);
@@ -177,9 +175,27 @@ impl Period {
         moved.filter(|moved| stored < moved.before).map_or(stored, |moved| moved.end)
     }
 
+    /// Where a window ends at `now` that was last known to end at `stored`. That may have been written by a replica
+    /// that lacked the anchor, or had another: such a count belongs to the window that is open.
+    #[inline]
+    pub fn end_at(&self, stored: Moment, now: Moment) -> Moment {
+        let Some(anchor) = self.anchor else { return stored };
+        let end = self.end_of(stored);
+        let open_end = self.window_end(now);
+        let is_foreign = end != open_end
+            && end > self.window_start(now).max(anchor.since.min(now))
+            && end != self.window_end(open_end);
+        if is_foreign { open_end } else { end }
+    }
+
+    /// When the last change of anchor came into force, if there has been one.
+    pub fn anchored_since(&self) -> Option<Moment> {
+        Some(self.anchor?.since)
+    }
+
     /// How long a count is kept after its window, since a new anchor may yet extend that window.
     pub fn kept_for(&self) -> u64 {
-        if self.expects_anchor || self.anchor.is_some() { self.longest() } else { 0 }
+        if self.timezone.is_some() { self.longest() } else { 0 }
     }
 
     /// No window of the calendar is longer than this.
@@ -188,10 +204,12 @@ impl Period {
         self.micros + (days * Unit::Day.seconds() + 3 * Unit::Hour.seconds()) * MICROS_PER_SECOND
     }
 
+    /// The start of the window that `now` is in.
     pub fn window_start(&self, now: Moment) -> Moment {
         self.boundary(now, 0)
     }
 
+    /// The end of the window that `now` is in, which is always after `now`.
     pub fn window_end(&self, now: Moment) -> Moment {
         // Where clocks went back across midnight, the old date shows again in the new window.
         match self.boundary(now, 1) {
@@ -217,7 +235,8 @@ impl Period {
         in_calendar(self.timezone.as_ref().unwrap_or(&TimeZone::UTC)).unwrap_or_else(from_epoch)
     }
 
-    /// Each is counted from the anchor itself, so that the 31st comes back after a shorter month.
+    /// The anniversary that is `ahead` after the last one. Each is counted from the anchor itself, so that the 31st
+    /// comes back after a shorter month.
     fn anniversary(&self, zone: &TimeZone, anchor: Moment, now: Moment, ahead: i64) -> Option<Moment> {
         let [first, today] = [anchor, now].map(|moment| zone.to_datetime(moment.to_timestamp()));
         let years = i64::from(today.year() - first.year());
@@ -243,6 +262,7 @@ impl Period {
         Moment::from_timestamp(nth(count + ahead)?)
     }
 
+    /// The first day of the calendar window that is `ahead` windows after the one with `today`.
     fn first_day(&self, today: Date, ahead: i64) -> Option<Date> {
         let (weekday, month) = match self.start {
             Some(PeriodStart::Weekday(day)) => (day, 1),

@@ -24,6 +24,7 @@ pub(super) struct ActiveLimit {
 }
 
 impl ActiveRules {
+    /// Gives each limit its figures, which carry on from rules that had the same labels.
     pub fn new(rules: impl Into<Arc<RuleSet>>, registry: &LimitRegistry) -> Self {
         let rules = rules.into();
         let active = |labels: LimitLabels| ActiveLimit {
@@ -58,15 +59,17 @@ impl ActiveRules {
         Self { rules, has_metered, limits, own_limits }
     }
 
-    /// `None` for an unlimited one.
+    /// A limit's figures. `None` for an unlimited one.
     pub fn stats(&self, limit: &RuleLimit) -> Option<&Arc<LimitStats>> {
         self.active(limit).map(|active| &active.stats)
     }
 
+    /// What a limit needs at run time. `None` for an unlimited one.
     pub(super) fn active(&self, limit: &RuleLimit) -> Option<&ActiveLimit> {
         self.limits.get(limit.index)?.as_ref()
     }
 
+    /// The same for the limits that a domain's descriptors bring themselves.
     pub(super) fn own_limits_of(&self, domain: &[u8]) -> Option<&ActiveLimit> {
         self.own_limits.get(domain)
     }
@@ -80,29 +83,14 @@ impl Deref for ActiveRules {
     }
 }
 
-/// A limit with no name is called after its counter, so that changing its size keeps its series.
+/// The labels of a limit's metrics. `None` for an unlimited one.
 fn labels(
     rule: &Rule,
     plan: Option<&str>,
     list: &[RuleLimit],
     rule_limit: &RuleLimit,
 ) -> Option<LimitLabels> {
-    let limit = rule_limit.limit.as_ref()?;
-    let counter = match limit.period.timezone_name() {
-        _ if limit.is_concurrency() => limit.algorithm.name().to_owned(),
-        None => format!("{}/{}s", limit.algorithm.name(), limit.period.seconds()),
-        Some(zone) => format!("{}/{}/{zone}", limit.algorithm.name(), limit.period.unit().name()),
-    };
-    let namesakes = list.iter().filter(|it| (&it.name, it.dry_run) == (&rule_limit.name, rule_limit.dry_run));
-    let counter = match &rule_limit.count_by {
-        Some(count_by) => format!("{counter}/[{}]", count_by.key_names().join(",")),
-        None => counter,
-    };
-    let name = match rule_limit.name.as_str() {
-        "" => counter,
-        name if namesakes.count() > 1 => format!("{name}/{counter}"),
-        name => name.to_owned(),
-    };
+    let name = rule_limit.label(list)?;
     Some(LimitLabels {
         domain: rule.domain.clone(),
         rule: rule.path.clone(),

@@ -151,7 +151,7 @@ impl RuleInForce {
         let has_other_plan = !std::ptr::eq(overridden.rule_limits, &*rule.limits);
         let mut limits = Vec::new();
         for (position, rule_limit) in rule.all_limits().enumerate() {
-            let change = overridden.change_of(rule_limit);
+            let change = overridden.change_of(rule, rule_limit);
             let mut view = LimitView::resized(rule, rule_limit, change.resized.as_ref());
             if view.description != LimitView::new(rule, rule_limit).description {
                 view.description += ", set by an override";

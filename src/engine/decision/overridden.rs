@@ -1,12 +1,12 @@
 //! What the overrides that reach a descriptor make of its limits.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, iter, sync::Arc};
 
 use smallvec::SmallVec;
 
 use super::anchors;
 use crate::engine::{
-    algorithm::{Limit, Unit},
+    algorithm::Limit,
     clock::Moment,
     overrides::{ActiveOverride, OverrideFields, OverrideMode},
     rules::{LimitSize, Rule, RuleLimit},
@@ -14,6 +14,7 @@ use crate::engine::{
 
 type Overrides = SmallVec<[Arc<ActiveOverride>; 2]>;
 
+/// One descriptor's limits under its overrides.
 pub struct Overridden<'a> {
     /// The plan's limits, or else the rule's own.
     pub rule_limits: &'a [RuleLimit],
@@ -40,6 +41,7 @@ struct OverrideRanking {
 }
 
 impl OverrideRanking {
+    /// Puts those in force in order, and sets ended anchors aside.
     fn new(candidates: Overrides, go_keys: bool, now: &impl Fn() -> Moment) -> Self {
         let mut ranking = Self { in_force: SmallVec::new(), ended_anchors: Vec::new(), go_keys };
         for active in candidates {
@@ -64,43 +66,67 @@ impl OverrideRanking {
         self.in_force.iter_mut().find_map(|(active, has_won)| value(active).inspect(|_| *has_won = true))
     }
 
-    fn first_for<T>(&mut self, limit: &str, field: impl Fn(&OverrideFields) -> Option<T>) -> Option<T> {
-        self.first(|active| Some(&active.definition.fields).filter(|it| names(it, limit)).and_then(&field))
+    /// The same, among those that name this limit or none.
+    fn first_for<T>(
+        &mut self,
+        target: Target<'_>,
+        field: impl Fn(&OverrideFields) -> Option<T>,
+    ) -> Option<T> {
+        self.first(|active| field(&active.definition.fields).filter(|_| target.is_named_by(active)))
     }
 
-    fn limit(&mut self, name: &str, size: LimitSize, limit: Option<&Limit>) -> OverriddenLimit {
+    /// What the overrides make of one limit.
+    fn limit(&mut self, target: Target<'_>, size: LimitSize, limit: Option<&Limit>) -> OverriddenLimit {
         let Some(limit) = limit else { return OverriddenLimit { resized: None, mode: None } };
-        let rate = self.first_for(name, |fields| fields.rate_for(limit));
+        let rate = self.first_for(target, |fields| fields.rate_for(limit));
         let takes_burst = limit.algorithm.is_bucket() && rate != Some(0);
-        let burst = self.first_for(name, |fields| fields.burst.filter(|_| takes_burst));
+        let burst = self.first_for(target, |fields| fields.burst.filter(|_| takes_burst));
         let mut resized = rate.or(burst).and_then(|_| size.with(rate, burst).apply(limit).ok());
-        let is_fixed = |zone| self.go_keys && zone == "UTC" && limit.period.unit() == Unit::Month;
-        if limit.period.timezone_name().is_some_and(|zone| !is_fixed(zone)) {
-            self.first_for(name, |fields| fields.anchor);
+        if limit.period.takes_anchor(self.go_keys) {
+            self.first_for(target, |fields| fields.anchor);
             let in_force = self.in_force.iter().map(|(active, _)| (&**active, None));
             let ended = self.ended_anchors.iter().map(|active| (&**active, active.definition.until()));
-            let applies = |fields: &OverrideFields| fields.anchor.is_some() && names(fields, name);
-            let spans: SmallVec<[_; 2]> =
-                in_force.chain(ended).filter(|(it, _)| applies(&it.definition.fields)).collect();
+            let applies = |active: &ActiveOverride| {
+                active.definition.fields.anchor.is_some() && target.is_named_by(active)
+            };
+            let mut spans: SmallVec<[_; 4]> =
+                in_force.chain(ended).filter(|(active, _)| applies(active)).collect();
             if !spans.is_empty() {
-                anchors::follow(&mut resized.get_or_insert_with(|| limit.clone()).period, &spans);
+                anchors::follow(&mut resized.get_or_insert_with(|| limit.clone()).period, &mut spans);
             }
         }
-        let mode = self.first_for(name, |fields| fields.mode.filter(|mode| *mode != OverrideMode::Block));
+        let mode = self.first_for(target, |fields| fields.mode.filter(|mode| *mode != OverrideMode::Block));
         OverriddenLimit { resized, mode }
     }
 }
 
-fn names(fields: &OverrideFields, limit: &str) -> bool {
-    fields.limit.as_deref().is_none_or(|wanted| wanted == limit)
+/// A limit, as an override's `limit` may name it.
+#[derive(Clone, Copy)]
+struct Target<'a> {
+    plan: Option<&'a str>,
+    /// `None` for the one that a descriptor brings, which has no name.
+    rule_limit: Option<&'a RuleLimit>,
 }
 
-fn reaches<'a>(fields: &OverrideFields, mut limits: impl Iterator<Item = &'a RuleLimit>) -> bool {
-    fields.limit.is_none() || limits.any(|rule_limit| names(fields, &rule_limit.name))
+impl Target<'_> {
+    /// An override with no `limit` names them all.
+    fn is_named_by(self, active: &ActiveOverride) -> bool {
+        let wanted = active.definition.fields.limit.as_deref();
+        wanted.is_none_or(|wanted| self.rule_limit.is_some_and(|it| it.is_called(self.plan, wanted)))
+    }
+}
+
+/// Whether an override names no limit, or one in these lists.
+fn reaches<'a>(
+    fields: &OverrideFields,
+    mut lists: impl Iterator<Item = (Option<&'a str>, &'a [RuleLimit])>,
+) -> bool {
+    let Some(wanted) = &fields.limit else { return true };
+    lists.any(|(plan, list)| list.iter().any(|rule_limit| rule_limit.is_called(plan, wanted)))
 }
 
 impl<'a> Overridden<'a> {
-    /// `candidates` are those whose `match` and `rule` hold.
+    /// Works out the plan, the numbers and the modes. `candidates` are those whose `match` and `rule` hold.
     pub fn new(
         candidates: Overrides,
         rule: Option<&'a Rule>,
@@ -109,35 +135,41 @@ impl<'a> Overridden<'a> {
         now: &impl Fn() -> Moment,
     ) -> Self {
         let mut ranking = OverrideRanking::new(candidates, go_keys, now);
-        let rule_limits = rule.map_or(&[][..], |rule| {
-            let plan = ranking.first(|active| {
+        let plan = rule.and_then(|rule| {
+            ranking.first(|active| {
                 let fields = &active.definition.fields;
-                let name = fields.plan.as_ref().filter(|_| reaches(fields, rule.all_limits()))?;
+                let name = fields.plan.as_ref().filter(|_| reaches(fields, rule.limit_lists()))?;
                 Some(rule.plans.iter().find(|plan| plan.name == *name))
-            });
-            plan.flatten().map_or(&*rule.limits, |plan| &plan.limits)
+            })?
         });
+        let (plan, rule_limits) = match plan {
+            Some(plan) => (Some(&*plan.name), &*plan.limits),
+            None => (None, rule.map_or(&[][..], |rule| &rule.limits)),
+        };
         let block = ranking.first(|active| {
             let fields = &active.definition.fields;
-            fields.mode.filter(|mode| *mode == OverrideMode::Block && reaches(fields, rule_limits.iter()))
+            fields.mode.filter(|mode| {
+                *mode == OverrideMode::Block && reaches(fields, iter::once((plan, rule_limits)))
+            })
         });
-        let mut limits: SmallVec<_> = rule_limits
-            .iter()
-            .map(|rule_limit| ranking.limit(&rule_limit.name, rule_limit.size, rule_limit.limit.as_ref()))
-            .collect();
-        limits.extend(own_limit.map(|limit| {
-            ranking.limit(
-                "",
-                LimitSize { requests_per_unit: limit.rate, ..LimitSize::default() },
-                Some(limit),
-            )
-        }));
+        let mut limits = SmallVec::new();
+        for rule_limit in rule_limits {
+            let target = Target { plan, rule_limit: Some(rule_limit) };
+            limits.push(ranking.limit(target, rule_limit.size, rule_limit.limit.as_ref()));
+        }
+        if let Some(limit) = own_limit {
+            debug_assert!(rule.is_none(), "a descriptor's own limit applies in place of the rules");
+            let size = LimitSize { requests_per_unit: limit.rate, ..LimitSize::default() };
+            limits.push(ranking.limit(Target { plan: None, rule_limit: None }, size, Some(limit)));
+        }
         Self { rule_limits, limits, blocked: block.is_some(), ranking }
     }
 
     /// What these overrides make of a limit of any of the rule's plans.
-    pub(super) fn change_of(&mut self, rule_limit: &RuleLimit) -> OverriddenLimit {
-        self.ranking.limit(&rule_limit.name, rule_limit.size, rule_limit.limit.as_ref())
+    pub(super) fn change_of(&mut self, rule: &Rule, rule_limit: &RuleLimit) -> OverriddenLimit {
+        let plan = rule.plans.iter().find(|plan| plan.limits.iter().any(|it| it.index == rule_limit.index));
+        let target = Target { plan: plan.map(|plan| &*plan.name), rule_limit: Some(rule_limit) };
+        self.ranking.limit(target, rule_limit.size, rule_limit.limit.as_ref())
     }
 
     /// Those that decide at least one field, the strongest first.
@@ -145,6 +177,7 @@ impl<'a> Overridden<'a> {
         self.ranking.in_force.iter().filter(|(_, has_won)| *has_won).map(|(active, _)| &**active)
     }
 
+    /// Whether one of the limits is turned off.
     pub fn has_limit_off(&self) -> bool {
         self.limits.iter().any(|limit| limit.mode == Some(OverrideMode::Off))
     }

@@ -90,6 +90,14 @@ fn a_number_applies_on_top_of_a_plan_and_the_closest_or_latest_override_wins() {
 }
 
 #[test]
+fn a_limit_is_named_as_the_metrics_name_it() {
+    let raise = |limit: &str| format!(r#""limit": "{limit}", "requests_per_unit": 7"#);
+    assert_eq!(rates(&[&raise("fixed_window/86400s")], &["trial=a", "user=a"]), [7, 5, 20]);
+    let plan = r#""match": "user=a", "plan": "pro""#;
+    assert_eq!(rates(&[plan, &raise("pro/slow")], &["user=a", "user=b"]), [7, 5, 20]);
+}
+
+#[test]
 fn a_stored_number_with_no_limit_changes_every_limit() {
     assert_eq!(rates(&[r#""match": "user=a", "requests_per_unit": 9"#], &["user=a"]), [9, 9]);
 }

@@ -1,14 +1,18 @@
 //! Whether the rules have what an override names.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+    sync::OnceLock,
+};
 
 use anyhow::{anyhow, bail, ensure};
 
-use super::{Override, OverrideFields};
+use super::{Override, OverrideFields, reach::RuleGroups};
 use crate::engine::{
-    algorithm::MAX_LIMIT,
+    algorithm::{Limit, MAX_LIMIT},
     descriptor::notation,
-    rules::{RuleLimit, RuleSet, choose_from, closest, quoted},
+    rules::{Rule, RuleLimit, RuleSet, choose_from, closest, quoted},
 };
 
 const MAX_CHOICES_SHOWN: usize = 12;
@@ -17,6 +21,10 @@ const MAX_CHOICES_SHOWN: usize = 12;
 pub struct RuleNames<'a> {
     /// By domain, and by domain and path.
     scopes: HashMap<(&'a str, Option<&'a str>), RuleScope<'a>>,
+    rules: &'a RuleSet,
+    /// Made when an override first needs them.
+    groups: OnceLock<RuleGroups<'a>>,
+    go_keys: bool,
 }
 
 #[derive(Default)]
@@ -24,8 +32,10 @@ struct RuleScope<'a> {
     keys: BTreeSet<&'a str>,
     has_rules_below: bool,
     plans: BTreeSet<&'a str>,
-    /// Those of plans too. All of them are under `None`.
-    limits: HashMap<Option<&'a str>, Vec<&'a RuleLimit>>,
+    /// Those of plans too.
+    all_limits: Vec<&'a RuleLimit>,
+    /// The same by name and by label.
+    limits: HashMap<Cow<'a, str>, Vec<&'a RuleLimit>>,
 }
 
 impl<'a> RuleNames<'a> {
@@ -36,23 +46,33 @@ impl<'a> RuleNames<'a> {
             if let Some(parent) = rule.parent().map(|index| &rules.rules()[index]) {
                 scopes.entry((&*parent.domain, Some(&*parent.path))).or_default().has_rules_below = true;
             }
+            let names = names_of_limits(rule);
             for path in [None, Some(&*rule.path)] {
                 let scope = scopes.entry((&*rule.domain, path)).or_default();
                 scope.keys.extend(path.is_none().then_some(&*rule.key));
                 scope.plans.extend(rule.plans.iter().map(|plan| &*plan.name));
-                for definition in rule.all_limits() {
-                    scope.limits.entry(None).or_default().push(definition);
-                    if !definition.name.is_empty() {
-                        scope.limits.entry(Some(&definition.name)).or_default().push(definition);
-                    }
+                scope.all_limits.extend(rule.all_limits());
+                for (name, rule_limit) in &names {
+                    scope.limits.entry(name.clone()).or_default().push(rule_limit);
                 }
             }
         }
-        Self { scopes }
+        Self { scopes, rules, groups: OnceLock::new(), go_keys: false }
+    }
+
+    /// For a store that keeps plain windows under the Go service's keys.
+    pub fn with_go_keys(self, go_keys: bool) -> Self {
+        Self { go_keys, ..self }
+    }
+
+    /// Fails with the reason why an override may not be written.
+    pub fn check(&self, definition: &Override) -> anyhow::Result<()> {
+        self.check_effect(definition)?;
+        self.check_choice_of_limit(definition)
     }
 
     /// Fails with the reason why it can have no effect.
-    pub fn check(&self, definition: &Override) -> anyhow::Result<()> {
+    pub fn check_effect(&self, definition: &Override) -> anyhow::Result<()> {
         let OverrideFields { domain, rule, limit, plan, .. } = &definition.fields;
         if !self.scopes.contains_key(&(domain, None)) {
             let domains = self.scopes.keys().map(|(domain, _)| *domain);
@@ -63,18 +83,86 @@ impl<'a> RuleNames<'a> {
             return Err(unknown("this domain has no rule", rule.as_deref().unwrap_or_default(), paths));
         };
         let place = if rule.is_some() { "this rule" } else { "this domain" };
-        let limits = scope.limits.get(&limit.as_deref());
+        let limits = scope.limits_called(limit.as_deref());
         if let (Some(name), None) = (limit, limits) {
             return Err(unknown(
                 &format!("{place} has no limit"),
                 name,
-                scope.limits.keys().flatten().copied(),
+                scope.limits.keys().map(|name| &**name),
             ));
         }
         if let Some(name) = plan.as_deref().filter(|name| !scope.plans.contains(name)) {
             return Err(unknown(&format!("{place} has no plan"), name, scope.plans.iter().copied()));
         }
-        check_numbers(&definition.fields, limits.map_or(&[], Vec::as_slice))
+        check_numbers(&definition.fields, limits.unwrap_or_default())?;
+        self.check_anchor(definition)
+    }
+
+    /// An anchor must be able to move a limit of the callers that it is for.
+    fn check_anchor(&self, definition: &Override) -> anyhow::Result<()> {
+        let fields = &definition.fields;
+        let reaches_one = |go_keys: bool| {
+            let moves = |rule: &Rule| {
+                let takes_anchor = |rule_limit: &RuleLimit| {
+                    let period = rule_limit.limit.as_ref().map(|limit| &limit.period);
+                    period.is_some_and(|period| period.takes_anchor(go_keys && rule.has_sole_limit()))
+                };
+                lists_under(fields, rule).any(|(plan, list)| {
+                    let is_named =
+                        |it: &&RuleLimit| fields.limit.as_ref().is_none_or(|name| it.is_called(plan, name));
+                    list.iter().filter(is_named).any(takes_anchor)
+                })
+            };
+            self.groups().find(definition, moves).is_some()
+        };
+        if fields.anchor.is_none() || reaches_one(self.go_keys) {
+            return Ok(());
+        }
+        ensure!(
+            reaches_one(false),
+            "`anchor` needs a limit with a `timezone`, and this override reaches none"
+        );
+        bail!(
+            "`anchor` cannot move a month that is kept under the Go service's key; make the limit `metered`, \
+             or give its rule `plans`"
+        )
+    }
+
+    /// A number must say which limit it is for, where it could replace several of one caller's.
+    fn check_choice_of_limit(&self, definition: &Override) -> anyhow::Result<()> {
+        let fields = &definition.fields;
+        if fields.limit.is_some()
+            || fields.requests_per_unit.or(fields.burst).or(fields.max_in_flight).is_none()
+        {
+            return Ok(());
+        }
+        let rivals_in = |list: &[RuleLimit]| {
+            let labels = |takes: &dyn Fn(&Limit) -> bool| -> BTreeSet<_> {
+                list.iter()
+                    .filter(|it| it.limit.as_ref().is_some_and(takes))
+                    .filter_map(|it| it.label(list))
+                    .collect()
+            };
+            let by_field = [
+                labels(&|limit| fields.requests_per_unit.is_some() && !limit.is_concurrency()),
+                labels(&|limit| fields.burst.is_some() && limit.algorithm.is_bucket()),
+                labels(&|limit| fields.max_in_flight.is_some() && limit.is_concurrency()),
+            ];
+            by_field.into_iter().find(|labels| labels.len() > 1)
+        };
+        let rivals = |rule: &Rule| lists_under(fields, rule).find_map(|(_, list)| rivals_in(list));
+        let rule = self.groups().find(definition, |rule| rivals(rule).is_some());
+        let Some((rule, labels)) = rule.and_then(|rule| Some((rule, rivals(rule)?))) else { return Ok(()) };
+        let choices: Vec<_> = labels.iter().map(|label| quoted(label).to_string()).collect();
+        bail!(
+            "the rule {} has several limits that this number would replace; set `limit` to one of {}",
+            quoted(&rule.path),
+            choices.join(", ")
+        )
+    }
+
+    fn groups(&self) -> &RuleGroups<'a> {
+        self.groups.get_or_init(|| RuleGroups::of(self.rules))
     }
 
     /// Why one that passes the check may not do what was meant. A block needs no rule, so this is no error.
@@ -95,7 +183,7 @@ impl<'a> RuleNames<'a> {
             ));
         }
         let scope = self.scopes.get(&(domain, Some(rule.as_deref()?)))?;
-        (scope.limits.is_empty() && scope.has_rules_below && mode.is_some()).then(|| {
+        (scope.all_limits.is_empty() && scope.has_rules_below && mode.is_some()).then(|| {
             "this rule has no limit, and an override does not reach the rules below it; name one of those, or use `match`"
                 .to_owned()
         })
@@ -105,7 +193,7 @@ impl<'a> RuleNames<'a> {
     pub fn lowered(&self, definition: &Override) -> Option<String> {
         let fields = &definition.fields;
         let scope = self.scopes.get(&(&fields.domain, fields.rule.as_deref()))?;
-        let numbers = scope.limits.get(&fields.limit.as_deref())?.iter().filter_map(|rule_limit| {
+        let numbers = scope.limits_called(fields.limit.as_deref())?.iter().filter_map(|rule_limit| {
             let limit = rule_limit.limit.as_ref()?;
             let written = if limit.is_concurrency() { limit.rate } else { rule_limit.size.requests_per_unit };
             Some((written, fields.rate_for(limit)?))
@@ -115,14 +203,44 @@ impl<'a> RuleNames<'a> {
     }
 }
 
+impl<'a> RuleScope<'a> {
+    /// All limits, or those of this name. `None` if it has none of that name.
+    fn limits_called(&self, name: Option<&str>) -> Option<&[&'a RuleLimit]> {
+        name.map_or(Some(&self.all_limits), |name| self.limits.get(name)).map(Vec::as_slice)
+    }
+}
+
+/// Each limit under its name, under its label, and under the label that the metrics give it in a plan.
+fn names_of_limits(rule: &Rule) -> Vec<(Cow<'_, str>, &RuleLimit)> {
+    let mut names = Vec::new();
+    for (plan, list) in rule.limit_lists() {
+        for rule_limit in list {
+            if !rule_limit.name.is_empty() {
+                names.push((Cow::from(&rule_limit.name), rule_limit));
+            }
+            let Some(label) = rule_limit.label(list) else { continue };
+            names.extend(plan.map(|plan| (Cow::from(format!("{plan}/{label}")), rule_limit)));
+            if label != rule_limit.name {
+                names.push((label.into(), rule_limit));
+            }
+        }
+    }
+    names
+}
+
+/// A rule's lists of limits that an override's callers can have: that of its `plan`, or else any.
+fn lists_under<'a>(
+    fields: &OverrideFields,
+    rule: &'a Rule,
+) -> impl Iterator<Item = (Option<&'a str>, &'a [RuleLimit])> {
+    let chosen = fields.plan.as_ref().map(|name| rule.plans.iter().find(|plan| plan.name == *name));
+    rule.limit_lists()
+        .filter(move |(plan, _)| chosen.is_none_or(|chosen| *plan == chosen.map(|it| &*it.name)))
+}
+
 /// Each field must suit at least one of the limits that the override can reach.
 fn check_numbers(fields: &OverrideFields, limits: &[&RuleLimit]) -> anyhow::Result<()> {
-    let counted =
-        || limits.iter().filter_map(|definition| Some((definition.size, definition.limit.as_ref()?)));
-    ensure!(
-        fields.anchor.is_none() || counted().any(|(_, limit)| limit.period.timezone_name().is_some()),
-        "`anchor` needs a limit with a `timezone`, and this override reaches none"
-    );
+    let counted = || limits.iter().filter_map(|it| Some((it.size, it.limit.as_ref()?)));
     ensure!(
         fields.max_in_flight.is_none() || counted().any(|(_, limit)| limit.is_concurrency()),
         "`max_in_flight` needs a concurrency limit, and this override reaches none"

@@ -57,7 +57,7 @@ impl Conditions {
         self.0.len()
     }
 
-    /// The same for all ways to write these entries.
+    /// These entries, spelt the same for all ways to write them.
     pub(super) fn in_one_spelling(&self) -> Vec<[String; 2]> {
         let spell = |Condition { key, value }: &Condition| match value {
             WantedValue::Text(text) => [notation::write_text(key), notation::write_text(text)],

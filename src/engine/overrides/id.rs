@@ -28,6 +28,14 @@ fn default_id(definition: &Override) -> String {
     format!("{kind}-{}", digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>())
 }
 
+impl Override {
+    /// Where it applies, as a text that is the same for all that apply there.
+    pub(super) fn place(&self) -> String {
+        let OverrideFields { domain, rule, limit, .. } = &self.fields;
+        serde_json::json!([domain, self.conditions.in_one_spelling(), rule, limit]).to_string()
+    }
+}
+
 /// Reads an override and its `id`, or makes it one.
 pub fn read_with_id(object: Map<String, Value>) -> anyhow::Result<(String, Override)> {
     let id = object.get("id").cloned().unwrap_or_default();

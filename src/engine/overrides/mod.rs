@@ -6,10 +6,14 @@
 mod check;
 mod condition;
 mod definition;
+mod ended_anchors;
 mod id;
 mod index;
+mod reach;
 pub mod record;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     check::RuleNames,

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Override;
+use super::{Override, OverrideFields};
 use crate::engine::clock::Moment;
 
 const VERSION: &str = "1";
+
+/// Starts a value that also has ended anchors. Others keep the first version.
+const VERSION_WITH_ANCHORS: &str = "2 ";
 
 /// How many writes stay on record.
 pub const MAX_WRITES: u64 = 10_000;
@@ -20,7 +23,8 @@ pub type OverrideChange = (String, Option<Override>);
 pub struct OverrideRecord {
     pub id: String,
     pub written: Moment,
-    /// `1 <anchored> <JSON>`, or empty if it was removed. An `anchored` of 0 stands for `written`.
+    /// `1 <anchored> <JSON>`, or empty if it was removed. An `anchored` of 0 stands for `written`. If the id has had
+    /// other anchors, `2 <JSON>⇥` comes first, with `[anchored, written, override]` for each.
     pub value: String,
 }
 
@@ -43,11 +47,33 @@ pub struct OverrideWrite {
     pub new: Option<Value>,
 }
 
+/// The value of an override with no ended anchors.
 pub fn encode(definition: &Override, anchored: Option<Moment>) -> String {
     format!("{VERSION} {} {}", anchored.unwrap_or_default().0, definition.fields.json())
 }
 
+/// Puts an id's ended anchors before its value.
+pub(super) fn with_ended_anchors(ended: &[Arc<ActiveOverride>], value: String) -> String {
+    if ended.is_empty() {
+        return value;
+    }
+    let rows: Vec<_> = ended.iter().map(|it| (it.anchored.0, it.written.0, &it.definition.fields)).collect();
+    format!("{VERSION_WITH_ANCHORS}{}\t{value}", serde_json::json!(rows))
+}
+
+/// Whether the value says that its id has no override.
+pub fn is_removal(value: &str) -> bool {
+    split_ended_anchors(value).1.is_empty()
+}
+
+/// The JSON of the ended anchors, and the rest of the value.
+fn split_ended_anchors(value: &str) -> (&str, &str) {
+    value.strip_prefix(VERSION_WITH_ANCHORS).and_then(|rest| rest.split_once('\t')).unwrap_or(("[]", value))
+}
+
+/// When the override's anchor was first written, and its JSON.
 fn split(value: &str) -> Option<(u64, &str)> {
+    let (_, value) = split_ended_anchors(value);
     let (anchored, json) = value.strip_prefix(VERSION)?.strip_prefix(' ')?.split_once(' ')?;
     Some((anchored.parse().ok()?, json))
 }
@@ -62,6 +88,23 @@ impl OverrideRecord {
             anchored: if anchored == 0 { self.written } else { Moment(anchored) },
             definition: Override::from_json(json).ok()?,
         }))
+    }
+
+    /// The anchors that its id has had before, oldest first. Each has an `until`, and no id.
+    pub(super) fn ended_anchors(&self) -> Vec<Arc<ActiveOverride>> {
+        let rows: Vec<(u64, u64, OverrideFields)> =
+            serde_json::from_str(split_ended_anchors(&self.value).0).unwrap_or_default();
+        let decode = |(anchored, written, fields)| {
+            let definition = Override::new(fields).ok().filter(|it| it.until().is_some())?;
+            let id = String::new();
+            Some(Arc::new(ActiveOverride {
+                id,
+                written: Moment(written),
+                anchored: Moment(anchored),
+                definition,
+            }))
+        };
+        rows.into_iter().filter_map(decode).collect()
     }
 }
 

@@ -1,7 +1,7 @@
 //! All overrides, as one process holds them.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashSet},
     ops::Bound,
     sync::{
         Arc,
@@ -12,7 +12,8 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    ActiveOverride, Override, OverrideCause, OverrideChange, OverrideFields,
+    ActiveOverride, Override, OverrideCause, OverrideChange,
+    ended_anchors::{EndedAnchors, REMEMBERED_FOR},
     index::{Candidates, OverrideIndex},
     record,
     record::OverrideRecord,
@@ -23,8 +24,6 @@ use crate::engine::{
 };
 
 pub const MAX_OVERRIDES: usize = 250_000;
-
-const MAX_ENDED_ANCHORS: usize = 10_000;
 
 /// An override is removed this long after its end, so that a clock that runs ahead ends it for nobody else.
 const KEPT_AFTER_END: u64 = 600 * MICROS_PER_SECOND;
@@ -43,8 +42,7 @@ struct HeldRecords {
     active: usize,
     newest: Moment,
     checksum: u32,
-    /// Anchors that were taken away. They stay in the index as ended, since counters may not have learnt of them.
-    ended_anchors: VecDeque<Arc<ActiveOverride>>,
+    ended_anchors: EndedAnchors,
 }
 
 enum HeldRecord {
@@ -120,32 +118,40 @@ impl OverrideTable {
         let value = self.value_of(change, now);
         let mut records = self.records();
         let written = now.max(records.newest.plus(1));
-        let record = OverrideRecord { id: change.0.clone(), written, value };
-        let existed = records.by_id.contains_key(&change.0);
-        self.replace(&mut records, record);
-        if change.1.is_none() {
+        let leaves_nothing = value.is_empty();
+        let existed = records.by_id.get(&change.0).and_then(HeldRecord::active).is_some();
+        self.replace(&mut records, OverrideRecord { id: change.0.clone(), written, value });
+        if leaves_nothing {
             self.forget_locked(&mut records, &change.0);
         }
         Ok(existed)
     }
 
+    /// Fails if these changes would make too many overrides.
     pub fn check_room(&self, changes: &[OverrideChange]) -> Result<(), OverrideCause> {
         let is_new = |(id, definition): &&OverrideChange| definition.is_some() && self.get(id).is_none();
         let new: HashSet<_> = changes.iter().filter(is_new).map(|(id, _)| id).collect();
         if new.len() <= self.room() { Ok(()) } else { Err(OverrideCause::TooMany(MAX_OVERRIDES)) }
     }
 
-    /// What to store for a change. An anchor that is written again counts from when it was first written.
+    /// What to store for a change. An anchor that is written again counts from when it was first written, and one
+    /// that the change ends is remembered.
     pub fn value_of(&self, (id, definition): &OverrideChange, now: Moment) -> String {
-        let Some(definition) = definition else { return String::new() };
-        let keeps_anchor = |old: &Arc<ActiveOverride>| {
-            let anchor = definition.fields.anchor;
-            anchor.is_some()
-                && anchor == old.definition.fields.anchor
-                && old.definition.applies_as(definition)
-                && !old.definition.has_ended(now)
-        };
-        record::encode(definition, self.get(id).filter(keeps_anchor).map(|old| old.anchored))
+        let records = self.records();
+        let old = records.by_id.get(id).and_then(HeldRecord::active);
+        let old = old.filter(|old| old.definition.fields.anchor.is_some());
+        let kept = old.filter(|old| {
+            let is_same = |new: &Override| {
+                new.fields.anchor == old.definition.fields.anchor && old.definition.applies_as(new)
+            };
+            definition.as_ref().is_some_and(is_same) && !old.definition.has_ended(now)
+        });
+        let value = definition.as_ref().map(|definition| {
+            let anchored = definition.fields.anchor.map(|_| kept.map_or(now, |old| old.anchored));
+            record::encode(definition, anchored)
+        });
+        let ending = old.filter(|_| kept.is_none()).map(|old| &**old);
+        record::with_ended_anchors(&records.ended_anchors.after(id, ending, now), value.unwrap_or_default())
     }
 
     /// Takes a record, unless a newer one of its id is held. False if it was taken but cannot be read.
@@ -155,40 +161,22 @@ impl OverrideTable {
             || self.replace(&mut records, record)
     }
 
+    /// Puts a record in place of its id's. False if it cannot be read.
     fn replace(&self, records: &mut HeldRecords, record: OverrideRecord) -> bool {
         let new = record.decode();
-        let OverrideRecord { id, written, value } = record;
-        let is_readable = new.is_some() || value.is_empty();
-        let old = records.by_id.get(&id).and_then(HeldRecord::active).cloned();
         // The new one comes first, so that no call sees neither.
         if let Some(new) = &new {
             self.index.insert(new);
             records.active += 1;
         }
-        if let Some(old) = &old {
-            let has_heir = new.as_ref().is_some_and(|new| new.anchored == old.anchored);
-            if old.definition.fields.anchor.is_some() && !has_heir {
-                self.note_ended_anchor(records, old, written);
-            }
-        }
-        self.forget_locked(records, &id);
+        records.ended_anchors.set(&record.id, record.ended_anchors(), &self.index);
+        let OverrideRecord { id, written, value } = record;
+        let is_readable = new.is_some() || record::is_removal(&value);
+        self.drop_record(records, &id);
         records.newest = records.newest.max(written);
         records.checksum = records.checksum.wrapping_add(written.0 as u32);
         records.by_id.insert(id, new.map_or(HeldRecord::Inactive { written, value }, HeldRecord::Active));
         is_readable
-    }
-
-    fn note_ended_anchor(&self, records: &mut HeldRecords, old: &ActiveOverride, ended: Moment) {
-        let OverrideFields { domain, rule, limit, anchor, .. } = old.definition.fields.clone();
-        let until = Some(old.definition.until().map_or(ended, |until| until.min(ended)).to_timestamp());
-        let fields = OverrideFields { domain, rule, limit, anchor, until, ..OverrideFields::default() };
-        let definition = Override { fields, conditions: old.definition.conditions.clone() };
-        let ended = Arc::new(ActiveOverride { id: String::new(), definition, ..*old });
-        self.index.insert(&ended);
-        records.ended_anchors.push_back(ended);
-        if records.ended_anchors.len() > MAX_ENDED_ANCHORS {
-            records.ended_anchors.pop_front().inspect(|oldest| self.index.remove(oldest));
-        }
     }
 
     /// Leaves no trace of an id, so that any record of it will be taken.
@@ -197,6 +185,11 @@ impl OverrideTable {
     }
 
     fn forget_locked(&self, records: &mut HeldRecords, id: &str) {
+        records.ended_anchors.set(id, Vec::new(), &self.index);
+        self.drop_record(records, id);
+    }
+
+    fn drop_record(&self, records: &mut HeldRecords, id: &str) {
         let Some(held) = records.by_id.remove(id) else { return };
         records.checksum = records.checksum.wrapping_sub(held.written().0 as u32);
         if let Some(active) = held.active() {
@@ -211,10 +204,31 @@ impl OverrideTable {
         self.ids_where(is_old)
     }
 
-    /// Those that ended a while ago.
+    /// Those whose records may go, because they ended a while ago and have had no anchor that still matters.
     pub fn long_ended(&self, now: Moment) -> Vec<Arc<ActiveOverride>> {
-        let cutoff = Moment(now.0.saturating_sub(KEPT_AFTER_END));
-        self.list("", usize::MAX, |active| active.definition.has_ended(cutoff))
+        let records = self.records();
+        let is_forgotten = |it: &ActiveOverride| {
+            let kept_for =
+                if it.definition.fields.anchor.is_some() { REMEMBERED_FOR } else { KEPT_AFTER_END };
+            it.definition.has_ended(now.minus(kept_for))
+        };
+        let long_ended = |(id, held): (&String, &HeldRecord)| {
+            let anchors = records.ended_anchors.of(id);
+            let last = match held {
+                HeldRecord::Active(active) => active,
+                HeldRecord::Inactive { value, .. } => anchors.last().filter(|_| record::is_removal(value))?,
+            };
+            (is_forgotten(last) && anchors.iter().all(|ended| is_forgotten(ended))).then(|| {
+                let definition = last.definition.clone();
+                Arc::new(ActiveOverride {
+                    id: id.clone(),
+                    written: held.written(),
+                    anchored: last.anchored,
+                    definition,
+                })
+            })
+        };
+        records.by_id.iter().filter_map(long_ended).collect()
     }
 
     /// The ids whose record is newer than what is `known` of them elsewhere.
@@ -235,7 +249,10 @@ impl OverrideTable {
         let records = self.records();
         let held = records.by_id.get(id)?;
         let value = match held {
-            HeldRecord::Active(active) => record::encode(&active.definition, Some(active.anchored)),
+            HeldRecord::Active(active) => record::with_ended_anchors(
+                records.ended_anchors.of(id),
+                record::encode(&active.definition, Some(active.anchored)),
+            ),
             HeldRecord::Inactive { value, .. } => value.clone(),
         };
         Some(OverrideRecord { id: id.to_owned(), written: held.written(), value })

@@ -105,6 +105,11 @@ impl Field {
         &self.key
     }
 
+    /// Whether its value is one client's address.
+    pub fn is_address(&self) -> bool {
+        matches!(self.reading, Reading::WithoutPort | Reading::FirstAddress | Reading::Address { .. })
+    }
+
     pub fn is_only_in_logs(&self) -> bool {
         ONLY_IN_LOGS.contains(&&*self.name)
     }

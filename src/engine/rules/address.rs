@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    net::{IpAddr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
@@ -56,6 +56,20 @@ impl Prefixes {
         self != Self::default()
     }
 
+    /// The address by which a client is counted. One that comes through NAT64's well-known prefix is an IPv4
+    /// client, and all of those would otherwise share one IPv6 network.
+    pub fn client_of(self, address: IpAddr) -> IpAddr {
+        match address {
+            IpAddr::V6(address)
+                if self.any() && address.segments().starts_with(&[0x64, 0xff9b, 0, 0, 0, 0]) =>
+            {
+                Ipv4Addr::from_bits(address.to_bits() as u32).into()
+            }
+            _ => address.to_canonical(),
+        }
+    }
+
+    /// The network that an address is counted in, if its family has a prefix.
     pub fn network_of(self, address: IpAddr) -> Option<IpNet> {
         let length = if address.is_ipv4() { self.ipv4 } else { self.ipv6 };
         Some(IpNet::new(address, length?).ok()?.trunc())

@@ -38,6 +38,8 @@ pub struct Options {
     pub merge_domains: bool,
     /// Whether `::ffff:192.0.2.1` is another value than `192.0.2.1`, but to a rule for networks.
     pub keep_mapped_addresses: bool,
+    /// Whether each IPv6 address has a counter of its own, unless its rule has an `ipv6_prefix`.
+    pub whole_addresses: bool,
     pub calendar: Calendar,
     /// If a limit may not enqueue: the cause, and the remedy.
     pub no_queue: Option<(&'static str, &'static str)>,
@@ -113,6 +115,9 @@ impl Builder {
             return Err(self.report.errors);
         }
         self.warn_of_unknown_replaces();
+        if !self.options.whole_addresses {
+            super::address_keys::set_default_prefixes(&mut self.set, &mut self.rule_settings);
+        }
         self.set.index_patterns(&mut self.regexes);
         Ok(Loaded { rules: self.set, warnings: self.report.warnings })
     }
@@ -355,9 +360,7 @@ impl Builder {
                     let remedy = "keep the lower one, count them apart with `count_by`, or try this one with `dry_run: true`";
                     self.refuse(position, rule, spec.span.fault(cause, remedy));
                 }
-                Ok(mut settings) => {
-                    let with_plans = settings.limit.as_mut().filter(|_| !rule.plans.is_empty());
-                    with_plans.into_iter().for_each(|limit| limit.period.expect_anchor());
+                Ok(settings) => {
                     let index = self.limit_count + valid.len();
                     valid.push(RuleLimit { index, settings: self.limit_settings.share(settings) });
                 }

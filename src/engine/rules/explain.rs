@@ -91,6 +91,9 @@ pub enum Ending {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct LimitView {
+    /// What an override's `limit` calls it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub name: String,
     pub description: String,
     /// Absent, with the next two, from an unlimited one.
@@ -178,7 +181,13 @@ impl LimitView {
         let plan = rule.plans.iter().find(|plan| plan.limits.iter().any(|it| it.index == rule_limit.index));
         view.description.extend(plan.map(|plan| format!(", plan {}", plan.name)));
         let keys = |count_by: &CountBy| count_by.key_names().into_iter().map(str::to_owned).collect();
-        Self { name: rule_limit.name.clone(), count_by: rule_limit.count_by.as_deref().map(keys), ..view }
+        let label = rule_limit.label(plan.map_or(&rule.limits, |plan| &plan.limits));
+        Self {
+            name: rule_limit.name.clone(),
+            label,
+            count_by: rule_limit.count_by.as_deref().map(keys),
+            ..view
+        }
     }
 
     pub fn of(limit: Option<&Limit>) -> Self {

@@ -19,23 +19,17 @@ pub struct Metering {
 }
 
 /// Makes `settings` metered, if its spec says so.
-pub fn apply(
-    spec: &LimitSpec,
-    options: Options,
-    mut settings: LimitSettings,
-) -> Result<LimitSettings, Fault> {
+pub fn apply(spec: &LimitSpec, options: Options, settings: LimitSettings) -> Result<LimitSettings, Fault> {
     let first_threshold = spec.notify_at.first().map(|percent| percent.span);
     let Some(span) = spec.metered else {
         let fault = first_threshold.map(|span| span.fault("`notify_at` needs `metered: true`", "add that"));
         return fault.map_or(Ok(settings), Err);
     };
-    let Some(limit) = settings.limit.as_mut().filter(|limit| limit.algorithm == Algorithm::FixedWindow)
-    else {
+    if settings.limit.as_ref().is_none_or(|limit| limit.algorithm != Algorithm::FixedWindow) {
         return Err(
             span.fault("`metered` needs a fixed_window", "remove it, or add such a limit beside this one")
         );
-    };
-    limit.period.expect_anchor();
+    }
     if settings.name.is_empty() {
         return Err(span.fault("a `metered` limit needs a `name`", "add one, as in `name: monthly`"));
     }

@@ -3,6 +3,7 @@
 //! A source (`yaml` or `xds`) yields a `spec`, which `builder` validates into a `tree`.
 
 mod address;
+mod address_keys;
 mod builder;
 mod by_name;
 mod chosen;
@@ -11,6 +12,7 @@ mod count_by;
 mod explain;
 mod files;
 mod forward_auth;
+mod label;
 mod level;
 mod limits;
 mod literal_values;

@@ -236,16 +236,18 @@ fn pooled<'a>(part: Part<'a>, rule: &'a Rule) -> Part<'a> {
         Matcher::Regex(_) if rule.share_threshold => return shared(Pooling::Regex),
         Matcher::Cidr(_) if rule.share_threshold => return shared(Pooling::Cidr),
         Matcher::Cidr(_) => {}
-        _ if rule.prefixes.any() => {}
+        // Most values are IPv4 addresses, which an IPv6 prefix need not parse.
+        _ if rule.prefixes.ipv4.is_some() || rule.prefixes.any() && part.value.contains(&b':') => {}
         _ => return part,
     }
     let Some(address) = address::parse(&part.value) else {
         return part;
     };
-    match rule.prefixes.network_of(address.to_canonical()) {
+    let client = rule.prefixes.client_of(address);
+    match rule.prefixes.network_of(client) {
         Some(network) => spelt(network.to_string(), Pooling::Network),
         // An IPv4 address that parses has one spelling already.
         None if address.is_ipv4() => part,
-        None => spelt(address.to_canonical().to_string(), Pooling::None),
+        None => spelt(client.to_string(), Pooling::None),
     }
 }

@@ -19,6 +19,10 @@ pub struct RuleSettings {
     #[arg(long, env = "RATELIMITD_KEEP_MAPPED_ADDRESSES", value_parser = values::switch())]
     pub keep_mapped_addresses: bool,
 
+    /// Count each IPv6 address by itself, not by its /64, unless its rule has an ipv6_prefix
+    #[arg(long, env = "RATELIMITD_WHOLE_ADDRESSES", value_parser = values::switch())]
+    pub whole_addresses: bool,
+
     #[command(flatten)]
     pub files: FileSettings,
 }
@@ -51,6 +55,7 @@ impl RuleSettings {
         Options {
             merge_domains: self.merge_domains,
             keep_mapped_addresses: self.keep_mapped_addresses,
+            whole_addresses: self.whole_addresses,
             calendar: calendar.calendar(),
             ..Options::default()
         }

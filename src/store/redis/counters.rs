@@ -35,7 +35,7 @@ enum Kind {
     SlidingCounter = 3,
     SlidingLog = 4,
     Bucket = 5,
-    /// A calendar's window that an anchor may move. It has four more parameters.
+    /// A calendar's window that an anchor has moved. It has four more parameters.
     MovableWindow = 6,
     Leases = 16,
 }
@@ -319,7 +319,8 @@ fn kind_of(key: &RedisKey, limit: &Limit, detail: &LogDetail) -> (Kind, [f64; 3]
         }
         Algorithm::FixedWindow if period.follows_calendar() => {
             let end = period.window_end(now);
-            let kind = if period.kept_for() > 0 { Kind::MovableWindow } else { Kind::FixedWindow };
+            let kind =
+                if period.anchored_since().is_some() { Kind::MovableWindow } else { Kind::FixedWindow };
             (kind, [period.window_start(now), end, period.window_end(end)].map(|time| time.0 as f64))
         }
         Algorithm::FixedWindow => (Kind::FixedWindow, [0.0; 3]),
@@ -347,8 +348,8 @@ fn put_counter(packed: &mut Vec<u8>, key: &RedisKey, limit: &Limit, charge: Char
     parameters.into_iter().for_each(|number| packed.put_f64_le(number));
     if kind == Kind::MovableWindow {
         let moved = period.moved_end().unwrap_or_default();
-        let more = [period.kept_for(), moved.after.0, moved.end.0, moved.before.0];
-        more.into_iter().for_each(|number| packed.put_f64_le(number as f64));
+        let more = [period.anchored_since().unwrap_or_default(), moved.after, moved.end, moved.before];
+        more.into_iter().for_each(|time| packed.put_f64_le(time.0 as f64));
     }
 }
 

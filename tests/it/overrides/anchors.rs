@@ -6,16 +6,15 @@ use jiff::Timestamp;
 use ratelimitd::{Descriptor, Limiter, LimiterConfig, ManualClock, Override, Rules};
 use serde_json::json;
 
-use super::{current, on_redis, put};
+use super::{current, delete, on_redis, put};
 use crate::support::{
-    grpc::request, redis::Redis, replay, service::Service, temp_dir, wait_until, write_file,
+    clock::FakeClock, grpc::request, process::Signal, redis::Redis, replay, service::Service, temp_dir,
+    wait_until, write_file,
 };
 
 fn rules(unit: &str, zone: &str) -> String {
     let limit = format!("{{name: n, unit: {unit}, timezone: {zone}, requests_per_unit: 10}}");
-    format!(
-        "{{domain: saas, descriptors: [{{key: customer, rate_limit: {limit}, plans: {{pro: [{limit}]}}}}]}}"
-    )
+    format!("{{domain: saas, descriptors: [{{key: customer, rate_limit: {limit}}}]}}")
 }
 
 fn time(text: &str) -> Timestamp {
@@ -124,4 +123,65 @@ fn a_live_count_follows_its_anchor_on_both_stores() {
         });
         wait_until("the anniversary", || charge(0).0 == 10);
     }
+}
+
+/// What remains after these hits, and the whole days until the window ends.
+fn charge_c1(service: &Service, hits: u64) -> (u32, i64) {
+    let status = service.grpc().call(&request("saas", &["customer=c1"]).costing(hits)).statuses.remove(0);
+    (status.limit_remaining, status.duration_until_reset.unwrap().seconds / 86_400)
+}
+
+fn anchor_on_the_17th() -> serde_json::Value {
+    json!({"domain": "saas", "match": "customer=c1", "anchor": "2026-01-17T00:00:00Z"})
+}
+
+#[test]
+fn an_anchor_that_was_removed_before_a_restart_gives_one_allowance_for_each_window() {
+    let rules = rules("month", "UTC");
+    for is_on_redis in [false, true] {
+        let clock = FakeClock::at("2027-03-20T12:00:00Z");
+        let redis = clock.redis();
+        let folder = temp_dir();
+        let start = || match is_on_redis {
+            true => current(clock.service(on_redis(&redis, &rules))),
+            false => clock
+                .service(Service::builder().rules(&rules).env("RATELIMITD_STATE_DIR", folder.path()))
+                .start(),
+        };
+        let mut service = start();
+        put(&service, "a", anchor_on_the_17th());
+        assert_eq!(charge_c1(&service, 8), (2, 27));
+        assert_eq!(delete(&service, "a"), 200);
+        service.process.signal(Signal::TERM);
+        service.process.wait();
+
+        let service = start();
+        assert_eq!(charge_c1(&service, 0), (2, 11), "on Redis: {is_on_redis}");
+        clock.step_to("2027-04-02T12:00:00Z");
+        wait_until("April", || charge_c1(&service, 0) == (10, 28));
+        assert_eq!(charge_c1(&service, 10), (0, 28));
+        clock.step_to("2027-04-18T12:00:00Z");
+        wait_until("the old anniversary to pass", || charge_c1(&service, 0) == (0, 12));
+    }
+}
+
+#[test]
+fn hits_through_a_replica_that_lacks_the_anchor_count_in_the_anchored_window() {
+    let rules = rules("month", "UTC");
+    let clock = FakeClock::at("2027-01-20T12:00:00Z");
+    let redis = clock.redis();
+    redis.cli(&["ACL", "SETUSER", "blind", "on", ">secret", "~rl1:{saas*", "~*probe*", "+@all"]);
+    let anchored = current(clock.service(on_redis(&redis, &rules)));
+    put(&anchored, "a", anchor_on_the_17th());
+
+    clock.step_to("2027-03-20T12:00:00Z");
+    let blind_url = redis.url().replace("://", "://blind:secret@");
+    let blind = clock.service(on_redis(&redis, &rules).env("RATELIMITD_STORE", blind_url)).start();
+    assert_eq!(charge_c1(&blind, 6), (4, 11));
+    clock.step_to("2027-04-02T12:00:00Z");
+    wait_until("the anchored window", || charge_c1(&anchored, 0) == (4, 14));
+    assert_eq!(charge_c1(&anchored, 1), (3, 14));
+    assert_eq!(charge_c1(&blind, 1), (2, 14));
+    clock.step_to("2027-04-17T12:00:00Z");
+    wait_until("the anniversary", || charge_c1(&anchored, 0) == (10, 29));
 }

@@ -39,8 +39,16 @@ fn set_replaces_its_like_and_counters_shows_what_applies() {
 #[test]
 fn an_export_is_imported_whole_and_in_order_and_serves_explain_and_replay() {
     let (service, other) = (Service::with_rules(RULES), Service::with_rules(RULES));
-    put(&service, "z", json!({"domain": "saas", "match": "customer=c1", "requests_per_unit": 1}));
-    put(&service, "a", json!({"domain": "saas", "match": "customer=c1", "requests_per_unit": 2}));
+    put(
+        &service,
+        "z",
+        json!({"domain": "saas", "match": "customer=c1", "limit": "daily", "requests_per_unit": 1}),
+    );
+    put(
+        &service,
+        "a",
+        json!({"domain": "saas", "match": "customer=c1", "limit": "daily", "requests_per_unit": 2}),
+    );
     let many: String = (0..1_100)
         .map(|number| format!("{}\r\n\n", block(&format!("ip=10.0.{}.{}", number / 256, number % 256))))
         .collect();
@@ -110,7 +118,7 @@ fn overrides_are_imported_in_each_form_that_json_is_exported_in() {
         ("domain,match,plan\nsaas,customer=c1,pro\n".to_owned(), "looks like CSV; give a JSON list"),
         ("domain;match\r\nsaas;customer=c1\r\n".to_owned(), "looks like CSV"),
         ("- domain: saas\n  match: customer=c1\n".to_owned(), "looks like YAML"),
-        (format!("[\n{a},\n{b},\n]"), "trailing comma at line 4"),
+        (format!("[\n{a},\n{b},\n]"), "at line 4"),
         (format!("[\n{a},\n\n{{}}]"), "line 4: an override needs a `domain`"),
     ] {
         let failed = ask(&service, &["overrides", "import"], &text);

@@ -64,7 +64,7 @@ fn the_most_entries_win_and_then_the_last_written_for_each_field() {
     let rate = || peek(&limiter, "tier=a,customer=c1").unwrap().0;
     set(&limiter, "both", json!({"match": "customer=c1, tier=a", "requests_per_unit": 1}));
     set(&limiter, "z", json!({"match": "tier=a", "requests_per_unit": 2}));
-    set(&limiter, "a", json!({"match": "customer=c1", "requests_per_unit": 3}));
+    set(&limiter, "a", json!({"match": "customer=c1", "limit": "tiered", "requests_per_unit": 3}));
     set(&limiter, "rule", json!({"rule": "tier,customer", "requests_per_unit": 4}));
     set(&limiter, "elsewhere", json!({"match": "customer=c1,tier=b", "requests_per_unit": 9}));
     for (id, wanted) in [("both", 1), ("a", 3), ("z", 2), ("rule", 4)] {

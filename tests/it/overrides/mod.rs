@@ -3,6 +3,7 @@
 mod access;
 mod anchors;
 mod api;
+mod clock_steps;
 mod commands;
 mod effects;
 mod guides;

@@ -1,6 +1,7 @@
 //! Starts real programs on loopback ports that the kernel picks, and talks to them.
 
 pub mod browser;
+pub mod clock;
 pub mod envoy;
 pub mod frames;
 pub mod grpc;

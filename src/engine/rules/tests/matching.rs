@@ -142,6 +142,36 @@ fn prefixes_pool_addresses_of_their_own_family() {
 }
 
 #[test]
+fn a_clients_address_is_counted_by_its_64_unless_the_rule_says_otherwise() {
+    let network = |text| [(text, Pooling::Network)];
+    let call = "remote_address=2001:db8::7:1";
+    assert_counts_as("{key: remote_address}", call, &network("2001:db8::/64"));
+    assert_counts_as("{key: remote_address, ipv6_prefix: 128}", call, &network("2001:db8::7:1/128"));
+    assert_counts_as("{key: remote_address, cidr: '2001:db8::/32'}", call, &network("2001:db8::/64"));
+    assert_counts_as("{key: remote_address, cidr: '2001:db8::7:0/112'}", call, &network("2001:db8::7:0/112"));
+    assert_counts_as(
+        "{key: remote_address, value: '2001:db8::7:1'}",
+        call,
+        &[("2001:db8::7:1", Pooling::None)],
+    );
+    assert_counts_as(
+        "{key: remote_address}",
+        "remote_address=64:ff9b::102:304",
+        &[("1.2.3.4", Pooling::None)],
+    );
+    assert_counts_as("{key: k, ipv4_prefix: 24}", "k=64:ff9b::1.2.3.4", &network("1.2.3.0/24"));
+
+    for block in ["forward_auth", "requests"] {
+        let templates = "['a={client_ip}', 'b={address.cf-connecting-ip}', 'c={header.x-c}']";
+        let set = load(format!(
+            "{{domain: d, {block}: {{descriptors: {templates}}}, descriptors: [{{key: a}}, {{key: b}}, {{key: c}}]}}"
+        ));
+        let prefixes: Vec<_> = set.rules().iter().map(|rule| rule.prefixes.ipv6).collect();
+        assert_eq!(prefixes, [Some(64), Some(64), None], "{block}");
+    }
+}
+
+#[test]
 fn share_threshold_pools_its_own_level_only() {
     let shared = |matcher| format!("{{key: k, {matcher}, share_threshold: true, descriptors: [{{key: u}}]}}");
     let user = ("a", Pooling::None);

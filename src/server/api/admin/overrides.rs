@@ -33,7 +33,7 @@ use crate::{
             ActiveOverride, Conditions, Override, OverrideCause, OverrideChange, OverrideFields,
             OverrideMode, OverrideWrite, RuleNames, check_id, read_with_id,
         },
-        rules::quoted,
+        rules::{RuleSet, quoted},
     },
     server::{decider::Decider, transport::error::HttpError},
     storage::overrides::{OverrideStorage, Precondition},
@@ -132,6 +132,10 @@ struct WriteRange {
 }
 
 impl OverrideApi {
+    fn names_in<'a>(&self, rules: &'a RuleSet) -> RuleNames<'a> {
+        RuleNames::of(rules).with_go_keys(self.decider.capabilities().go_keys)
+    }
+
     pub(super) fn router(self) -> Router {
         Router::new()
             .route("/api/overrides", get(list).post(import))
@@ -199,7 +203,8 @@ fn row(active: &ActiveOverride, names: &RuleNames<'_>) -> OverrideRow {
         id: active.id.clone(),
         fields: active.definition.fields.clone(),
         written: active.written.to_timestamp(),
-        no_effect: ended.or_else(|| names.check(&active.definition).err().map(|cause| cause.to_string())),
+        no_effect: ended
+            .or_else(|| names.check_effect(&active.definition).err().map(|cause| cause.to_string())),
         warning: None,
         effect: None,
     }
@@ -245,7 +250,7 @@ async fn list(
     let next = (found.len() > most).then(|| found[most - 1].id.clone());
     found.truncate(most);
     let rules = api.decider.rules();
-    let names = RuleNames::of(&rules);
+    let names = api.names_in(&rules);
     let overrides = found.iter().map(|active| row(active, &names)).collect();
     Ok(Json(OverridePage { overrides, next, warning }))
 }
@@ -255,7 +260,7 @@ async fn show(State(api): State<Arc<OverrideApi>>, path: Result<Path<String>, Pa
     let warning = api.refresh().await;
     let active = api.decider.overrides().get(&id).filter(|active| !active.definition.has_ended(clock::now()));
     let active = active.ok_or_else(|| not_found(&id))?;
-    let row = row(&active, &RuleNames::of(&api.decider.rules()));
+    let row = row(&active, &api.names_in(&api.decider.rules()));
     Ok((etag::header(active.written), Json(OverrideRow { warning, ..row })))
 }
 
@@ -275,7 +280,7 @@ async fn put(
     }
     let definition = Override::from_object(object).map_err(HttpError::bad_request)?;
     let rules = api.decider.rules();
-    let names = RuleNames::of(&rules);
+    let names = api.names_in(&rules);
     names.check(&definition).map_err(HttpError::bad_request)?;
     let call = call_in(&definition.fields.domain, &query.unwrap_or_default())?;
     let caller = Caller::of(api.decider, &rules, &definition.fields, call);
@@ -327,7 +332,7 @@ async fn import(
     api.refresh().await;
     let rules = api.decider.rules();
     let table = api.decider.overrides();
-    let names = RuleNames::of(&rules);
+    let names = api.names_in(&rules);
     let mut changes = Vec::new();
     let mut result = ImportResult { room: table.room(), ..ImportResult::default() };
     for (index, object) in batch.overrides.into_iter().enumerate() {

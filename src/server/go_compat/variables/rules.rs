@@ -9,6 +9,7 @@ pub fn map(go: &mut Translation) {
         ("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", "health-needs-rules"),
     ]);
     go.switch("keep-mapped-addresses", |_| true);
+    go.switch("whole-addresses", |_| true);
     go.unless_given("rules", |go| {
         let is_xds = go.parsed("CONFIG_TYPE", "FILE or GRPC_XDS_SOTW", |text| match &*text.to_uppercase() {
             "FILE" => Some(false),

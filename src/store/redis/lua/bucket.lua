@@ -40,6 +40,10 @@ end
 function bucket.load(counter, now)
   local at, whole, fraction = match(values[counter.key] or '', '^(%d+) (%d+) (%d+)$')
   at, whole, fraction = tonumber(at) or now, tonumber(whole) or 0, tonumber(fraction) or 0
+  if at > now + MAX_LEAD and not counter.recorded then
+    at, counter.at = now, now
+    save_level(counter, now, whole, fraction)
+  end
   counter.at, counter.stored = max(at, now), false
   if is_above(whole, fraction, counter.highest, counter.highest_fraction) then
     counter.stored = { drained(counter, whole, fraction, counter.at - at) }

@@ -1,13 +1,23 @@
 -- A string: `<window's end in seconds> <hits>`.
 local fixed_window = { parameters = WINDOW_PARAMETERS }
 
+-- A calendar's count is kept for one more window, which may be 27 hours longer than its period, since an anchor
+-- may yet extend its own.
+local function save_window(counter, now, hits)
+  local kept = counter.next_window_end > 0 and counter.period + 27 * 3600 * SECOND or 0
+  save(counter, hits > 0 and format('%d %d', counter.ends / SECOND, hits), counter.ends + kept - now)
+end
+
 function fixed_window.load(counter, now)
   local prefix, hits = match(values[counter.key] or '', '^(%d+ )(%d+)$')
   local ends = (prefix or 0) * SECOND
-  if now < ends then
-    counter.ends, counter.used, counter.prefix = ends, hits + 0, prefix
-  else
+  if now >= ends then
     counter.ends, counter.used, counter.prefix = window_end(counter, now), 0, false
+  elseif lies_ahead(counter, ends, now) then
+    counter.ends, counter.used, counter.prefix = window_end(counter, now), hits + 0, false
+    save_window(counter, now, counter.used)
+  else
+    counter.ends, counter.used, counter.prefix = ends, hits + 0, prefix
   end
 end
 
@@ -22,7 +32,7 @@ function fixed_window.charge(counter, now)
   if counter.prefix and hits > used then
     overwrite(counter.key, counter.prefix .. text(hits))
   elseif hits ~= used or counter.hits < 0 then
-    save(counter, hits > 0 and format('%d %d', counter.ends / SECOND, hits), counter.ends - now)
+    save_window(counter, now, hits)
   end
 end
 

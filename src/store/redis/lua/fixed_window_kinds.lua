@@ -1,5 +1,5 @@
--- A calendar's window that an anchor may move. A stored end between `moved_after` and `moved_before` is
--- `moved_end` now, and the key is `kept` past its end in case a later anchor extends it.
+-- A calendar's window under an anchor, whose last change was at `anchored`. A stored end between `moved_after` and
+-- `moved_before` is `moved_end` now. The twin of `Period::end_at`.
 local movable_window = {
   parameters = WINDOW_PARAMETERS, report = fixed_window.report, undo = fixed_window.undo, add = fixed_window.add,
 }
@@ -10,16 +10,23 @@ function movable_window.load(counter, now)
   if counter.moved_after < ends and ends < counter.moved_before then
     ends = counter.moved_end
   end
-  if now < ends then
-    counter.ends, counter.used = ends, hits + 0
-  else
+  -- An end that is not this anchor's comes from a replica that lacked it, and its count is the open window's.
+  local is_open = counter.window_start <= now and now < counter.window_end
+  if is_open and ends > max(counter.window_start, min(counter.anchored, now)) and ends ~= counter.next_window_end then
+    ends = counter.window_end
+  end
+  if now >= ends then
     counter.ends, counter.used = window_end(counter, now), 0
+  elseif lies_ahead(counter, ends, now) then
+    counter.ends, counter.used = window_end(counter, now), hits + 0
+    save_window(counter, now, counter.used)
+  else
+    counter.ends, counter.used = ends, hits + 0
   end
 end
 
 function movable_window.charge(counter, now)
-  local hits = min(add_hits(counter.used, counter.hits), max(counter.stop_at, counter.used))
-  save(counter, hits > 0 and format('%d %d', counter.ends / SECOND, hits), counter.ends + counter.kept - now)
+  save_window(counter, now, min(add_hits(counter.used, counter.hits), max(counter.stop_at, counter.used)))
 end
 
 -- A fixed window as envoyproxy/ratelimit keeps it: a bare count, with its window in the key.

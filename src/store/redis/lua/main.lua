@@ -148,7 +148,7 @@ local function unpack_job(packed)
     }, after
     if kind == movable_window then
       local counter = counters[index]
-      counter.kept, counter.moved_after, counter.moved_end, counter.moved_before, position =
+      counter.anchored, counter.moved_after, counter.moved_end, counter.moved_before, position =
         struct.unpack('<dddd', packed, position)
     end
   end

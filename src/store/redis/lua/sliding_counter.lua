@@ -1,12 +1,21 @@
 -- A string: `<window's end in seconds> <its hits> <hits of the window before>`.
 local sliding_counter = { parameters = WINDOW_PARAMETERS }
 
+local function save_windows(counter, now, current, previous)
+  local value = current + previous > 0 and format('%d %d %d', counter.ends / SECOND, current, previous)
+  save(counter, value, counter.ends + counter.period - now)
+end
+
 function sliding_counter.load(counter, now)
   local period = counter.period
   local ends, current, previous = match(values[counter.key] or '', '^(%d+) (%d+) (%d+)$')
   ends, current, previous = (ends or 0) * SECOND, tonumber(current) or 0, tonumber(previous) or 0
   if now >= ends then
     ends, current, previous = window_end(counter, now), 0, now - ends < period and current or 0
+  elseif lies_ahead(counter, ends, now) then
+    ends, current, previous = window_end(counter, now), add_hits(current, previous), 0
+    counter.ends = ends
+    save_windows(counter, now, current, previous)
   end
   counter.ends, counter.current, counter.previous = ends, current, previous
   counter.used = current + multiply_divide(min(ends - now, period), previous, period)
@@ -14,11 +23,6 @@ end
 
 function sliding_counter.report(counter)
   return counter.ends, counter.current, counter.previous
-end
-
-local function save_windows(counter, now, current, previous)
-  local value = current + previous > 0 and format('%d %d %d', counter.ends / SECOND, current, previous)
-  save(counter, value, counter.ends + counter.period - now)
 end
 
 function sliding_counter.charge(counter, now)

@@ -30,3 +30,7 @@ local function overwrite(key, value)
   values[key] = value
   call('SETRANGE', key, '0', value)
 end
+
+-- A state that is dated further ahead than this was written while the clock was wrong, and is brought back to now.
+-- Up to here it stands still instead, since the clocks of a master and its successor differ a little.
+local MAX_LEAD = 60 * SECOND

@@ -18,3 +18,11 @@ local function window_end(counter, now)
   end
   return now - fmod(now, counter.period) + counter.period
 end
+
+-- Whether the window with this end is far from having begun.
+local function lies_ahead(counter, ends, now)
+  if counter.next_window_end == 0 then
+    return ends - counter.period > now + MAX_LEAD and not counter.recorded
+  end
+  return ends >= counter.next_window_end and counter.window_end > now + MAX_LEAD and not counter.recorded
+end
