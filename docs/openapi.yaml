@@ -888,6 +888,7 @@ components:
             reset_seconds: {type: integer}
             fits: {type: boolean}
             refuses: {type: boolean, description: A shadow or dry-run limit never does}
+            held: {type: integer, description: "With `reserve`, the estimates that can still be settled"}
             offences: {type: integer}
             locked: {type: boolean}
             over_share: {type: boolean, description: "With `fair_by`, `used` is that of all callers, and `remaining` this one's"}

@@ -130,6 +130,7 @@ pub fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> 
                 remaining,
                 reset_seconds,
                 fits,
+                held,
                 offences,
                 locked,
                 over_share,
@@ -151,11 +152,12 @@ pub fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> 
                     Some(1) => ", 1 offence".to_owned(),
                     Some(count) => format!(", {count} offences"),
                 };
+                let held = held.map(|hits| format!(" ({hits} held as estimates)")).unwrap_or_default();
                 let (by_all, of_share) =
                     over_share.map_or(("", ""), |_| (" by all callers", " of this one's share"));
                 writeln!(
                     out,
-                    "    {over}{used} used{by_all}, {remaining} remaining{of_share}, resets in {reset_seconds} s{offences}"
+                    "    {over}{used} used{by_all}{held}, {remaining} remaining{of_share}, resets in {reset_seconds} s{offences}"
                 )?;
             }
         }

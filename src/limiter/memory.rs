@@ -8,8 +8,8 @@ use super::{LimiterConfig, Rules, Verdict};
 use crate::{
     engine::{
         checks::LeaseToken,
-        clock::TimeSource,
-        decision::{ActiveRules, Block, Decision, Expansion, Matches, Policy},
+        clock::{Moment, TimeSource},
+        decision::{ActiveRules, Block, Decision, Expansion, Matches, Policy, Settlements},
         descriptor::Descriptor,
         overrides::{Override, OverrideError, OverrideTable},
         requests::HttpRequest,
@@ -74,8 +74,8 @@ impl Limiter {
         }
         let expansion = Expansion::of(&rules, Block::Requests, domain.as_bytes(), descriptors, 1);
         let descriptors = expansion.as_ref().map_or(descriptors, |expansion| &expansion.descriptors);
-        for token in LeaseToken::all_in(descriptors).flatten() {
-            self.store.release_at(&token, now);
+        if descriptors.iter().any(|descriptor| descriptor.lease_token().is_some()) {
+            self.end_leases(&rules, domain, descriptors, now);
         }
         let mut matches = Matches::find(&rules, Policy::default(), domain.as_bytes(), descriptors)
             .on_route(expansion.as_ref());
@@ -124,6 +124,38 @@ impl Limiter {
     pub fn release(&self, lease: &str) -> bool {
         LeaseToken::parse(lease.as_bytes())
             .is_some_and(|token| self.store.release_at(&token, self.time.now()))
+    }
+
+    /// Charges what a request cost in place of its estimate, and frees its slots. `costs` has the descriptors that
+    /// reserved, each with its cost. Returns `false` if none of them had anything left to settle.
+    ///
+    /// ```
+    /// use ratelimitd::{Descriptor, Limiter, Rules};
+    ///
+    /// let limiter = Limiter::new(Rules::from_yaml(
+    ///     "{domain: llm, descriptors: [{key: team, rate_limit: {unit: week, requests_per_unit: 900, reserve: true}}]}",
+    /// )?);
+    /// let team = Descriptor::new([("team", "search")]);
+    /// let lease = limiter.check("llm", &[team.clone().with_hits(500)]).lease.unwrap();
+    /// assert!(limiter.settle("llm", &lease, &[(team.clone(), 120)]));
+    /// assert_eq!(limiter.check("llm", &[team.with_hits(0)]).remaining, Some(780));
+    /// # Ok::<(), ratelimitd::RulesError>(())
+    /// ```
+    pub fn settle(&self, domain: &str, lease: &str, costs: &[(Descriptor, u64)]) -> bool {
+        self.end_leases(&self.rules.load(), domain, &super::settling(lease, costs), self.time.now())
+    }
+
+    /// Frees the slots of the tokens that these descriptors bring back. Returns whether it also settled anything.
+    fn end_leases(&self, rules: &ActiveRules, domain: &str, descriptors: &[Descriptor], now: Moment) -> bool {
+        for token in LeaseToken::all_in(descriptors).flatten() {
+            self.store.release_at(&token, now);
+        }
+        let Some(settlements) = Settlements::of(descriptors, 0) else { return false };
+        let matches =
+            settlements.matches(rules, Policy::default(), domain.as_bytes(), &self.overrides, || now);
+        let checks = matches.plan(0, self.store.secret(), None);
+        let settle = |settlement| self.store.settle_at(&checks, settlement, now);
+        settlements.list(&checks).into_iter().filter_map(settle).count() > 0
     }
 
     /// Puts other rules in force. A limit keeps its counts unless its algorithm or period changes.

@@ -19,3 +19,9 @@ pub use self::{
     rules::{Rules, RulesError},
     verdict::Verdict,
 };
+use crate::engine::descriptor::Descriptor;
+
+/// The descriptors that settle a lease at these costs.
+fn settling(lease: &str, costs: &[(Descriptor, u64)]) -> Vec<Descriptor> {
+    costs.iter().map(|(descriptor, cost)| descriptor.clone().settling(lease, *cost)).collect()
+}

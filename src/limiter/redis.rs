@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+use futures_util::future::join_all;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{LimiterConfig, Rules, Verdict};
@@ -10,7 +11,7 @@ use crate::{
     engine::{
         checks::LeaseToken,
         clock::TimeSource,
-        decision::{ActiveRules, Block, Decision, Expansion, Matches, Policy},
+        decision::{ActiveRules, Block, Decision, Expansion, Matches, Policy, Settlements},
         descriptor::Descriptor,
         overrides::{Override, OverrideError, OverrideTable},
         requests::HttpRequest,
@@ -18,8 +19,8 @@ use crate::{
     storage::overrides::RedisOverrides,
     store,
     store::{
-        KeyLayout, RedisOptions, RedisSetupProblem, RedisStore, SharedStore, SharedStoreOptions, Store,
-        Timing, UrlError,
+        KeyLayout, RedisOptions, RedisSetupProblem, RedisStore, Settling, SharedStore, SharedStoreOptions,
+        Store, Timing, UrlError,
     },
 };
 
@@ -164,8 +165,8 @@ impl RedisLimiter {
         let rules = self.rules.load_full();
         let expansion = Expansion::of(&rules, Block::Requests, domain.as_bytes(), descriptors, 1);
         let descriptors = expansion.as_ref().map_or(descriptors, |expansion| &expansion.descriptors);
-        for token in LeaseToken::all_in(descriptors).flatten() {
-            self.store.release(&token, Timing::within(None)).await;
+        if descriptors.iter().any(|descriptor| descriptor.lease_token().is_some()) {
+            Box::pin(self.end_leases(&rules, domain, descriptors)).await;
         }
         let mut matches =
             Matches::find(&rules, self.policy, domain.as_bytes(), descriptors).on_route(expansion.as_ref());
@@ -186,6 +187,30 @@ impl RedisLimiter {
     pub async fn release(&self, lease: &str) -> bool {
         let Some(token) = LeaseToken::parse(lease.as_bytes()) else { return false };
         self.store.release(&token, Timing::within(None)).await
+    }
+
+    /// As [`Limiter::settle`](crate::Limiter::settle), for a lease from any limiter or service on this Redis. If
+    /// Redis does not answer, this returns `false` and Redis is told later.
+    pub async fn settle(&self, domain: &str, lease: &str, costs: &[(Descriptor, u64)]) -> bool {
+        self.end_leases(&self.rules.load_full(), domain, &super::settling(lease, costs)).await
+    }
+
+    /// Frees the slots of the tokens that these descriptors bring back. Returns whether it also settled anything.
+    async fn end_leases(&self, rules: &ActiveRules, domain: &str, descriptors: &[Descriptor]) -> bool {
+        let timing = Timing::within(None);
+        let mut settling = Vec::new();
+        if let Some(settlements) = Settlements::of(descriptors, 0) {
+            let now = || self.time.now();
+            let matches = settlements.matches(rules, self.policy, domain.as_bytes(), &self.overrides, now);
+            let checks = matches.plan(0, self.store.secret(), None);
+            settling.extend(
+                settlements.list(&checks).into_iter().map(|it| self.store.settle(&checks, it, timing)),
+            );
+        }
+        for token in LeaseToken::all_in(descriptors).flatten() {
+            self.store.release(&token, timing).await;
+        }
+        join_all(settling).await.iter().any(|settling| matches!(settling, Settling::Done(Some(_))))
     }
 
     /// Puts other rules in force. A limit keeps its counts unless its algorithm or period changes.

@@ -29,8 +29,8 @@ pub struct Verdict {
     pub delay: Duration,
     /// Whether Redis gave no answer in time, so that the call was decided from this process's memory.
     pub degraded: bool,
-    /// The token of the slots that the call took on `concurrency` limits. Give it to `release` when the request
-    /// has ended.
+    /// The token of the slots that the call took on `concurrency` limits, and of the estimates that it reserved.
+    /// Give it to `release` or to `settle` when the request has ended.
     pub lease: Option<String>,
 }
 

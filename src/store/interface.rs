@@ -17,10 +17,11 @@ use futures_util::{
 use parking_lot::Mutex;
 
 use crate::engine::{
-    checks::{CheckResult, Checks, LeaseToken, Secret},
+    algorithm::Settled,
+    checks::{CheckResult, Checks, LeaseToken, Secret, Settlement},
     clock,
     clock::Moment,
-    stats::{Histogram, StripedCounter},
+    stats::{Histogram, ReservationStats, StripedCounter},
 };
 
 /// `Left` if the store did not have to wait, which spares the call an allocation.
@@ -46,6 +47,15 @@ pub trait Store: Send + Sync {
 
     /// Frees a lease's slots, now or as soon as it can. Returns whether it is known to have freed any.
     fn release<'a>(&'a self, token: &'a LeaseToken, timing: Timing) -> BoxFuture<'a, bool>;
+
+    /// Charges a reservation's cost in place of its estimate, once, now or as soon as it can. The work has begun
+    /// when this returns.
+    fn settle(
+        &self,
+        checks: &Checks<'_>,
+        settlement: Settlement,
+        timing: Timing,
+    ) -> BoxFuture<'static, Settling>;
 
     /// Empties the call's counters, and returns how many of them were not empty already.
     fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>>;
@@ -78,6 +88,13 @@ pub trait Store: Send + Sync {
     fn close(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
         future::ok(()).boxed()
     }
+}
+
+/// What came of a settlement. It is `None` if the reservation was not open.
+pub enum Settling {
+    Done(Option<Settled>),
+    /// A remote store has yet to say. It is told whether or not anyone waits.
+    Later(BoxFuture<'static, Option<Settled>>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -135,6 +152,7 @@ pub struct StoreStatus {
     pub counters: usize,
     pub max_counters: usize,
     pub evictions: u64,
+    pub reservations: Arc<ReservationStats>,
     /// Attempts to save the counters that worked and that failed, if there is a state folder.
     pub saves: Option<[u64; 2]>,
     /// For a store on another machine.

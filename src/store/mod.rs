@@ -59,6 +59,6 @@ pub use self::remote::SharedStoreOptions;
 #[cfg(feature = "redis")]
 pub use self::sweeper::keep_sweeping;
 pub use self::{
-    interface::{Receipt, RemoteStats, Store, StoreStatus, Timing, Unavailable},
+    interface::{Receipt, RemoteStats, Settling, Store, StoreStatus, Timing, Unavailable},
     memory::MemoryStore,
 };

@@ -82,6 +82,7 @@ fn features() -> Vec<Feature> {
         not_plain("unit_multiplier", "unit_multiplier: 2"),
         not_plain("timezone", "timezone: Asia/Tokyo"),
         not_plain("lockout", "lockout: [1h]"),
+        not_plain("reserve", "reserve: true"),
         not_plain("dry_run", "dry_run: true"),
         not_plain("queue", "on_reject: enqueue"),
         rule("concurrency", Some(PLAIN_ONLY), "rate_limit: {algorithm: concurrency, max_in_flight: 3}"),

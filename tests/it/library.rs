@@ -26,6 +26,7 @@ descriptors:
   - {key: backend, rate_limit: {algorithm: leaky_bucket, unit: second, requests_per_unit: 4}}
   - {key: job, rate_limit: {algorithm: concurrency, max_in_flight: 2, lease: 1h}}
   - {key: pool, rate_limit: {algorithm: concurrency, max_in_flight: 10, lease: 1h}}
+  - {key: team, rate_limit: {unit: year, timezone: UTC, requests_per_unit: 100, reserve: true}}
   - {key: trial, shadow_mode: true, rate_limit: {unit: day, requests_per_unit: 0}}
 ";
 
@@ -155,6 +156,21 @@ fn a_redis_limiter_and_a_service_free_each_others_leases() {
     let descriptor = Descriptor::new([("ratelimitd.lease", take().unwrap())]);
     assert!(runtime.block_on(limiter.check("shop", &[descriptor])).admitted);
     assert_eq!(free(), 2);
+}
+
+#[test]
+fn a_redis_limiter_and_a_service_settle_each_others_reservations() {
+    let redis = Redis::start();
+    let (service, runtime, limiter) = service_and_limiter(&redis);
+    let [team] = one("team");
+    let settle = |token: &str, cost| runtime.block_on(limiter.settle("shop", token, &[(team.clone(), cost)]));
+    let call = |descriptor: &str, hits| service.grpc().call(&request("shop", &[descriptor]).costing(hits));
+
+    let ours = runtime.block_on(limiter.check("shop", &[team.clone().with_hits(40)])).lease.unwrap();
+    let theirs = lease_of(&call("team=ada", 40)).unwrap();
+    call(&format!("team=ada,ratelimitd.lease={ours}"), 3);
+    assert_eq!([settle(&ours, 0), settle(&theirs, 50), settle(&theirs, 0)], [false, true, false]);
+    assert_eq!(call("team=ada", 0).statuses[0].limit_remaining, 47);
 }
 
 #[test]

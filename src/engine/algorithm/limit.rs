@@ -54,6 +54,10 @@ impl Algorithm {
         matches!(self, Self::TokenBucket | Self::LeakyBucket)
     }
 
+    pub const fn can_reserve(self) -> bool {
+        matches!(self, Self::FixedWindow | Self::TokenBucket)
+    }
+
     /// In microseconds.
     pub const fn default_max_delay(self) -> u64 {
         match self {
@@ -89,7 +93,8 @@ pub struct Limit {
     pub ceiling: u64,
     /// In microseconds; 0 for a window.
     pub max_delay: u64,
-    /// For concurrency, the microseconds after which a slot is free again.
+    /// The microseconds after which a slot is free again, or an estimate can no longer be settled. Other limits
+    /// have 0.
     pub lease: u64,
 }
 
@@ -102,6 +107,12 @@ impl Limit {
 
     pub fn is_concurrency(&self) -> bool {
         self.algorithm == Algorithm::Concurrency
+    }
+
+    /// Whether a call's hits are an estimate, which is settled later.
+    #[inline]
+    pub fn reserves(&self) -> bool {
+        self.lease > 0 && !self.is_concurrency()
     }
 
     /// Steps to a hit. With P of them a bucket drains exactly `rate` steps a microsecond.

@@ -182,12 +182,15 @@ fn check_restrictions(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcome
     }
 }
 
-/// After the charge, notes demand, takes leases, starts lockouts, and corrects the figures for them.
+/// After the charge, notes demand, takes leases, reserves, starts lockouts, and corrects the figures for them.
 fn update_restrictions(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcomes: &mut [Outcome]) {
     for (index, current) in loaded.iter_mut().enumerate() {
         let hits = current.weighted(checks.counters[index].hits);
-        let LoadedCounter { restrictions: Some(restrictions), now, charged, .. } = current else { continue };
+        let LoadedCounter { restrictions: Some(restrictions), state, now, charged, .. } = current else {
+            continue;
+        };
         restrictions.note_demand(checks, index, hits, *charged);
+        restrictions.reserve(checks, index, charged.then_some(state), *now);
         if let Some(lease) = checks.lease_on(index, *now).filter(|_| *charged) {
             restrictions.state.leases.take(Lease { slots: hits.unsigned_abs(), ..lease });
         }
@@ -293,5 +296,7 @@ fn is_finally_charged(check: &Check<'_>, fits: bool, admitted: bool) -> bool {
         CountRejected::Own => !fits || admitted,
         CountRejected::Always => true,
     };
-    by_policy || check.request.postpaid || check.hits < 0
+    // A limit in shadow mode lets the request run, and its cost can be settled only on an estimate.
+    let reserves_in_shadow = admitted && check.request.shadow && check.request.limit.reserves();
+    by_policy || reserves_in_shadow || check.request.postpaid || check.hits < 0
 }

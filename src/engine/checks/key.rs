@@ -12,8 +12,12 @@ use siphasher::sip128::{Hasher128, SipHasher13, SipHasher24};
 
 use crate::engine::{
     algorithm::{LeaseId, Limit},
+    clock,
     descriptor::{CountBy, Part},
 };
+
+/// An id begins with so many bytes of the time in milliseconds, so that reservations sort by their age.
+const TIME_BYTES: usize = 6;
 
 /// 96 bits of a keyed hash. Among ten million live counters, a new one meets another's key once
 /// in 10^22 times; and without the secret, nobody can do better on purpose.
@@ -37,12 +41,14 @@ impl Secret {
         Self((u128::from(keyed.hash_one(0)) << 64 | u128::from(keyed.hash_one(1))).to_le_bytes())
     }
 
-    /// A keyed hash of a running number, which nobody can tell from the earlier ones.
+    /// The time, and a keyed hash of a running number, which nobody can tell from the earlier ones.
     pub fn new_lease_id() -> LeaseId {
         static SECRET: LazyLock<Secret> = LazyLock::new(Secret::random);
         static ISSUED: AtomicU64 = AtomicU64::new(0);
         let number = ISSUED.fetch_add(1, Relaxed).to_le_bytes();
-        LeaseId(SipHasher24::new_with_key(&SECRET.0).hash(&number).as_bytes())
+        let mut id = SipHasher24::new_with_key(&SECRET.0).hash(&number).as_bytes();
+        id[..TIME_BYTES].copy_from_slice(&(clock::now().0 / 1_000).to_be_bytes()[8 - TIME_BYTES..]);
+        LeaseId(id)
     }
 
     /// Hashes what the counters of one descriptor have in common.
@@ -82,6 +88,16 @@ pub fn caller_id(part: &Part<'_>) -> u64 {
     let mut hasher = SipHasher13::new();
     write_part(&mut hasher, part);
     hasher.finish()
+}
+
+/// The id of what a call reserved for one descriptor. `repeat` counts the equal descriptors before it.
+pub(super) fn reservation_id(lease: LeaseId, subject: &[Part<'_>], repeat: u32) -> LeaseId {
+    let mut hasher = SipHasher13::new_with_key(&lease.0);
+    hasher.write_u32(repeat.to_le());
+    subject.iter().for_each(|part| write_part(&mut hasher, part));
+    let mut id = hasher.finish128().as_bytes();
+    id[..TIME_BYTES].copy_from_slice(&lease.0[..TIME_BYTES]);
+    LeaseId(id)
 }
 
 #[inline]

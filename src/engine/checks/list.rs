@@ -111,7 +111,10 @@ impl<'a> LimitRequest<'a> {
 
     /// Whether its counter needs more than its algorithm's state.
     pub fn has_restrictions(&self) -> bool {
-        self.lockout.is_some() || self.fair_by.is_some() || self.limit.is_concurrency()
+        self.lockout.is_some()
+            || self.fair_by.is_some()
+            || self.limit.is_concurrency()
+            || self.limit.reserves()
     }
 
     /// Whether not fitting makes its descriptor OVER_LIMIT.
@@ -188,7 +191,9 @@ pub struct Checks<'a> {
     pub wants_more_in: bool,
     /// Whether any of its limits has restrictions.
     pub has_restrictions: bool,
-    /// For the slots that it may take.
+    /// Whether to work out `Outcome::held`, which takes a look at every reservation.
+    pub wants_held: bool,
+    /// For the slots that it may take, and the estimates that it may reserve.
     pub lease_id: Option<LeaseId>,
 }
 
@@ -222,6 +227,7 @@ impl<'a> Checks<'a> {
             counters: Few::with_capacity(requests.len()),
             wants_more_in: false,
             has_restrictions: false,
+            wants_held: false,
             lease_id: None,
         };
         let mut keys = Few::with_capacity(requests.len());
@@ -232,8 +238,10 @@ impl<'a> Checks<'a> {
                 (None, Some((descriptor, stem))) if descriptor == request.descriptor => stem,
                 _ => last_stem.insert((request.descriptor, secret.stem(domain, request.subject))).1,
             };
-            let key = if request.limit.is_concurrency() {
+            if request.limit.is_concurrency() || request.limit.reserves() {
                 checks.lease_id.get_or_insert_with(Secret::new_lease_id);
+            }
+            let key = if request.limit.is_concurrency() {
                 secret.concurrency_key(domain, &request)
             } else {
                 stem.key(request.limit, request.dry_run)
@@ -291,6 +299,7 @@ impl<'a> Checks<'a> {
     /// Makes the call a trial: its hits are checked, but not charged.
     pub fn charge_nothing(&mut self) {
         self.counters.iter_mut().for_each(|counter| counter.hits = 0);
+        self.wants_held = true;
         // A call that is charged nothing must not start a lockout either.
         self.list.iter_mut().for_each(|check| check.provisional |= check.request.lockout.is_some());
     }
@@ -309,6 +318,11 @@ impl<'a> Checks<'a> {
     pub fn checks_on(&self, counter: usize) -> impl Iterator<Item = &Check<'a>> {
         let first = &self.list[self.counters[counter].check];
         iter::successors(Some(first), |check| check.next.map(|next| &self.list[next]))
+    }
+
+    /// The places of those checks.
+    pub(super) fn places_on(&self, counter: usize) -> impl Iterator<Item = usize> {
+        iter::successors(Some(self.counters[counter].check), |&place| self.list[place].next)
     }
 
     /// The limit that says how a counter drains.

@@ -6,6 +6,7 @@ mod lease;
 mod list;
 pub mod name;
 mod outcome;
+mod reservations;
 mod restrictions;
 
-pub use self::{charge::*, key::*, lease::*, list::*, outcome::*, restrictions::*};
+pub use self::{charge::*, key::*, lease::*, list::*, outcome::*, reservations::*, restrictions::*};

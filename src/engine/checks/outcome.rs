@@ -19,6 +19,8 @@ pub struct Outcome {
     pub used_before: u64,
     pub used: u64,
     pub remaining: u64,
+    /// The estimates that can still be settled. It is 0 unless the checks ask for it.
+    pub held: u64,
     pub reset_seconds: u64,
     /// Seconds until `remaining` rises, and `reset_seconds` at most. It is 0 unless the checks ask for it.
     pub more_in_seconds: u64,

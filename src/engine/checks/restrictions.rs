@@ -1,4 +1,4 @@
-//! Restrictions: lockouts, leases and fair shares. They can refuse a call for which the count has room, and
+//! Restrictions: lockouts, leases, fair shares and reservations. They can refuse a call for which the count has room, and
 //! have state of their own beside it. Calls without such a limit never come here.
 
 use std::mem;
@@ -9,7 +9,10 @@ use super::{
     outcome::Outcome,
 };
 use crate::engine::{
-    algorithm::{FairShares, FixedWindow, Lease, LeaseId, Leases, Lockout, ShareCheck, ShareRequest},
+    algorithm::{
+        FairShares, FixedWindow, Lease, LeaseId, Leases, Lockout, Reservation, Reservations, ShareCheck,
+        ShareRequest, State,
+    },
     clock::{MICROS_PER_SECOND, Moment},
 };
 
@@ -18,16 +21,21 @@ pub struct Restrictions {
     pub lockout: Lockout,
     pub leases: Leases,
     pub shares: Option<Box<FairShares>>,
+    pub reservations: Reservations,
 }
 
 /// Which parts of one counter's restrictions a call works on.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct RestrictionNeeds {
     pub lockout: bool,
     /// The id under which it takes slots.
     pub lease: Option<LeaseId>,
     /// The caller whose fair share it uses.
     pub caller: Option<u64>,
+    /// On a counter that has reservations, those that it makes if it is charged. Their times count from 0.
+    pub reservations: Option<Vec<Reservation>>,
+    /// Whether it asks for the sum of the estimates that can still be settled.
+    pub held: bool,
 }
 
 /// The parts that a call needs, as a remote store found them.
@@ -38,6 +46,8 @@ pub struct RestrictionReport {
     pub leases: Option<Leases>,
     /// The shares themselves are too many to report.
     pub share: Option<ShareCheck>,
+    /// So are the reservations.
+    pub held: Option<u64>,
 }
 
 /// The restrictions while a call works on it.
@@ -52,6 +62,8 @@ pub struct LoadedRestrictions {
     pub lockout_changed: bool,
     /// What the caller's share makes of the call, once that is known.
     pub share: Option<ShareCheck>,
+    /// The sum of the open estimates, once that is known.
+    pub held: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -60,6 +72,9 @@ pub struct NoRoom {
     pub for_leases: bool,
     pub for_callers: bool,
     pub for_shares: bool,
+    pub for_reservations: bool,
+    /// For copies of the reservations that a remote store has. They leave room for those of an outage.
+    pub for_copies: bool,
 }
 
 impl Checks<'_> {
@@ -68,7 +83,10 @@ impl Checks<'_> {
         if !self.has_restrictions {
             return None;
         }
+        let reserves = self.reserves_on(counter);
         let needs = RestrictionNeeds {
+            reservations: reserves.then(|| self.reservations_on(counter, Moment(0))),
+            held: reserves && self.wants_held,
             lockout: self.checks_on(counter).any(|check| check.request.lockout.is_some()),
             caller: self.fair_check(counter).map(|(_, caller)| caller),
             lease: self.lease_id.filter(|_| self.limit_on(counter).is_concurrency()),
@@ -111,12 +129,14 @@ impl Restrictions {
     pub fn is_empty(&self) -> bool {
         self.lockout.offences == 0
             && self.leases.slots() == 0
+            && self.reservations.is_empty()
             && self.shares.as_ref().is_none_or(|shares| shares.size() == 0)
     }
 
     pub fn advance(&mut self, now: Moment) {
         self.lockout.advance(now);
         self.leases.advance(now);
+        self.reservations.advance(now);
         self.shares.take_if(|shares| now >= shares.expiry);
     }
 }
@@ -132,7 +152,9 @@ impl LoadedRestrictions {
     pub fn take_report(&mut self, report: &RestrictionReport) {
         self.state.lockout = report.lockout.unwrap_or(self.state.lockout);
         report.leases.iter().for_each(|leases| self.state.leases.clone_from(leases));
-        (self.share, self.is_reported) = (report.share, true);
+        self.share = report.share;
+        self.held = report.held;
+        self.is_reported = true;
     }
 
     /// Works out the caller's share, for [`Self::check`]. Even
@@ -160,6 +182,19 @@ impl LoadedRestrictions {
         }
     }
 
+    /// Notes the call's estimates, if they have been `charged` to this state.
+    pub fn reserve(&mut self, checks: &Checks<'_>, counter: usize, charged: Option<&State>, now: Moment) {
+        let reservations = &mut self.state.reservations;
+        if let Some(state) = charged.filter(|_| !(self.is_reported && self.no_room.for_copies)) {
+            for reservation in checks.reservations_on(counter, now) {
+                reservations.reserve(reservation, checks.limit_on(counter), state);
+            }
+        }
+        if checks.wants_held {
+            self.held.get_or_insert_with(|| reservations.held(now));
+        }
+    }
+
     fn share_request<'a>(
         &self,
         checks: &'a Checks<'_>,
@@ -179,6 +214,10 @@ impl LoadedRestrictions {
             outcome.used_before = self.state.leases.slots();
             outcome.fits =
                 has_room && check.open_room().is_some_and(|room| room >= outcome.used_before.into());
+        }
+        // An estimate that could not be settled would let a request cost less than it did.
+        if check.request.limit.reserves() && check.hits > 0 && !self.is_reported {
+            outcome.fits &= !self.no_room.for_reservations;
         }
         if check.request.fair_by.is_some() && self.share.is_some_and(|share| !share.fits) {
             outcome.is_over_share = mem::take(&mut outcome.fits);
@@ -222,6 +261,7 @@ impl LoadedRestrictions {
         if let Some(share) = self.share.filter(|_| check.request.fair_by.is_some()) {
             outcome.remaining = outcome.remaining.min(share.left);
         }
+        outcome.held = self.held.unwrap_or(0);
         let lockout = &self.state.lockout;
         if check.request.lockout.is_some() {
             outcome.offences = lockout.offences.try_into().unwrap_or(u16::MAX);

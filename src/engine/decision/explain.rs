@@ -108,6 +108,7 @@ impl Explanation {
             limits[usize::from(request.position)].counter = Some(CounterView {
                 used: outcome.used,
                 remaining: outcome.remaining,
+                held: request.limit.reserves().then_some(outcome.held),
                 reset_seconds: outcome.reset_seconds,
                 fits: outcome.fits,
                 refuses: result.is_over() && !decision.admitted,

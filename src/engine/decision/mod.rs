@@ -10,6 +10,7 @@ mod matching;
 mod miss;
 mod overridden;
 mod results;
+mod settlements;
 #[cfg(test)]
 mod tests;
 
@@ -21,4 +22,5 @@ pub use self::{
     miss::Miss,
     overridden::Overridden,
     results::{Decision, LimitResult},
+    settlements::Settlements,
 };

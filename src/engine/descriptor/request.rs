@@ -7,7 +7,8 @@ use bytes::Bytes;
 use super::notation;
 use crate::engine::algorithm::{MAX_HITS, Unit};
 
-/// A descriptor with only this key frees the slots of the lease whose token is its value.
+/// A descriptor that ends in this key brings back the lease whose token is its value. That frees the lease's slots,
+/// and settles what was reserved for the entries before it.
 pub const LEASE_KEY: &str = "ratelimitd.lease";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,11 +76,18 @@ impl Descriptor {
         Self { hits_addend: Some(hits), is_negative_hits: true, ..self }
     }
 
-    /// The token of the lease that it frees, if that is all it does.
+    /// Makes it settle what it reserved in the call that gave this [`Verdict::lease`](crate::Verdict::lease).
+    #[must_use]
+    pub fn settling(mut self, lease: impl AsRef<[u8]>, cost: u64) -> Self {
+        self.entries.push(Entry { key: LEASE_KEY.into(), value: Bytes::copy_from_slice(lease.as_ref()) });
+        self.with_hits(cost)
+    }
+
+    /// The token that it brings back. Such a descriptor is not checked against any limit.
     #[inline]
     pub(crate) fn lease_token(&self) -> Option<&[u8]> {
         match &self.entries[..] {
-            [Entry { key, value }] if key == LEASE_KEY => Some(value),
+            [.., Entry { key, value }] if key == LEASE_KEY => Some(value),
             _ => None,
         }
     }

@@ -121,6 +121,9 @@ pub struct LimitView {
 pub struct CounterView {
     pub used: u64,
     pub remaining: u64,
+    /// For a limit with `reserve`: the estimates that can still be settled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<u64>,
     pub reset_seconds: u64,
     pub fits: bool,
     /// Whether it refuses the next call. A shadow or dry-run limit never does.
@@ -208,8 +211,10 @@ impl LimitView {
         };
         let zone = period.timezone_name().map(|zone| format!(" ({zone})")).unwrap_or_default();
         let burst = if capacity == rate { String::new() } else { format!(", burst {capacity}") };
+        let reserve =
+            if *lease > 0 { format!(", reserve, lease {}", in_words(*lease)) } else { String::new() };
         Self {
-            description: format!("{rate} per {per}{zone}, {}{burst}", algorithm.name()),
+            description: format!("{rate} per {per}{zone}, {}{burst}{reserve}", algorithm.name()),
             algorithm: Some(algorithm.name().to_owned()),
             requests_per_unit: Some(*rate),
             period_seconds: Some(period.seconds()),
@@ -245,7 +250,11 @@ impl RuleSet {
     pub fn walk(&self, domain: &[u8], descriptor: &Descriptor) -> Walk {
         let mut walk = match self.domain(domain) {
             _ if descriptor.lease_token().is_some() => {
-                let summary = "frees the slots of this lease".to_owned();
+                let summary = match descriptor.entries.len() {
+                    1 => "frees the slots of this lease".to_owned(),
+                    _ => "settles what this lease reserved for the other entries, and frees its slots"
+                        .to_owned(),
+                };
                 Walk { outcome: Ending::Release, summary, ..Walk::default() }
             }
             None => {

@@ -7,6 +7,7 @@ use super::{
     count_by::{count_by, fair_by},
     lockout,
     problem::{Fault, Span, choose_from, closest, quoted},
+    reserve,
     sizing::{LimitSize, SizeError},
     spec::{At, LimitSpec, refuse_beside, span_of},
 };
@@ -55,7 +56,7 @@ pub fn validate(
         lockout: lockout::policy(spec, limit.as_ref().map(|limit| limit.algorithm))?.map(Box::new),
         limit,
         size: size(spec),
-        count_rejected: if enqueue || spec.fair_by.is_some() {
+        count_rejected: if enqueue || spec.fair_by.is_some() || spec.reserve.is_some() {
             Some(CountRejected::Never)
         } else {
             count_rejected
@@ -77,6 +78,7 @@ fn check_capabilities(spec: &LimitSpec, limit: &Limit, store: Capabilities) -> R
         ("`max_in_flight`", span_of(&spec.max_in_flight)),
         ("`lockout`", spec.lockout.first().map(|step| step.span)),
         ("`fair_by`", span_of(&spec.fair_by)),
+        ("`reserve`", spec.reserve),
         ("`dry_run`", spec.dry_run),
         ("`count_by`", span_of(&spec.count_by)),
         ("`on_reject`", span_of(&spec.on_reject)),
@@ -166,6 +168,7 @@ fn check_unlimited(spec: &LimitSpec, warnings: &mut Vec<Fault>) -> Result<(), Fa
         ("timezone", span_of(&spec.timezone)),
         ("count_rejected", span_of(&spec.count_rejected)),
         ("postpaid", spec.postpaid),
+        ("reserve", spec.reserve),
         ("dry_run", spec.dry_run),
         ("on_reject", span_of(&spec.on_reject)),
         ("count_by", span_of(&spec.count_by)),
@@ -189,7 +192,7 @@ fn limit(spec: &LimitSpec, options: Options, warnings: &mut Vec<Fault>) -> Resul
         warnings.push(spec.span.fault(cause, "add it; write 0 if that is meant"));
     }
 
-    let mut limit = Limit::new(algorithm, 0, period);
+    let mut limit = Limit { lease: reserve::lease(spec)?, ..Limit::new(algorithm, 0, period) };
     if let Some(text) = &spec.max_delay {
         limit.max_delay = delay(text)?;
     }
@@ -231,7 +234,7 @@ fn check_fields_suit(spec: &LimitSpec, algorithm: Algorithm) -> Result<(), Fault
         ("max_delay", span_of(&spec.max_delay), algorithm.is_bucket(), BUCKETS),
         ("timezone", span_of(&spec.timezone), algorithm == Algorithm::FixedWindow, "fixed_window"),
         ("max_in_flight", span_of(&spec.max_in_flight), algorithm == Algorithm::Concurrency, "concurrency"),
-        ("lease", span_of(&spec.lease), algorithm == Algorithm::Concurrency, "concurrency"),
+        ("reserve", spec.reserve, algorithm.can_reserve(), "fixed_window or token_bucket"),
         ("postpaid", spec.postpaid, algorithm != Algorithm::LeakyBucket, "token_bucket or a window"),
     ];
     for (field, span, suits, algorithms) in fields {

@@ -28,6 +28,7 @@ mod reach;
 mod regexes;
 mod request_warnings;
 mod requests;
+mod reserve;
 mod rule;
 mod sharing;
 mod sizing;

@@ -249,6 +249,9 @@ fn needs_second_call(limit: &RuleLimit) -> Option<&'static str> {
     if limit.limit.as_ref().is_some_and(Limit::is_concurrency) {
         return Some("limits `concurrency` and needs a release after the response");
     }
+    if limit.reserves() {
+        return Some("has `reserve` and needs a settlement after the response");
+    }
     limit.postpaid.then_some("is `postpaid` and needs a report after the response")
 }
 

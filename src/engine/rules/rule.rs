@@ -125,6 +125,13 @@ pub struct LimitSettings {
     pub lockout: Option<Box<LockoutPolicy>>,
 }
 
+impl LimitSettings {
+    /// `reserve: true`.
+    pub fn reserves(&self) -> bool {
+        self.limit.as_ref().is_some_and(Limit::reserves)
+    }
+}
+
 /// Where something is defined.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {

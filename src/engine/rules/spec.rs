@@ -165,6 +165,7 @@ pub struct LimitSpec {
     pub lacks_timezone_field: bool,
     pub count_rejected: Text,
     pub postpaid: Flag,
+    pub reserve: Flag,
     pub dry_run: Flag,
     pub on_reject: Text,
     pub metered: Flag,

@@ -42,7 +42,11 @@ impl LimitSettings {
         let Some(limit) = self.limit.as_mut().filter(switches) else { return };
         // Only a fixed window can follow a calendar.
         let plain = Period::new(limit.period.unit(), limit.period.multiplier());
-        *limit = Limit::new(algorithm, limit.rate, plain.unwrap_or_else(|| limit.period.clone()));
+        let lease = if algorithm.can_reserve() { limit.lease } else { 0 };
+        *limit = Limit {
+            lease,
+            ..Limit::new(algorithm, limit.rate, plain.unwrap_or_else(|| limit.period.clone()))
+        };
         self.size.burst = self.size.burst.filter(|_| algorithm.is_bucket());
         self.postpaid &= algorithm != Algorithm::LeakyBucket;
         self.fair_by = None;

@@ -2,8 +2,10 @@
 
 mod histogram;
 mod limits;
+mod reservations;
 mod striped;
 
 pub use histogram::Histogram;
 pub use limits::{LimitLabels, LimitRegistry, LimitStats};
+pub use reservations::ReservationStats;
 pub use striped::StripedCounter;

@@ -48,9 +48,9 @@ pub struct Decider {
     overrides: Arc<OverrideTable>,
     store: Arc<dyn Store>,
     capabilities: Capabilities,
-    policy: Policy,
+    pub(super) policy: Policy,
     pub(super) delayed: DelayedCalls,
-    leases: Arc<LeaseKeeper>,
+    pub(super) leases: Arc<LeaseKeeper>,
     pub(super) limit_stats: Arc<LimitRegistry>,
     pub(super) recorder: Recorder,
     pub(super) drift: Arc<Drift>,
@@ -90,8 +90,8 @@ impl Decider {
         call.validate()?;
         let rules = self.rules.load();
         let expansion = self.expand(&rules, call)?;
-        if let Some(released) = self.leases.release_returned(call, recorded) {
-            released.await;
+        if let Some(ended) = self.end_leases(call, recorded) {
+            ended.await;
         }
         let matches = self.matches(&rules, &call.request, recorded).on_route(expansion.as_ref());
         let (mut checks, room) = self.plan(&matches, call);

@@ -5,12 +5,12 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use tokio::runtime::Handle;
 
-use super::{Call, Origin};
+use super::Origin;
 use crate::{
-    engine::{checks::LeaseToken, clock::Moment, descriptor::Descriptor, stats::StripedCounter},
+    engine::{checks::LeaseToken, descriptor::Descriptor, stats::StripedCounter},
     server::{messages::Response, telemetry::Metrics},
     store::{Store, Timing},
 };
@@ -31,7 +31,8 @@ struct LeaseEvents {
     unknown: StripedCounter,
 }
 
-/// Frees the slots that a call took when it is dropped, unless the answer has been handed over.
+/// Frees the slots that a call took when it is dropped, unless the answer has been handed over. Its estimates
+/// stand, since a gateway that gets no answer lets the request through.
 pub struct LeaseGuard {
     keeper: Arc<LeaseKeeper>,
     token: LeaseToken,
@@ -55,24 +56,11 @@ impl LeaseKeeper {
         Arc::new(Self { store, events })
     }
 
-    /// Frees the leases whose tokens the call has brought back, if there are any.
-    #[inline]
-    pub fn release_returned<'a>(
-        &'a self,
-        call: &'a Call,
-        recorded: Option<Moment>,
-    ) -> Option<BoxFuture<'a, ()>> {
-        let descriptors = &call.request.descriptors;
-        if descriptors.iter().all(|descriptor| descriptor.lease_token().is_none()) {
-            return None;
-        }
-        Some(Box::pin(self.release_all(descriptors, Timing::new(recorded, call.deadline))))
-    }
-
-    /// The call's own check follows, so the releases get a third of its time.
-    async fn release_all(&self, descriptors: &[Descriptor], mut timing: Timing) {
-        timing.timeout = timing.timeout.map(|timeout| timeout / 3);
-        let releases = LeaseToken::all_in(descriptors).map(|token| async move {
+    /// Frees the slots of the tokens that these descriptors bring back.
+    pub async fn release_all(&self, descriptors: &[Descriptor], timing: Timing) {
+        let tokens =
+            LeaseToken::all_in(descriptors).filter(|token| token.as_ref().is_none_or(LeaseToken::has_slots));
+        let releases = tokens.map(|token| async move {
             let freed =
                 if let Some(token) = &token { self.store.release(token, timing).await } else { false };
             if freed { &self.events.released } else { &self.events.unknown }.increment();
@@ -87,7 +75,9 @@ impl LeaseKeeper {
         response: &mut Response,
         origin: Origin,
     ) -> Arc<LeaseGuard> {
-        self.events.taken.increment();
+        if token.has_slots() {
+            self.events.taken.increment();
+        }
         let metadata = response.dynamic_metadata.get_or_insert_default();
         metadata.fields.insert(TOKEN_FIELD.to_owned(), token.to_string().into());
         Arc::new(LeaseGuard {
@@ -117,6 +107,7 @@ impl LeaseGuard {
 impl Drop for LeaseGuard {
     fn drop(&mut self) {
         if !*self.is_delivered.get_mut()
+            && self.token.has_slots()
             && let Ok(runtime) = Handle::try_current()
         {
             let keeper = self.keeper.clone();

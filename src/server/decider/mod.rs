@@ -17,6 +17,7 @@ mod queue;
 mod record;
 mod reload;
 mod response;
+mod settle;
 
 pub use self::{
     call::{Answer, Call, DecideError, Origin},

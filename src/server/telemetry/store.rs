@@ -23,6 +23,9 @@ pub fn register(store: &Arc<dyn Store>, metrics: &Metrics) {
     metrics.counter("ratelimitd_evictions", help, read(|status| status.evictions));
 
     let status = store.status();
+    let reservations = status.reservations;
+    let help = "Reservations that were settled or whose estimate stands, and settlements that found none.";
+    metrics.counters("ratelimitd_reservations", help, "outcome", move || reservations.counts());
     if status.saves.is_some() {
         let store = store.clone();
         metrics.counters("ratelimitd_snapshots", "Attempts to save the counters.", "result", move || {

@@ -3,6 +3,7 @@
 mod clock_steps;
 mod occupancy;
 mod reclaim;
+mod reservations;
 mod restriction_table;
 mod slot;
 #[cfg(feature = "server")]
@@ -27,13 +28,13 @@ use self::{
     slot::Slot,
     table::{Shard, Table},
 };
-use super::{Store, StoreStatus, Timing, Unavailable, interface::Checking};
+use super::{Settling, Store, StoreStatus, Timing, Unavailable, interface::Checking};
 use crate::engine::{
     algorithm::{Limit, State},
     budget::MemoryBudget,
     checks::{
         CheckResult, Checks, Counter, Few, Key, LeaseToken, LimitRequest, LoadedCounter, Owner, Secret,
-        check_and_charge,
+        Settlement, check_and_charge,
     },
     clock::{Moment, TimeSource},
 };
@@ -282,6 +283,16 @@ impl Store for MemoryStore {
         Box::pin(future::ready(self.release_at(token, timing.recorded.unwrap_or_else(|| self.time.now()))))
     }
 
+    fn settle(
+        &self,
+        checks: &Checks<'_>,
+        settlement: Settlement,
+        timing: Timing,
+    ) -> BoxFuture<'static, Settling> {
+        let now = timing.recorded.unwrap_or_else(|| self.time.now());
+        Box::pin(future::ready(Settling::Done(self.settle_at(checks, settlement, now))))
+    }
+
     fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
         Box::pin(future::ok(self.reset_at(checks, self.time.now())))
     }
@@ -300,6 +311,7 @@ impl Store for MemoryStore {
             counters: self.counters(),
             max_counters: self.occupancy.max_counters,
             evictions: self.evictions.load(Relaxed),
+            reservations: self.restrictions.reservation_stats.clone(),
             ..StoreStatus::default()
         }
     }

@@ -11,6 +11,7 @@ use crate::engine::{
     budget::{Account, MemoryBudget, Size},
     checks::{Key, LoadedRestrictions, NoRoom, Owner, Restrictions},
     clock::Moment,
+    stats::ReservationStats,
 };
 
 /// A small `max_counters` must not make this state easy to crowd out.
@@ -19,12 +20,14 @@ const MIN_CAP: usize = 65_536;
 const LOCKOUTS: usize = 0;
 const LEASES: usize = 1;
 const CALLERS: usize = 2;
-const PARTS: usize = 3;
+const RESERVATIONS: usize = 3;
+const PARTS: usize = 4;
 
 /// An entry with its share of its table's spare room.
 const ENTRY_BYTES: usize = size_of::<(Key, Held)>() * 5 / 2;
 /// By part: what a counter takes for having any, and for each one.
-const BYTES: [(usize, usize); PARTS] = [(ENTRY_BYTES, 0), (ENTRY_BYTES + 192, 160), (ENTRY_BYTES + 320, 64)];
+const BYTES: [(usize, usize); PARTS] =
+    [(ENTRY_BYTES, 0), (ENTRY_BYTES + 192, 160), (ENTRY_BYTES + 320, 64), (ENTRY_BYTES + 736, 128)];
 
 /// A caller who holds slots already gets more, until only this part of the budget is free.
 const LAST_SHARE: usize = 16;
@@ -35,6 +38,7 @@ pub(super) struct RestrictionTable {
     /// By part.
     accounts: [Arc<Account>; PARTS],
     cap: usize,
+    pub reservation_stats: Arc<ReservationStats>,
 }
 
 #[derive(Default)]
@@ -53,8 +57,9 @@ impl RestrictionTable {
 
     fn with_cap(budget: &MemoryBudget, cap: usize) -> Self {
         let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
-        let accounts = ["lockouts", "leases", "fair_shares"].map(|kind| budget.account(kind, cap));
-        Self { shards, accounts, cap }
+        let accounts =
+            ["lockouts", "leases", "fair_shares", "reservations"].map(|kind| budget.account(kind, cap));
+        Self { shards, accounts, cap, reservation_stats: Arc::default() }
     }
 
     /// Shows `read` each state of one shard.
@@ -77,7 +82,10 @@ impl RestrictionTable {
         let budget = self.accounts[LEASES].budget();
         let is_nearly_spent = || budget.free() < budget.size() / LAST_SHARE;
         let for_callers = is_full(CALLERS);
+        let reserved = self.accounts[RESERVATIONS].held_by(owner);
         let no_room = NoRoom {
+            for_reservations: is_full(RESERVATIONS),
+            for_copies: reserved.items > self.cap / 2 || reserved.bytes > budget.free() / 4,
             for_lockout: state.lockout.offences == 0 && is_full(LOCKOUTS),
             for_leases: (state.leases.slots() == 0 || is_nearly_spent()) && is_full(LEASES),
             for_callers,
@@ -157,11 +165,13 @@ impl RestrictionTable {
 
     /// Tells the accounts what an entry holds now, and whose it is.
     fn recount(&self, held: &mut Held, owner: Owner) {
-        let state = &held.state;
+        let state = &mut held.state;
+        self.reservation_stats.count_unsettled(state.reservations.take_expired());
         let counts = [
             usize::from(state.lockout.offences > 0),
             state.leases.iter().len(),
             state.shares.as_ref().map_or(0, |shares| shares.size()),
+            state.reservations.iter().len(),
         ];
         let counts = counts.map(|count| u32::try_from(count).unwrap_or(u32::MAX));
         for (part, account) in self.accounts.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! The memory store as bytes. Version 2, little-endian:
+//! The memory store as bytes. Version 3, little-endian:
 //!
 //! ```text
 //! preamble  magic, version u32, CRC-32 of those two (the same in every version)
@@ -13,10 +13,11 @@
 //!            17 lease            slots u64, expiry u64, id [16]
 //!            18 fair shares      end, expiry, outside hits, the six numbers of the allotment, callers, and
 //!                                for each: id, earlier demand, demand, used (all u64)
+//!            19 reservation      estimate, expiry, at, mark, what its counter has refunded (all u64), id [16]
 //! end       0 u8, CRC-32 of everything before it
 //! ```
 //!
-//! Version 1 has no restrictions. It is read, and no longer written.
+//! Version 1 has no restrictions, and version 2 no reservations. They are read, and no longer written.
 
 use std::{
     io::{self, BufRead, Read, Write},
@@ -36,7 +37,7 @@ use super::{
 use crate::engine::{
     algorithm::{
         Allotment, Bucket, CallerUsage, FairShares, FixedWindow, Lease, LeaseId, Lockout, MAX_HITS,
-        SlidingCounter, SlidingLog, State,
+        Reservation, SlidingCounter, SlidingLog, State,
     },
     budget::MemoryBudget,
     checks::{Key, Owner, Restrictions, Secret},
@@ -44,7 +45,7 @@ use crate::engine::{
 };
 
 const MAGIC: &[u8; 20] = b"ratelimitd counters\n";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 const END: u8 = 0;
 const FIXED_WINDOW: u8 = 1;
@@ -54,6 +55,7 @@ const SLIDING_LOG: u8 = 4;
 const LOCKOUT: u8 = 16;
 const LEASE: u8 = 17;
 const FAIR_SHARES: u8 = 18;
+const RESERVATION: u8 = 19;
 
 const BYTES_WORTH_A_PAUSE: usize = 8 << 10;
 
@@ -215,6 +217,10 @@ fn put_restrictions(bytes: &mut Vec<u8>, key: Key, state: &Restrictions) {
         start(bytes, LEASE, &[lease.slots, lease.expiry.0]);
         bytes.put_slice(&lease.id.0);
     }
+    for &Reservation { id, estimate, expiry, at, mark } in state.reservations.iter() {
+        start(bytes, RESERVATION, &[estimate, expiry.0, at.0, mark, state.reservations.refunded]);
+        bytes.put_slice(&id.0);
+    }
 }
 
 struct FieldReader<R>(CrcReader<R>);
@@ -253,6 +259,20 @@ impl<R: Read> FieldReader<R> {
                 let slots = self.number(MAX_HITS)?;
                 let expiry = self.time()?;
                 state.leases.take(Lease { id: LeaseId(self.bytes()?), slots, expiry });
+            }
+            RESERVATION => {
+                let estimate = self.number(MAX_HITS)?;
+                let expiry = self.time()?;
+                let at = self.number(u64::MAX).map(Moment)?;
+                let mark = self.number(MAX_HITS)?;
+                state.reservations.refunded = self.number(MAX_HITS)?;
+                state.reservations.insert(Reservation {
+                    id: LeaseId(self.bytes()?),
+                    estimate,
+                    expiry,
+                    at,
+                    mark,
+                });
             }
             LOCKOUT => {
                 state.lockout = Lockout {
@@ -381,7 +401,7 @@ mod tests {
 
     #[test]
     fn a_later_version_is_not_mistaken_for_damage() {
-        assert!(matches!(read(&preamble(3)), Err(SnapshotError::Newer(3))));
+        assert!(matches!(read(&preamble(4)), Err(SnapshotError::Newer(4))));
     }
 
     #[test]

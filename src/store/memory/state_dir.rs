@@ -18,11 +18,11 @@ use super::{MemoryStore, snapshot::SnapshotError};
 use crate::{
     engine::{
         budget::MemoryBudget,
-        checks::{Checks, LeaseToken, Secret},
+        checks::{Checks, LeaseToken, Secret, Settlement},
         clock,
         clock::{Moment, TimeSource},
     },
-    store::{Store, StoreStatus, Timing, Unavailable, interface::Checking},
+    store::{Settling, Store, StoreStatus, Timing, Unavailable, interface::Checking},
 };
 
 const SNAPSHOT: &str = "counters.snapshot";
@@ -67,6 +67,15 @@ impl Store for SavedStore {
 
     fn release<'a>(&'a self, token: &'a LeaseToken, timing: Timing) -> BoxFuture<'a, bool> {
         self.memory.release(token, timing)
+    }
+
+    fn settle(
+        &self,
+        checks: &Checks<'_>,
+        settlement: Settlement,
+        timing: Timing,
+    ) -> BoxFuture<'static, Settling> {
+        self.memory.settle(checks, settlement, timing)
     }
 
     fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {

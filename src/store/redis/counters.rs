@@ -41,7 +41,7 @@ enum Kind {
 }
 
 #[derive(Clone, Copy)]
-enum Operation {
+pub enum Operation {
     CheckAndCharge = 1,
     Undo = 2,
     Probe = 3,
@@ -50,6 +50,9 @@ enum Operation {
     MergeLockout = 16,
     TakeLease = 17,
     ReleaseLease = 18,
+    WriteReservation = 19,
+    Settle = 20,
+    ExpireReservations = 21,
 }
 
 /// The job that checks and charges a group. With a receipt and its key, it
@@ -179,7 +182,7 @@ pub fn write_restriction(
     Job { keys, task: restrictions_task(packed, shared_in), weight: 4 }
 }
 
-fn restrictions_task(packed: Vec<u8>, shared_in: Option<u16>) -> Task {
+pub fn restrictions_task(packed: Vec<u8>, shared_in: Option<u16>) -> Task {
     Task::Script { script: &COUNTERS_WITH_RESTRICTIONS, args: smallvec![packed], shared_in }
 }
 
@@ -262,7 +265,7 @@ pub fn remove(key: Vec<u8>) -> Job {
 }
 
 /// Starts a job. `counts` are those of the counters, the checks and the quotas.
-fn header(operation: Operation, recorded: Option<Moment>, counts: [usize; 3]) -> Vec<u8> {
+pub fn header(operation: Operation, recorded: Option<Moment>, counts: [usize; 3]) -> Vec<u8> {
     let mut packed = Vec::with_capacity(128);
     packed.put_u8(operation as u8);
     packed.put_f64_le(time(recorded));
@@ -286,7 +289,7 @@ fn room(check: &Check<'_>) -> [f64; 2] {
 
 /// What a log is to report beside the hits that the verdict depends on.
 #[derive(Default)]
-struct LogDetail {
+pub struct LogDetail {
     /// When more of this capacity will remain.
     capacity: Option<u64>,
     /// The times of hits from all over the log.
@@ -338,7 +341,7 @@ fn kind_of(key: &RedisKey, limit: &Limit, detail: &LogDetail) -> (Kind, [f64; 3]
 }
 
 /// Appends a counter, as `unpack_job` reads it.
-fn put_counter(packed: &mut Vec<u8>, key: &RedisKey, limit: &Limit, charge: Charge, detail: LogDetail) {
+pub fn put_counter(packed: &mut Vec<u8>, key: &RedisKey, limit: &Limit, charge: Charge, detail: LogDetail) {
     let period = &limit.period;
     let (kind, parameters) = kind_of(key, limit, &detail);
     packed.put_u8(kind as u8);

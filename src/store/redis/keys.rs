@@ -28,13 +28,23 @@ pub struct RedisKey {
 }
 
 impl RedisKey {
+    /// The suffix of the key of its reservations.
+    pub const HELD: &str = ":held";
+
     /// The keys of its restrictions. They are in the same slot.
     pub fn restriction_keys(&self) -> impl Iterator<Item = Vec<u8>> {
-        let needs = self.restrictions.as_deref().copied().unwrap_or_default();
-        let suffixes = [(needs.lockout, ":lockout"), (needs.caller.is_some(), ":shares")]
-            .into_iter()
-            .filter(|(is_needed, _)| *is_needed);
-        suffixes.map(|(_, suffix)| [&self.bytes, suffix.as_bytes()].concat())
+        let suffixes = self.restrictions.iter().flat_map(|needs| {
+            [
+                (needs.lockout, ":lockout"),
+                (needs.caller.is_some(), ":shares"),
+                (needs.reservations.is_some(), Self::HELD),
+            ]
+        });
+        suffixes.filter(|(is_needed, _)| *is_needed).map(|(_, suffix)| self.beside(suffix))
+    }
+
+    pub fn beside(&self, suffix: &str) -> Vec<u8> {
+        [&self.bytes, suffix.as_bytes()].concat()
     }
 }
 

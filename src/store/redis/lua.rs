@@ -31,8 +31,10 @@ macro_rules! single {
 }
 
 pub static COUNTERS: Script = Script::new(concat!(all_kinds!(), files!("run")));
-pub static COUNTERS_WITH_RESTRICTIONS: Script =
-    Script::new(concat!(all_kinds!(), files!("lockout", "leases", "shares", "restrictions", "run")));
+pub static COUNTERS_WITH_RESTRICTIONS: Script = Script::new(concat!(
+    all_kinds!(),
+    files!("lockout", "leases", "shares", "reservations", "restrictions", "run")
+));
 
 pub static SINGLE_FIXED_WINDOW: Script = Script::new(single!("fixed_window", "windows"));
 pub static SINGLE_SLIDING_COUNTER: Script = Script::new(single!("sliding_counter", "windows"));

@@ -5,26 +5,39 @@ use bytes::{Buf, BufMut};
 use super::keys::RedisKey;
 use crate::engine::{
     algorithm::{Lease, LeaseId, Leases, Lockout, ShareCheck},
-    checks::{Check, Checks, RestrictionReport},
+    checks::{Check, Checks, RestrictionNeeds, RestrictionReport},
     clock::Moment,
 };
 
 const HAS_LOCKOUT: u64 = 1;
 const HAS_LEASES: u64 = 2;
 const HAS_SHARE: u64 = 4;
+const HAS_HELD: u64 = 8;
 
 /// Appends the restrictions that a counter needs. Returns what they add to the job's weight.
 pub fn put_counter(packed: &mut Vec<u8>, key: &RedisKey) -> usize {
-    let needs = key.restrictions.as_deref().copied().unwrap_or_default();
+    put_needs(packed, key.restrictions.as_deref().unwrap_or(&RestrictionNeeds::default()))
+}
+
+pub fn put_needs(packed: &mut Vec<u8>, needs: &RestrictionNeeds) -> usize {
     packed.put_u8(needs.lockout.into());
     needs.lease.into_iter().for_each(|id| packed.extend(hex(id).bytes()));
     packed.put_u8(needs.caller.is_some().into());
     needs.caller.into_iter().for_each(|caller| packed.extend(format!("{caller:016x}").bytes()));
+    packed.put_u8(u8::from(needs.reservations.is_some()) + u8::from(needs.held));
+    if let Some(reservations) = &needs.reservations {
+        packed.put_u32_le(reservations.len() as u32);
+        for reservation in reservations {
+            packed.extend(hex(reservation.id).bytes());
+            put_numbers(packed, &[reservation.estimate, reservation.expiry.0]);
+        }
+    }
     usize::from(needs.lockout)
+        + 2 * needs.reservations.as_ref().map_or(0, Vec::len)
         + 8 * (usize::from(needs.lease.is_some()) + usize::from(needs.caller.is_some()))
 }
 
-fn hex(id: LeaseId) -> String {
+pub fn hex(id: LeaseId) -> String {
     format!("{:032x}", u128::from_be_bytes(id.0))
 }
 
@@ -54,7 +67,7 @@ pub fn put_lockout(packed: &mut Vec<u8>, lockout: Lockout) {
     put_numbers(packed, &[lockout.offences, lockout.until.0, lockout.forgiven_at.0, lockout.resumed.into()]);
 }
 
-fn put_numbers(packed: &mut Vec<u8>, numbers: &[u64]) {
+pub fn put_numbers(packed: &mut Vec<u8>, numbers: &[u64]) {
     numbers.iter().for_each(|&number| packed.put_f64_le(number as f64));
 }
 
@@ -78,6 +91,10 @@ pub fn read_report(packed: &mut &[u8], now: Moment) -> Option<Option<Box<Restric
     if parts & HAS_SHARE != 0 {
         let [fits, left] = take(packed)?;
         report.share = Some(ShareCheck { fits: fits == 1, left });
+    }
+    if parts & HAS_HELD != 0 {
+        let [held] = take(packed)?;
+        report.held = Some(held);
     }
     Some((parts != 0).then(|| report.into()))
 }

@@ -18,6 +18,7 @@ use super::{
     job::{Job, Task},
     keys::{KeyLayout, KeySpace, RedisKey},
     options::{RedisOptions, RedisSetupProblem},
+    reservations,
     router::Router,
     scripts::RedisScripts,
     supervisor::Supervisor,
@@ -26,15 +27,15 @@ use super::{
 };
 use crate::{
     engine::{
-        algorithm::Limit,
+        algorithm::{Limit, Reservation, Settled},
         checks::Checks,
         clock::{Moment, TimeSource},
     },
     store::{
         RemoteStats,
         remote::{
-            Delta, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
-            RestrictionWrite, Trouble,
+            Delta, Expired, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported,
+            Reports, RestrictionWrite, SentSettlement, Trouble,
         },
     },
 };
@@ -292,6 +293,27 @@ impl RemoteStore for RedisStore {
     ) -> RemoteReply<bool> {
         let job = counters::write_restriction(key, write, recorded, self.shared_in(key));
         self.run(key.server, job, |reply| Ok(reply == Value::Int(1)))
+    }
+
+    fn write_reservation(&self, key: &RedisKey, reservation: Reservation) -> RemoteReply<()> {
+        self.run(key.server, reservations::write(key, reservation, self.shared_in(key)), |_| Ok(()))
+    }
+
+    fn settle(
+        &self,
+        key: &RedisKey,
+        limit: &Limit,
+        sent: SentSettlement,
+        recorded: Option<Moment>,
+    ) -> RemoteReply<(Option<Settled>, Reported)> {
+        let job = reservations::settle(key, limit, sent, recorded, self.shared_in(key));
+        let shape = ReplyShape::of([(key, limit)]);
+        let limit = limit.clone();
+        self.run(key.server, job, move |reply| reservations::read_settled(reply, &shape, &limit))
+    }
+
+    fn expire_reservations(&self, key: &RedisKey) -> RemoteReply<Expired> {
+        self.run(key.server, reservations::expire(key, self.shared_in(key)), reservations::read_expired)
     }
 
     fn remove(&self, key: &RedisKey) -> RemoteReply<bool> {

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     engine::{
-        algorithm::{Lease, Limit},
+        algorithm::{Lease, Limit, Reservation},
         checks::{Charge, Checks},
         clock::Moment,
     },
@@ -201,6 +201,7 @@ pub struct LateCounter<K> {
     pub counts: bool,
     pub in_flight: Option<InFlight>,
     pub lease: Option<Lease>,
+    pub reservations: Vec<Reservation>,
 }
 
 /// A reply that comes after its call has been answered.
@@ -224,7 +225,7 @@ impl<R: RemoteStore> LateReply<R> {
             }
             Err(failure) => (Reports::new().into_iter(), failure),
         };
-        for LateCounter { counter, charge, counts, in_flight, lease } in self.counters {
+        for LateCounter { counter, charge, counts, in_flight, lease, reservations } in self.counters {
             let mut report = reports.next();
             let was_charged = report.as_ref().is_some_and(|report| report.charged);
             match &mut report {
@@ -252,6 +253,9 @@ impl<R: RemoteStore> LateReply<R> {
             if self.decides_from_view {
                 let in_flight = in_flight.map(|hits| (hits, (!was_charged).then_some(failure)));
                 self.view.take_late_reply(&counter, self.remote.now(Some(&counter.key)), report, in_flight);
+                if counts && !was_charged && failure != Failure::Unknown {
+                    self.view.reservations.add(&counter, reservations);
+                }
             }
         }
     }

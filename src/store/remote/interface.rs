@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use crate::{
     engine::{
-        algorithm::{Lease, LeaseId, Limit, Lockout, State},
-        checks::{Checks, Key, Owner, RestrictionReport},
+        algorithm::{Lease, LeaseId, Limit, Lockout, Reservation, Settled, State},
+        checks::{Checks, Key, Owner, RestrictionReport, Settlement},
         clock::Moment,
     },
     store::{MemoryStore, Receipt, RemoteStats},
@@ -69,6 +69,28 @@ pub trait RemoteStore: Send + Sync + 'static {
         write: RestrictionWrite,
         recorded: Option<Moment>,
     ) -> RemoteReply<bool>;
+
+    /// Notes a reservation that was made without it. A store whose rules cannot have `reserve` needs none of these
+    /// three.
+    fn write_reservation(&self, _key: &Self::Key, _reservation: Reservation) -> RemoteReply<()> {
+        Box::pin(async { Err(Failure::NotRun) })
+    }
+
+    /// Settles a reservation if it is open, and reports the counter as it is then. Doing so twice does no harm.
+    fn settle(
+        &self,
+        _key: &Self::Key,
+        _limit: &Limit,
+        _sent: SentSettlement,
+        _recorded: Option<Moment>,
+    ) -> RemoteReply<(Option<Settled>, Reported)> {
+        Box::pin(async { Err(Failure::NotRun) })
+    }
+
+    /// Removes some of a counter's reservations that have expired.
+    fn expire_reservations(&self, _key: &Self::Key) -> RemoteReply<Expired> {
+        Box::pin(async { Err(Failure::NotRun) })
+    }
 
     /// Whether there was such a key.
     fn remove(&self, key: &Self::Key) -> RemoteReply<bool>;
@@ -169,6 +191,22 @@ impl RestrictionWrite {
     pub fn release_of(Lease { id, slots, .. }: Lease) -> Self {
         Self::Release { id, slots }
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct SentSettlement {
+    pub settlement: Settlement,
+    /// It counts if the reservation was open then, however late it gets there.
+    pub received: Moment,
+    /// Tells another attempt from a repeat. A metered one gets the first attempt's answer again.
+    pub nonce: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Expired {
+    pub count: u64,
+    /// When the next one expires, if any is left.
+    pub next: Option<Moment>,
 }
 
 /// Those of a call's counters that are sent together.

@@ -6,6 +6,7 @@
 //! `refusals` is answered from the last report.
 
 mod call;
+mod expiry_watch;
 mod interface;
 mod monitor;
 mod options;
@@ -13,6 +14,7 @@ mod pending;
 mod pending_restrictions;
 mod pending_table;
 mod refusals;
+mod reservations;
 mod shared_store;
 #[cfg(test)]
 mod simulation;
@@ -21,8 +23,8 @@ mod write_back;
 
 pub use self::{
     interface::{
-        Delta, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
-        RestrictionWrite, Trouble,
+        Delta, Expired, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported,
+        Reports, RestrictionWrite, SentSettlement, Trouble,
     },
     options::{OnStoreError, SharedStoreOptions},
     shared_store::SharedStore,

@@ -15,10 +15,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     call::{LateCounter, LateReply, RemoteCall},
-    interface::{RemoteStore, RestrictionWrite},
+    interface::{Failure, RemoteStore, Reported, RestrictionWrite},
     monitor::{Monitor, StoreMode},
     options::{OnStoreError, SharedStoreOptions},
     refusals::RefusalCache,
+    reservations::Settler,
     view::{InFlight, LocalMode, LocalView},
     write_back::WriteBack,
 };
@@ -26,11 +27,12 @@ use crate::{
     engine::{
         algorithm::State,
         checks::{
-            CheckResult, Checks, Few, LeaseToken, LoadedCounter, LoadedRestrictions, Secret, check_and_charge,
+            CheckResult, Checks, Few, LeaseToken, LimitRequest, LoadedCounter, LoadedRestrictions, Secret,
+            Settlement, check_and_charge,
         },
         clock::Moment,
     },
-    store::{MemoryStore, Receipt, Store, StoreStatus, Timing, Unavailable, interface::Checking},
+    store::{MemoryStore, Receipt, Settling, Store, StoreStatus, Timing, Unavailable, interface::Checking},
 };
 
 pub struct SharedStore<R: RemoteStore> {
@@ -40,7 +42,7 @@ pub struct SharedStore<R: RemoteStore> {
     refusals: Arc<RefusalCache<R::Key>>,
     options: SharedStoreOptions,
     mode: watch::Receiver<StoreMode>,
-    tasks: [(&'static str, AbortOnDropHandle<()>); 2],
+    tasks: [(&'static str, AbortOnDropHandle<()>); 3],
 }
 
 impl<R: RemoteStore> SharedStore<R> {
@@ -51,7 +53,13 @@ impl<R: RemoteStore> SharedStore<R> {
         let view = Arc::new(LocalView::new(memory, remote.stats().clone()));
         let remote = Arc::new(remote);
         let refusals = Arc::new(RefusalCache::new());
+        let settler = Arc::new(Settler {
+            remote: remote.clone(),
+            view: view.clone(),
+            weight: options.expected_replicas,
+        });
         let write_back = Arc::new(WriteBack {
+            settler: settler.clone(),
             remote: remote.clone(),
             view: view.clone(),
             refusals: refusals.clone(),
@@ -61,6 +69,10 @@ impl<R: RemoteStore> SharedStore<R> {
         let monitor = Monitor::new(remote.clone(), options.clone(), reported);
         let tasks = [
             ("the store's monitor", AbortOnDropHandle::new(tokio::spawn(monitor.run()))),
+            (
+                "reservations",
+                AbortOnDropHandle::new(tokio::spawn(async move { settler.keep_sending().await })),
+            ),
             ("write-back", AbortOnDropHandle::new(tokio::spawn(write_back.clone().run()))),
         ];
         let _ =
@@ -136,6 +148,9 @@ impl<R: RemoteStore> SharedStore<R> {
             self.refusals.note(checks, &call.counters, &call.replies, sent_at);
         }
         let counts = |counter| checked.as_ref().is_some_and(|checked: &CheckResult| checked.charged[counter]);
+        if checks.lease_id.is_some() && timing.recorded.is_none() {
+            self.follow_reservations(&call, checks, counts, policy == OnStoreError::Local);
+        }
         // A late charge with a receipt stands, since the next attempt will find that receipt.
         if receipt.is_none() {
             self.count(degraded);
@@ -164,6 +179,36 @@ impl<R: RemoteStore> SharedStore<R> {
         check_and_charge(checks, &mut loaded.collect::<Few<_>>())
     }
 
+    /// Watches for the end of the call's reservations, and keeps those that the store has not seen for it.
+    fn follow_reservations(
+        &self,
+        call: &RemoteCall<'_, '_, R>,
+        checks: &Checks<'_>,
+        counts: impl Fn(usize) -> bool,
+        is_written_back: bool,
+    ) {
+        let pending = &self.view.reservations;
+        for (counter, reply) in call.counters.iter().zip(&call.replies) {
+            let Some(check) = checks.checks_on(counter.index).find(|check| check.request.limit.reserves())
+            else {
+                continue;
+            };
+            match reply {
+                _ if !counts(counter.index) => {}
+                Ok(Reported { charged: true, .. }) | Err(Failure::Late | Failure::Unknown) => {
+                    let LimitRequest { owner, limit, .. } = check.request;
+                    let id = checks.counters[counter.index].key;
+                    pending.watch.add(id, &counter.key, owner, counter.now.plus(limit.lease));
+                }
+                _ if is_written_back => {
+                    pending
+                        .add(&counter.to_owned(checks), checks.reservations_on(counter.index, counter.now));
+                }
+                _ => {}
+            }
+        }
+    }
+
     /// Starts a task for each reply that is still to come, which squares it with the answer that was given.
     fn follow_late_replies(
         &self,
@@ -180,6 +225,7 @@ impl<R: RemoteStore> SharedStore<R> {
                 charge: checks.charge_on(index),
                 counts: counts(index),
                 lease: checks.lease_on(index, call.counters[index].now),
+                reservations: checks.reservations_on(index, call.counters[index].now),
                 in_flight: in_flight
                     .iter()
                     .position(|(of, _)| *of == index)
@@ -206,7 +252,9 @@ impl<R: RemoteStore> SharedStore<R> {
 
 /// Runs `work` in a task, so that it goes on after its caller has been answered. Its first step is taken at
 /// once: a task starts later, and a call that arrived after it would reach the store first.
-fn run_from_now<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+pub(super) fn run_from_now<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> JoinHandle<T> {
     let mut work = Box::pin(work);
     match (&mut work).now_or_never() {
         Some(done) => tokio::spawn(future::ready(done)),
@@ -281,9 +329,21 @@ impl<R: RemoteStore> Store for SharedStore<R> {
         )
     }
 
+    fn settle(
+        &self,
+        checks: &Checks<'_>,
+        settlement: Settlement,
+        timing: Timing,
+    ) -> BoxFuture<'static, Settling> {
+        let counter = self.remote.locate(checks, checks[settlement.check].counter, timing.recorded);
+        let timeout = timing.timeout.unwrap_or(Duration::MAX).min(self.options.timeout);
+        self.write_back.settler.settle(counter.to_owned(checks), settlement, timing.recorded, timeout)
+    }
+
     fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
         checks.counters.iter().for_each(|counter| self.view.pending.remove_if(counter.key, |_| true));
         checks.counters.iter().for_each(|counter| self.view.pending_restrictions.forget(counter.key));
+        checks.counters.iter().for_each(|counter| self.view.reservations.forget(counter.key));
         let forget_refusals = || checks.counters.iter().for_each(|counter| self.refusals.forget(counter.key));
         forget_refusals();
         let in_memory = self.view.memory.reset_at(checks, self.remote.now(None));
@@ -314,7 +374,16 @@ impl<R: RemoteStore> Store for SharedStore<R> {
             }
         };
         let remote = Some(self.remote.stats().clone());
-        StoreStatus { kind: R::KIND, title: R::TITLE, trouble, is_down, remote, ..self.view.memory.status() }
+        let reservations = self.view.reservations.stats.clone();
+        StoreStatus {
+            kind: R::KIND,
+            title: R::TITLE,
+            trouble,
+            is_down,
+            remote,
+            reservations,
+            ..self.view.memory.status()
+        }
     }
 
     fn status_changed(&self) -> BoxFuture<'_, ()> {

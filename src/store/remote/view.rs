@@ -18,11 +18,12 @@ use super::{
     pending::{Bounds, PendingHits},
     pending_restrictions::PendingRestrictions,
     pending_table::{PendingCounter, PendingTable},
+    reservations::PendingReservations,
 };
 use crate::{
     engine::{
-        algorithm::{Lease, Level, Limit, State},
-        checks::{Basis, CheckResult, Checks, Few, Key, LoadedCounter, check_and_charge},
+        algorithm::{Lease, Level, Limit, Reservation, Settled, State},
+        checks::{Basis, CheckResult, Checks, Few, Key, LoadedCounter, Settlement, check_and_charge},
         clock::{MICROS_PER_SECOND, Moment},
     },
     store::{MemoryStore, RemoteStats, Store},
@@ -38,6 +39,7 @@ pub struct LocalView<K> {
     pub memory: MemoryStore,
     pub pending: PendingTable<K>,
     pub pending_restrictions: PendingRestrictions<K>,
+    pub reservations: PendingReservations<K>,
     /// The time of the newest report, for a stripe of counters. Replies overtake each other between threads.
     report_times: Box<[AtomicU64]>,
 }
@@ -65,6 +67,7 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         let pending_restrictions = PendingRestrictions::new(stats.clone());
         let pending = PendingTable::new(memory.status().max_counters / VIEWS_PER_PENDING_COUNTER, stats);
         Self {
+            reservations: PendingReservations::new(memory.budget()),
             memory,
             pending,
             pending_restrictions,
@@ -182,9 +185,7 @@ impl<K: Clone + Send + 'static> LocalView<K> {
             hits if hits < 0 && !in_background => hits.max(-(limit.hits(level_before) as i64)),
             hits => hits,
         };
-        let mut state = State::empty(limit.algorithm);
-        state.advance(limit, at);
-        state.charge(limit, hits.max(0), at);
+        let mut charge = InFlight::new(limit, hits, at);
         self.pending.get_or_insert(
             checks.counters[counter.index].key,
             || counter.to_owned(checks),
@@ -194,7 +195,6 @@ impl<K: Clone + Send + 'static> LocalView<K> {
                     entry.counter = counter.to_owned(checks);
                 }
                 entry.hits.advance(limit, at, level_before);
-                let mut charge = InFlight { hits, state, mark: 0 };
                 if failure == Failure::Late {
                     charge.mark = entry.hits.begin_flight(charge.level(limit));
                     entry.last_used = Instant::now();
@@ -223,6 +223,44 @@ impl<K: Clone + Send + 'static> LocalView<K> {
             pending::advance(&mut charge.state, &counter.limit, at, level);
             failure.inspect(|&failure| _ = charge.end(entry, at, failure));
             sent_later
+        });
+    }
+
+    /// Settles a reservation that the store has never seen. The difference is written back like any other hits.
+    pub fn settle_alone(
+        &self,
+        counter: &OwnedCounter<K>,
+        reservation: Reservation,
+        settlement: Settlement,
+        weight: u16,
+    ) -> Option<Settled> {
+        let OwnedCounter { id, ref limit, owner, now, .. } = *counter;
+        self.memory.with_reservations(id, limit, owner, now, |reservations, view| {
+            reservations.insert(reservation);
+            view.advance(limit, now);
+            let level = view.amounts()[0];
+            let settled = reservations.settle(reservation.id, settlement.cost, limit, view, now)?;
+            let hits = settled.hits;
+            if hits != 0 {
+                view.charge(limit, hits.saturating_mul(i64::from(weight) - 1), now);
+                let at = view.time_reached(now);
+                let charge = InFlight::new(limit, hits, at);
+                let note = |entry: &mut PendingCounter<K>| {
+                    entry.hits.advance(limit, at, level);
+                    charge.end(entry, at, Failure::NotRun)
+                };
+                self.pending.get_or_insert(id, || counter.clone(), note);
+            }
+            Some(Settled { used: None, ..settled })
+        })
+    }
+
+    /// Settles this replica's copy of a reservation that the store has, so that the view is right while the store
+    /// does not answer. The store's next report has the last word.
+    pub fn settle_copy(&self, counter: &OwnedCounter<K>, settlement: Settlement) {
+        let OwnedCounter { id, ref limit, owner, now, .. } = *counter;
+        self.memory.with_reservations(id, limit, owner, now, |reservations, view| {
+            reservations.settle(settlement.id, settlement.cost, limit, view, now)
         });
     }
 
@@ -286,6 +324,13 @@ struct Before {
 }
 
 impl InFlight {
+    fn new(limit: &Limit, hits: i64, at: Moment) -> Self {
+        let mut state = State::empty(limit.algorithm);
+        state.advance(limit, at);
+        state.charge(limit, hits.max(0), at);
+        Self { hits, state, mark: 0 }
+    }
+
     fn level(&self, limit: &Limit) -> Level {
         limit.level(self.hits.max(0).unsigned_abs())
     }

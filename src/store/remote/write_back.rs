@@ -13,6 +13,7 @@ use super::{
     options::SharedStoreOptions,
     pending_table::SHARDS,
     refusals::RefusalCache,
+    reservations::Settler,
     view::LocalView,
 };
 use crate::engine::{clock, clock::Moment};
@@ -37,6 +38,7 @@ pub struct WriteBack<R: RemoteStore> {
     pub remote: Arc<R>,
     pub view: Arc<LocalView<R::Key>>,
     pub refusals: Arc<RefusalCache<R::Key>>,
+    pub settler: Arc<Settler<R>>,
     pub options: SharedStoreOptions,
 }
 
@@ -68,7 +70,11 @@ impl<R: RemoteStore> WriteBack<R> {
         loop {
             let visits = self.visit_all(Instant::now() + RETRY_AFTER);
             join3(visits, restrictions.send(remote), self.refusals.write_all(remote)).await;
-            if self.view.pending.is_written() && restrictions.is_written() {
+            self.settler.send().await;
+            if self.view.pending.is_written()
+                && restrictions.is_written()
+                && self.view.reservations.is_written()
+            {
                 return;
             }
             backoff.wait().await;

@@ -7,6 +7,7 @@ mod full_redis;
 mod in_flight;
 mod lockout;
 mod lost_slots;
+mod reservations;
 mod shares_in_outages;
 
 use std::path::Path;
@@ -30,7 +31,7 @@ fn is_admitted(service: &Service, descriptor: &str) -> bool {
     call(service, descriptor).overall_code() == Code::Ok
 }
 
-/// The token of the slots that a call took.
+/// The token of what a call took or reserved.
 pub fn lease_of(answer: &Response) -> Option<String> {
     match &answer.dynamic_metadata.as_ref()?.fields.get("lease")?.kind {
         Some(prost_types::value::Kind::StringValue(token)) => Some(token.clone()),

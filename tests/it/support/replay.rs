@@ -22,8 +22,8 @@ pub fn decisions(rules: &Path, calls: &[Value], extra_args: &[&str]) -> Vec<Valu
     answers
 }
 
-/// Likewise, but a call with `"release": N` also frees the lease that call N took. The answers say only whether
-/// there was a token, since tokens are random.
+/// Likewise, but a call with `"release": N` also frees the lease that call N took, and a descriptor with
+/// `"settles": N` ends in that token. The answers say only whether there was a token, since tokens are random.
 pub fn decisions_with_releases(rules: &Path, calls: &[Value], extra_args: &[&str]) -> Vec<Value> {
     // Few enough that neither pipe fills.
     const MOST_UNANSWERED: usize = 20;
@@ -40,12 +40,19 @@ pub fn decisions_with_releases(rules: &Path, calls: &[Value], extra_args: &[&str
     };
     for (number, mut call) in calls.iter().cloned().enumerate() {
         read_up_to(&mut answers, number.saturating_sub(MOST_UNANSWERED));
-        if let Some(earlier) = call.as_object_mut().unwrap().remove("release").and_then(|it| it.as_u64()) {
-            read_up_to(&mut answers, earlier as usize + 1);
-            let token = answers.get(earlier as usize).and_then(|it| it["dynamicMetadata"]["lease"].as_str());
-            let entries = [json!({"key": "ratelimitd.lease", "value": token.unwrap_or("none")})];
-            call["descriptors"].as_array_mut().unwrap().push(json!({"entries": entries}));
+        let mut token_entry = |holder: &mut Value, field: &str| {
+            let earlier = holder.as_object_mut().unwrap().remove(field)?.as_u64()? as usize;
+            read_up_to(&mut answers, earlier + 1);
+            let token = answers.get(earlier).and_then(|it| it["dynamicMetadata"]["lease"].as_str());
+            Some(json!({"key": "ratelimitd.lease", "value": token.unwrap_or("none")}))
+        };
+        let release = token_entry(&mut call, "release");
+        let descriptors = call["descriptors"].as_array_mut().unwrap();
+        for descriptor in &mut *descriptors {
+            let entry = token_entry(descriptor, "settles");
+            descriptor["entries"].as_array_mut().unwrap().extend(entry);
         }
+        descriptors.extend(release.map(|entry| json!({"entries": [entry]})));
         // If it has failed, its message follows below.
         let _ = input.write_all(format!("{call}\n").as_bytes());
     }

@@ -53,6 +53,11 @@ fn errors_in_a_limit() {
         ("algorithm: concurrency, max_in_flight: 5, unit: day", "`unit` does not go with `concurrency`"),
         ("algorithm: concurrency, max_in_flight: 5, lease: 0s", "`lease` cannot be `0s`"),
         ("algorithm: concurrency, max_in_flight: 5, lockout: 1m", "`concurrency` does not go with `lockout`"),
+        ("unit: day, lease: 1m", "`lease` needs `reserve: true`"),
+        ("unit: day, reserve: true, lease: 0s", "`lease` cannot be `0s`"),
+        ("unit: day, reserve: true, postpaid: true", "`postpaid` does not go with `reserve`"),
+        ("unit: day, reserve: true, count_rejected: own", "`count_rejected` does not go with `reserve`"),
+        ("unit: day, reserve: true, algorithm: leaky_bucket", "fixed_window or token_bucket"),
         ("unit: day, max_in_flight: 5", "set `algorithm` to concurrency"),
         ("unit: hour, name: n, count_by: [], fair_by: k", "a minute or less"),
         (

@@ -194,6 +194,11 @@ pub static LIMIT: Shape<LimitSpec> = Shape {
             "Which refused calls are charged.",
         ),
         field("postpaid", FieldSlot::Flag(|s| &mut s.postpaid), "Hits are reported after the response."),
+        field(
+            "reserve",
+            FieldSlot::Flag(|s| &mut s.reserve),
+            "A call's hits are an estimate, which is settled when its cost is known.",
+        ),
         field("metered", FieldSlot::Flag(|s| &mut s.metered), "Keep a record of each caller's usage."),
         field(
             "notify_at",
@@ -229,7 +234,7 @@ pub static LIMIT: Shape<LimitSpec> = Shape {
         field(
             "lease",
             FieldSlot::Text(|s| &mut s.lease),
-            "For concurrency: a slot that nobody frees is free again after this long. Default: 5m.",
+            "How long a slot stays taken if nobody frees it (5m), or an estimate can be settled (15m).",
         ),
         field(
             "fair_by",

@@ -102,7 +102,8 @@ impl PlanLimit<'_> {
             );
             let max_delay = Some(limit.max_delay).filter(|it| *it != limit.algorithm.default_max_delay());
             optional("max_delay", max_delay.map(in_words), visit);
-            optional("lease", limit.is_concurrency().then(|| in_words(limit.lease)), visit);
+            flags([("reserve", limit.reserves())], visit);
+            optional("lease", (limit.lease > 0).then(|| in_words(limit.lease)), visit);
         }
         let count_rejected = rule_limit.count_rejected.map(|which| match which {
             CountRejected::Never => "never",

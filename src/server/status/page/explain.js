@@ -52,9 +52,10 @@ function explain() {
 }
 
 /** @param {Counter} counter */
-function counterLines({ used, remaining, reset_seconds, fits, locked, over_share }) {
+function counterLines({ used, held, remaining, reset_seconds, fits, locked, over_share }) {
   const [byAll, ofShare] = over_share === undefined ? ["", ""] : [" by all callers", " of this one's share"];
-  const counts = `${number(used)} used${byAll}, ${number(remaining)} remaining${ofShare}`;
+  const estimates = held === undefined ? "" : ` (${number(held)} held as estimates)`;
+  const counts = `${number(used)} used${byAll}${estimates}, ${number(remaining)} remaining${ofShare}`;
   const words = `${counts}, resets in ${duration(reset_seconds)}`;
   const colour = fits ? "admitted" : "refused";
   return [

@@ -26,7 +26,7 @@
 
 /**
  * @typedef {{used: number, remaining: number, reset_seconds: number, fits: boolean, locked?: boolean,
- *   over_share?: boolean}} Counter
+ *   over_share?: boolean, held?: number}} Counter
  * @typedef {{name: string, label?: string, description: string, algorithm: ?string, requests_per_unit: ?number,
  *   period_seconds: ?number, max_in_flight?: number, count_by?: string[], metered?: boolean, counter?: Counter}} Limit
  * @typedef {{domain: string, rule: string, location: string, exempt: boolean, blocked: boolean,

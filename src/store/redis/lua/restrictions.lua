@@ -10,15 +10,17 @@ end
 local function load_restrictions(counter, now)
   counter.lock = counter.has_lockout and lockout.load(next_key(), counter.recorded, now)
   counter.shares = counter.caller and shares.load(next_key(), counter, counter.ceiling or 0)
+  counter.held = counter.reservations and next_key()
 end
 
 -- A number with a bit for each part, and then those parts.
-local function report_restrictions(counter)
-  local lock, lease, share = counter.lock, counter.lease, counter.shares
-  return pack('<d', (lock and 1 or 0) + (lease and 2 or 0) + (share and 4 or 0))
+local function report_restrictions(counter, now)
+  local lock, lease, share, held = counter.lock, counter.lease, counter.shares, counter.held
+  return pack('<d', (lock and 1 or 0) + (lease and 2 or 0) + (share and 4 or 0) + (held and 8 or 0))
     .. (lock and lockout.report(lock) or '')
     .. (lease and leases.list(counter) or '')
     .. (share and pack('<dd', share.fits and 1 or 0, share.left) or '')
+    .. (held and pack('<d', counter.wants_held and reservations.held(held, now) or 0) or '')
 end
 
 -- Closes the check's room if the restrictions refuse the call. Jobs are reused, so it starts from what was sent.
@@ -64,8 +66,11 @@ function check_and_charge(job)
   local admitted = is_admitted(job)
   for index, counter in ipairs(counters) do
     counter.charged = counter.hits ~= 0 and (admitted and counter.if_admitted or not admitted and counter.if_refused)
-    reports[#counters + index] = report_restrictions(counter)
+    reports[#counters + index] = report_restrictions(counter, now)
     reports[index] = conclude(counter, admitted, now)
+    if counter.held and counter.charged then
+      reservations.reserve(counter, job)
+    end
     if counter.shares then
       if counter.charged or not counter.shares.fits then
         shares.note(counter.shares, counter, counter.hits, counter.charged)
@@ -93,6 +98,9 @@ local function undo_with_restrictions(job)
     shares.note(counter.shares, counter, -hits, true)
     shares.save(counter.shares, counter, now)
   end
+  if counter.held then
+    reservations.undo(counter)
+  end
   if counter.lock and job.rest:byte(-1) == 1 then
     lockout.set_resumed(counter.lock, 0, now)
   end
@@ -119,9 +127,43 @@ local function release_lease(job)
   return leases.release(next_key(), job.now, job.rest) and 1 or 0
 end
 
+-- The job ends in the reservation's id, estimate, expiry and place. Its estimate has been written back already.
+local function write_reservation(job)
+  local id, estimate, expiry, at = struct.unpack('<c32ddd', job.rest)
+  next_key()
+  reservations.add(next_key(), job, id, estimate, expiry, at, 0)
+  return 1
+end
+
+-- The job ends in the reservation's id, the cost, the time at which that came, and perhaps a nonce. With a nonce
+-- there is a key for a receipt, from which another attempt learns what this one did if the reply is lost.
+local function settle(job)
+  local counter, now = job.counters[1], job.now
+  local id, cost, received, position = struct.unpack('<c32dd', job.rest)
+  local nonce = job.rest:sub(position)
+  load(counter, now)
+  local held = next_key()
+  local receipt = nonce ~= '' and next_key()
+  local estimate, ends, is_open, hits = reservations.settle(counter, held, now, id, cost, received)
+  local reply = pack('<dddd', estimate, ends, is_open, hits)
+  if receipt and estimate > 0 then
+    call('SET', receipt, nonce .. reply, 'EX', 120)
+  elseif receipt and (values[receipt] or ''):sub(1, #nonce) == nonce then
+    reply = values[receipt]:sub(#nonce + 1)
+  end
+  counter.hits = 0
+  return reply .. conclude(counter, false, now)
+end
+
+local function expire_reservations(job)
+  next_key()
+  return pack('<dd', reservations.expire(next_key(), job.now))
+end
+
 KINDS[16] = leases
 OPERATIONS[1], OPERATIONS[2] = check_and_charge, undo_with_restrictions
 OPERATIONS[16], OPERATIONS[17], OPERATIONS[18] = merge_lockout, take_lease, release_lease
+OPERATIONS[19], OPERATIONS[20], OPERATIONS[21] = write_reservation, settle, expire_reservations
 
 local unpack_plain_job = unpack_job
 
@@ -136,6 +178,13 @@ function unpack_job(packed)
     counter.has_lockout = take('B') == 1
     counter.lease = counter.kind == leases and take('c32') .. ':' .. text(counter.hits)
     counter.caller = take('B') == 1 and take('c16')
+    local reserves = take('B')
+    counter.reservations, counter.wants_held = reserves > 0 and {}, reserves == 2
+    for index = 1, reserves > 0 and take('<I4') or 0 do
+      local id = take('c32')
+      local estimate = take('<d')
+      counter.reservations[index] = { id = id, estimate = estimate, lease = take('<d') }
+    end
   end
   for _, check in ipairs(job.checks) do
     check.sent_room, check.sent_policy = check.room, check.policy

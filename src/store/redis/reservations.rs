@@ -1,0 +1,84 @@
+//! The jobs on reservations that are no part of a call's check, and their replies.
+
+use bytes::{Buf, BufMut};
+use redis::Value;
+use smallvec::smallvec;
+
+use super::{
+    counters::{LogDetail, Operation, ReplyShape, header, put_counter, restrictions_task},
+    job::Job,
+    keys::RedisKey,
+    restrictions::{self, hex, take},
+};
+use crate::{
+    engine::{
+        algorithm::{Limit, Reservation, Settled},
+        checks::{Charge, RestrictionNeeds},
+        clock::Moment,
+    },
+    store::remote::{Expired, Failure, Reported, SentSettlement},
+};
+
+/// Writes a reservation whose estimate the counter has already.
+pub fn write(key: &RedisKey, reservation: Reservation, shared_in: Option<u16>) -> Job {
+    let Reservation { id, estimate, expiry, at, .. } = reservation;
+    let mut packed = header(Operation::WriteReservation, None, [0; 3]);
+    packed.extend(hex(id).bytes());
+    restrictions::put_numbers(&mut packed, &[estimate, expiry.0, at.0]);
+    job(key, packed, shared_in)
+}
+
+pub fn settle(
+    key: &RedisKey,
+    limit: &Limit,
+    sent: SentSettlement,
+    recorded: Option<Moment>,
+    shared_in: Option<u16>,
+) -> Job {
+    let id = hex(sent.settlement.id);
+    let mut packed = header(Operation::Settle, recorded, [1, 0, 0]);
+    put_counter(&mut packed, key, limit, Charge { hits: 0, stop_at: None }, LogDetail::default());
+    restrictions::put_needs(&mut packed, &RestrictionNeeds::default());
+    packed.extend(id.bytes());
+    packed.put_f64_le(sent.settlement.cost.map_or(-1.0, |cost| cost as f64));
+    packed.put_f64_le(sent.received.0 as f64);
+    if !sent.settlement.is_metered {
+        return job(key, packed, shared_in);
+    }
+    packed.put_u64_le(sent.nonce);
+    let mut job = job(key, packed, shared_in);
+    job.keys.push([&key.bytes, b":settled:".as_slice(), id.as_bytes()].concat());
+    job
+}
+
+/// What was settled, if anything, and the counter afterwards.
+pub fn read_settled(
+    reply: Value,
+    shape: &ReplyShape,
+    limit: &Limit,
+) -> Result<(Option<Settled>, Reported), Failure> {
+    let Value::BulkString(packed) = reply else { return Err(Failure::Unknown) };
+    let mut rest = packed.as_slice();
+    let [estimate, window_end, is_open] = take(&mut rest).ok_or(Failure::Unknown)?;
+    let hits = rest.try_get_f64_le().or(Err(Failure::Unknown))? as i64;
+    let report = shape.read(&Value::BulkString(rest.to_vec()))?.0.pop().ok_or(Failure::Unknown)?;
+    let used = (is_open == 1).then(|| limit.hits(report.state.used(limit, report.now)));
+    let settled = Settled { estimate, window_end: Moment(window_end), hits, used };
+    Ok(((estimate > 0).then_some(settled), report))
+}
+
+pub fn expire(key: &RedisKey, shared_in: Option<u16>) -> Job {
+    job(key, header(Operation::ExpireReservations, None, [0; 3]), shared_in)
+}
+
+pub fn read_expired(reply: Value) -> Result<Expired, Failure> {
+    let Value::BulkString(packed) = reply else { return Err(Failure::Unknown) };
+    let [count, next] = take(&mut packed.as_slice()).ok_or(Failure::Unknown)?;
+    Ok(Expired { count, next: (next > 0).then_some(Moment(next)) })
+}
+
+/// The counter's own key comes first, because a proxy routes by it.
+fn job(key: &RedisKey, packed: Vec<u8>, shared_in: Option<u16>) -> Job {
+    let keys = smallvec![key.bytes.clone(), key.beside(RedisKey::HELD)];
+    Job { keys, task: restrictions_task(packed, shared_in), weight: 4 }
+}
