@@ -50,3 +50,14 @@ tests:
       - {descriptors: llm_tokens=ada, hits: 0, expect: ok}
       - {descriptors: llm_tokens=ada, hits: 10000, expect: ok}
       - {descriptors: llm_tokens=ada, hits: 0, expect: over_limit}
+
+  - name: each request takes its route
+    calls:
+      - {request: POST /login, repeat: 5, expect: ok}
+      - {request: POST //login, expect: over_limit}
+      - {request: GET /healthz, repeat: 100, expect: ok}
+      - {request: GET /, repeat: 50, expect: ok}
+      - {request: GET /, expect: over_limit}
+      - {request: POST /export, repeat: 2, expect: ok, delay: 100ms}
+      - {descriptors: llm_tokens=ada, hits: 10000, expect: ok}
+      - {request: POST /llm, headers: {x-user: ada}, expect: over_limit}

@@ -1,9 +1,27 @@
 # yaml-language-server: $schema=.schema.json
 #
-# Rules to start from. Envoy describes each request as lists of key=value entries, and each list
-# is looked up in this tree. A rule with no `value` gives every value a counter of its own.
-# Edits apply within two seconds; `ratelimitd check` tries them first.
+# Rules to start from. Edits apply within two seconds; `ratelimitd check` tries them first, and
+# `ratelimitd gateway envoy example` prints a gateway's configuration for them.
 domain: example
+
+# Each request becomes descriptors: lists of key=value entries. One whose header is absent is left out.
+# Have your authentication set these headers: a client that picks its name picks its limit.
+requests:
+  descriptors:
+    - "generic_key=everyone"
+    - "remote_address={client_ip}"
+    - "user={header.x-user}"
+    - "region={header.x-region}"
+    - "tier={header.x-tier},user={header.x-user}"
+  # The first route that matches applies.
+  routes:
+    - {path: /healthz, exempt: true}
+    - {path: /login*, descriptors: ["endpoint=login"]}
+    - {path: /export*, descriptors: ["endpoint=export"]}
+    - {path: /llm*, descriptors: [{descriptor: "llm_tokens={header.x-user}", cost: 0}]}
+    - {method: GET, descriptors: ["endpoint=reads"]}
+
+# Each descriptor is looked up in this tree. A rule with no `value` gives every value a counter of its own.
 descriptors:
   # One limit that all requests share.
   - key: generic_key

@@ -1,60 +1,77 @@
-# An Envoy in front of several replicas, which loses no request while they restart. compose.yaml runs it.
+# Limits requests by the rules of the domain "example". `ratelimitd gateway envoy` printed this.
 static_resources:
   listeners:
     - name: gateway
-      address: {socket_address: {address: 0.0.0.0, port_value: 10000}}
+      address: {socket_address: {address: "0.0.0.0", port_value: 10000}}
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: gateway
+                # The client's address is that of the connection, since a header can be forged.
                 use_remote_address: true
+                xff_num_trusted_hops: 0
+                upgrade_configs: [{upgrade_type: websocket}]
                 http_filters:
-                  - name: envoy.filters.http.ratelimit
+                  - name: ratelimitd-example
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
-                      domain: example
-                      timeout: 1s
+                      domain: "example"
+                      # Longer than any delay of the rules.
+                      timeout: 2s
+                      failure_mode_deny: false
                       enable_x_ratelimit_headers: DRAFT_VERSION_03
-                      rate_limit_service: {transport_api_version: V3, grpc_service: {envoy_grpc: {cluster_name: ratelimitd}}}
+                      metadata_namespace: ratelimitd-example
+                      rate_limit_service:
+                        transport_api_version: V3
+                        grpc_service:
+                          envoy_grpc: {cluster_name: ratelimitd-example}
+                      rate_limits:
+                        # The request's fields. ratelimitd makes the descriptors of them.
+                        - actions:
+                            - generic_key: {descriptor_key: ratelimitd.request, descriptor_value: "method,host,path,remote_address,header.x-region,header.x-tier,header.x-user"}
+                            - request_headers: {header_name: ":method", descriptor_key: "method", skip_if_absent: true}
+                            - request_headers: {header_name: ":authority", descriptor_key: "host", skip_if_absent: true}
+                            - request_headers: {header_name: ":path", descriptor_key: "path", skip_if_absent: true}
+                            - remote_address: {}
+                            - request_headers: {header_name: "x-region", descriptor_key: "header.x-region", skip_if_absent: true}
+                            - request_headers: {header_name: "x-tier", descriptor_key: "header.x-tier", skip_if_absent: true}
+                            - request_headers: {header_name: "x-user", descriptor_key: "header.x-user", skip_if_absent: true}
+                        # When the request has ended, this frees the slots that it took. If it took none, no call is made.
+                        - apply_on_stream_done: true
+                          actions:
+                            - metadata: {descriptor_key: ratelimitd.lease, metadata_key: {key: ratelimitd-example, path: [{key: lease}]}}
                   - name: envoy.filters.http.router
-                    typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
                 route_config:
                   virtual_hosts:
                     - name: app
                       domains: ["*"]
-                      routes: [{match: {prefix: /}, route: {cluster: app}}]
-                      rate_limits:
-                        - actions: [{remote_address: {}}]
-                        - actions: [{request_headers: {header_name: x-user, descriptor_key: user}}]
+                      routes: [{match: {prefix: /}, route: {cluster: app, timeout: 0s}}]
 
   clusters:
-    - name: ratelimitd
-      # The name must resolve to every replica. In Kubernetes: ratelimitd-headless.ratelimitd.svc
+    - name: ratelimitd-example
       type: STRICT_DNS
       dns_lookup_family: V4_PREFERRED
       load_assignment:
-        cluster_name: ratelimitd
-        endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: ratelimitd, port_value: 8081}}}}]}]
+        cluster_name: ratelimitd-example
+        endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: "ratelimitd", port_value: 8081}}}}]}]
       # A replica that is stopping fails this check at once, and serves on for its --shutdown-delay.
       health_checks:
-        - grpc_health_check: {}
-          interval: 1s
-          no_traffic_interval: 1s
-          timeout: 1s
-          unhealthy_threshold: 2
-          healthy_threshold: 1
+        - {grpc_health_check: {}, interval: 1s, no_traffic_interval: 1s, timeout: 1s, unhealthy_threshold: 2, healthy_threshold: 1}
       # Never fall back on replicas that fail it: DNS goes on naming those that are gone.
       common_lb_config: {healthy_panic_threshold: {value: 0}}
+      # Past these, 1,024 by default, calls fail. Delayed calls count.
+      circuit_breakers: {thresholds: [{max_requests: 16384, max_pending_requests: 16384}]}
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           explicit_http_config: {http2_protocol_options: {}}
-      circuit_breakers: {thresholds: [{max_requests: 16384, max_pending_requests: 16384}]}
     - name: app
       type: STRICT_DNS
       dns_lookup_family: V4_PREFERRED
       load_assignment:
         cluster_name: app
-        endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: app, port_value: 80}}}}]}]
+        endpoints: [{lb_endpoints: [{endpoint: {address: {socket_address: {address: "app", port_value: 80}}}}]}]

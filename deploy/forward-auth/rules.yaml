@@ -1,14 +1,11 @@
 domain: shop
-forward_auth:
-  descriptors:
-    - "user={header.x-user}"
-    - "remote_address={client_ip},path={path_without_query}"
-  deny_status: 429 # 403 for nginx
+requests:
+  descriptors: ["user={header.x-user}"]
+  routes:
+    - {path: /healthz, exempt: true}
+    - {path: /login, descriptors: ["login={client_ip}"]}
 descriptors:
   - key: user
     rate_limit: {unit: hour, requests_per_unit: 3, algorithm: token_bucket}
-  - key: remote_address
-    descriptors:
-      - key: path
-        value: /login
-        rate_limit: {unit: hour, requests_per_unit: 2, algorithm: token_bucket}
+  - key: login
+    rate_limit: {unit: hour, requests_per_unit: 2, algorithm: token_bucket}

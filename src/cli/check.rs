@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 
+use super::gateway::{self, check::GatewayReport};
 use crate::{
     engine::rules::{Files, Loaded, Options, Problems, RuleSet},
     server::settings::{CalendarSettings, FileSettings},
@@ -24,6 +25,10 @@ pub struct CheckCommand {
     /// The same, as the other commands take them
     #[arg(long, value_name = "PATH", hide = true, conflicts_with = "paths")]
     rules: Vec<PathBuf>,
+
+    /// Also check that this Envoy configuration, config dump or EnvoyFilter fits the rules; - is the standard input
+    #[arg(long, value_name = "FILE")]
+    gateway: Vec<PathBuf>,
 
     /// Let several files or documents add rules to one domain
     #[arg(long, env = "RATELIMITD_MERGE_DOMAINS", value_parser = clap::builder::BoolishValueParser::new())]
@@ -78,12 +83,27 @@ impl CheckCommand {
         if !warnings.is_empty() {
             eprintln!("{warnings}\n");
         }
+        let mut warning_count = warnings.count();
+        if !self.gateway.is_empty() {
+            let GatewayReport { problems, summary } = match gateway::check::check(&self.gateway, &rules) {
+                Ok(report) => report,
+                Err(error) => return error.downcast().map(|errors| fail(&errors)),
+            };
+            if !problems.warnings.is_empty() {
+                eprintln!("{}\n", problems.warnings);
+            }
+            if !problems.errors.is_empty() {
+                return Ok(fail(&problems.errors));
+            }
+            warning_count += problems.warnings.count();
+            writeln!(stdout(), "{}", summary.join("\n"))?;
+        }
         let limits = rules.rules().iter().map(|rule| rule.all_limits().count()).sum();
         let counts = [
             (rules.domain_count(), "domain"),
             (rules.rules().len(), "rule"),
             (limits, "limit"),
-            (warnings.count(), "warning"),
+            (warning_count, "warning"),
         ];
         let counts =
             counts.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
@@ -116,6 +136,7 @@ mod tests {
                 max_counters: 2_000_000,
                 paths: vec![dir.path().into()],
                 rules: Vec::new(),
+                gateway: Vec::new(),
                 store: "memory".to_owned(),
                 merge_domains,
                 files: FileSettings::default(),

@@ -6,6 +6,7 @@ mod dead_letters;
 mod entrypoint;
 mod explain;
 mod failure;
+pub mod gateway;
 mod help;
 mod init;
 mod overrides;
@@ -43,6 +44,7 @@ enum Command {
     Serve(Box<serve::Serve>),
     Init(init::Init),
     Check(check::CheckCommand),
+    Gateway(Box<gateway::GatewayCommand>),
     Test(test::TestCommand),
     Explain(explain::Explain),
     Replay(Box<replay::Replay>),
@@ -82,6 +84,7 @@ pub fn run(commit: &str) -> ExitCode {
         Some(Command::Serve(serve)) => serve.run(&notes, is_drop_in),
         Some(Command::Init(init)) => init.run(),
         Some(Command::Check(check)) => check.run(),
+        Some(Command::Gateway(gateway)) => gateway.run(),
         Some(Command::Test(test)) => test.run(),
         Some(Command::Replay(replay)) => replay.run(),
         Some(Command::Queue(queue)) => queue.run(),

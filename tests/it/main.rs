@@ -10,6 +10,7 @@ mod envoy;
 mod features;
 mod fleet;
 mod forward_auth;
+mod gateway;
 mod grpc;
 mod hostile_rules;
 mod json;

@@ -1,4 +1,7 @@
 domain: example
+requests:
+  # Have your authentication set x-user: a client that picks its name picks its limit.
+  descriptors: ["remote_address={client_ip}", "user={header.x-user}"]
 descriptors:
   - key: remote_address
     ipv6_prefix: 64

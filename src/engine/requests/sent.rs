@@ -78,7 +78,7 @@ pub fn line_of(request: &Descriptor) -> String {
 }
 
 /// Whether a caller's text names the field `key`. Only a header's name may be in any case.
-pub(super) fn is_key(sent: &[u8], key: &str) -> bool {
+pub fn is_key(sent: &[u8], key: &str) -> bool {
     sent.len() == key.len()
         && (sent == key.as_bytes()
             || key.starts_with(HEADER_PREFIX) && sent.eq_ignore_ascii_case(key.as_bytes()))

@@ -27,7 +27,8 @@ fn redis_with_a_password() -> Redis {
 fn pod_of(objects: &Objects) -> Pod {
     let pod = Pod::new(objects, "ratelimitd", &json!({"ratelimitd-redis": {"password": PASSWORD}}));
     let limit = json!({"unit": "day", "requests_per_unit": LIMIT, "algorithm": "sliding_window_log"});
-    let rules = json!({"domain": "example", "descriptors": [{"key": "remote_address", "rate_limit": limit}]});
+    let requests = json!({"descriptors": ["remote_address={client_ip}"]});
+    let rules = json!({"domain": "example", "requests": requests, "descriptors": [{"key": "remote_address", "rate_limit": limit}]});
     pod.project("rules", &json!({"rules.yaml": rules.to_string()}));
     pod
 }

@@ -1,6 +1,5 @@
-//! `/auth/DOMAIN`, by itself and behind real proxies.
+//! `/auth/DOMAIN` by itself. `gateway` has it behind real proxies.
 
-mod proxies;
 mod route;
 mod rules;
 

@@ -69,7 +69,7 @@ fn replay_takes_its_descriptors_from_the_block() {
         (0..5).map(|n| json!({"time": time, "path": "/login", "remote_addr": "10.0.0.1", "xff": format!("192.0.2.{}", n % 2)}))
     };
     assert_eq!(refused(&example_rules(), logins()), 3);
-    assert_eq!(refused(&example_rules().replace("deny_status: 429", "trusted_hops: 1"), logins()), 1);
+    assert_eq!(refused(&(example_rules() + "forward_auth: {trusted_hops: 1}"), logins()), 1);
 
     let without = command(&["replay"], "domain: d", "");
     assert!(without.code != Some(0) && without.stderr.contains("--descriptor"), "{without:?}");

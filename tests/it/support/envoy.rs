@@ -116,6 +116,10 @@ impl Envoy {
         (0..times).map(|_| self.get(path, headers).status).collect()
     }
 
+    pub fn config_dump(&self) -> String {
+        http::get(self.admin, "/config_dump", &[]).body
+    }
+
     /// How many calls to the service failed or timed out.
     pub fn failed_calls(&self) -> u64 {
         let stats = http::get(self.admin, "/stats?filter=ratelimit.error$", &[]).body;

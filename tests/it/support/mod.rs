@@ -9,6 +9,7 @@ pub mod http;
 pub mod lua54;
 pub mod memcached;
 pub mod metrics;
+pub mod pages;
 pub mod process;
 pub mod redis;
 pub mod relay;

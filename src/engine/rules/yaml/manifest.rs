@@ -3,7 +3,7 @@
 use super::{
     composer,
     composer::ReadTotals,
-    node::{Value, YamlNode},
+    node::{Pair, Value, YamlNode},
 };
 use crate::engine::rules::problem::{Embedding, Report, Source, quoted};
 
@@ -24,13 +24,9 @@ pub fn rule_files(
     if let Some(Value::List(items)) = manifest.get("items").map(|items| &items.value) {
         return items.iter().flat_map(|item| rule_files(file, item, totals, report)).collect();
     }
-    let data =
-        manifest.get("data").filter(|_| manifest.get("kind").and_then(YamlNode::text) == Some("ConfigMap"));
-    let Some(Value::Map(entries)) = data.map(|data| &data.value) else { return Vec::new() };
-
     let mut rule_files = Vec::new();
     let mut others = Vec::new();
-    for entry in entries.iter().filter(|entry| !entry.key.starts_with('.')) {
+    for entry in config_map_entries(manifest).iter().filter(|entry| !entry.key.starts_with('.')) {
         let Some(text) = entry.node.text() else {
             if entry.node.get("domain").is_some() || &*entry.key == "descriptors" {
                 let cause = format!("{} must be text, as every entry of a ConfigMap is", quoted(&entry.key));
@@ -56,7 +52,16 @@ pub fn rule_files(
     rule_files
 }
 
-fn embedded(file: &Source, node: &YamlNode, text: &str) -> Source {
+/// Empty for any other kind of manifest.
+pub fn config_map_entries(manifest: &YamlNode) -> &[Pair] {
+    let is_config_map = manifest.get("kind").and_then(YamlNode::text) == Some("ConfigMap");
+    match manifest.get("data").map(|data| &data.value) {
+        Some(Value::Map(entries)) if is_config_map => entries,
+        _ => &[],
+    }
+}
+
+pub fn embedded(file: &Source, node: &YamlNode, text: &str) -> Source {
     let written = file.text.get(node.span.start as usize..node.span.end as usize).unwrap_or_default();
     let style = written.split_whitespace().find(|word| !word.starts_with(['&', '!']));
     let embedding = if style.is_some_and(|style| style.starts_with('|')) {

@@ -1,6 +1,7 @@
 //! Rule files: from bytes to a node tree, and from that to specs.
 
 mod composer;
+mod documents;
 mod fields;
 pub mod foreign;
 mod manifest;
@@ -17,10 +18,11 @@ mod test_fields;
 mod test_reader;
 
 pub use composer::ReadTotals;
+pub use documents::YamlFile;
+pub use node::{Value as YamlValue, YamlNode};
 pub use schema::schema;
 pub use test_reader::read_tests;
 
-use self::node::YamlNode;
 use super::{
     builder::Builder,
     problem::{Fault, Report, Source, Span},

@@ -1,0 +1,120 @@
+//! `ratelimitd check --gateway`: whether what Envoy is set up to send fits the rules.
+//!
+//! `layout` finds the filters and routes, `calls` works out what each sends, and `findings` compares that with the rules.
+
+mod actions;
+mod calls;
+mod findings;
+mod layout;
+mod node;
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{Read, stdin},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+
+use self::{
+    calls::GatewayCall,
+    findings::{DomainCheck, add},
+    layout::Layout,
+    node::Node,
+};
+use super::domain_advice;
+use crate::engine::rules::{Report, Rule, RuleSet, YamlFile, quoted};
+
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+pub struct GatewayReport {
+    pub problems: Report,
+    /// A line for each domain that the gateway uses.
+    pub summary: Vec<String>,
+}
+
+/// Reads the files as one gateway's configuration.
+pub fn check(paths: &[PathBuf], rules: &RuleSet) -> anyhow::Result<GatewayReport> {
+    let mut files = Vec::new();
+    for path in paths {
+        let bytes = read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        files.extend(YamlFile::read(&path.display().to_string(), &bytes)?);
+    }
+    let mut layout = Layout::default();
+    for file in &files {
+        for document in &file.documents {
+            layout.add(Node::new(&file.source, document));
+        }
+    }
+    let mut problems = Report::default();
+    let calls = calls::calls(&layout, &mut problems.warnings);
+    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    ensure!(
+        !calls.is_empty(),
+        "found no filter of the type envoy.extensions.filters.http.ratelimit.v3.RateLimit in {}; --gateway takes \
+         Envoy's configuration, its config dump or an EnvoyFilter, and can be given once for each file",
+        names.join(", ")
+    );
+    let summary = compare(&calls, rules, &mut problems);
+    Ok(GatewayReport { problems, summary })
+}
+
+fn compare<'a>(calls: &[GatewayCall<'a>], rules: &'a RuleSet, problems: &mut Report) -> Vec<String> {
+    let sends_nothing = calls.iter().all(|call| call.descriptors.is_empty());
+    let mut by_domain = BTreeMap::<_, Vec<_>>::new();
+    for call in calls {
+        if rules.domain(call.domain().as_bytes()).is_none() {
+            let cause =
+                format!("the domain {} is unknown, so nothing in it is limited", quoted(call.domain()));
+            let node = call.domain_owner.field("domain").unwrap_or(call.domain_owner);
+            add(&mut problems.errors, node, cause, domain_advice(call.domain(), rules));
+        } else if call.descriptors.is_empty() {
+            let cause = "no route sends a descriptor through this filter, so it limits nothing";
+            let remedy =
+                "give it `rate_limits`; if its routes are in another file, name that with --gateway too";
+            add(
+                if sends_nothing { &mut problems.errors } else { &mut problems.warnings },
+                call.filter,
+                cause,
+                remedy,
+            );
+        } else {
+            by_domain.entry(call.domain()).or_default().push(call);
+        }
+    }
+    let mut rules_by_domain = BTreeMap::<&str, Vec<&Rule>>::new();
+    for rule in rules.rules() {
+        rules_by_domain.entry(&rule.domain).or_default().push(rule);
+    }
+    let mut summary = Vec::new();
+    for (name, calls) in by_domain {
+        let domain = rules.domain(name.as_bytes()).expect("unknown domains were left out");
+        let mut check = DomainCheck::new(domain, problems);
+        for call in calls {
+            check.check_call(call);
+        }
+        let (reached, all) = check.finish(rules_by_domain.get(name).map_or(&[], Vec::as_slice));
+        summary.push(format!("the gateway reaches {reached} of {all} limiting rules of {}", quoted(name)));
+    }
+    summary
+}
+
+/// The file as UTF-8, where `-` is the standard input. Windows PowerShell saves a command's output as UTF-16.
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let input: Box<dyn Read> = if path == "-" { Box::new(stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() as u64 <= MAX_FILE_BYTES,
+        "a gateway's file is limited to {} MiB",
+        MAX_FILE_BYTES >> 20
+    );
+    let unit = match bytes[..] {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return Ok(bytes),
+    };
+    let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+    Ok(String::from_utf16(&units)?.into_bytes())
+}

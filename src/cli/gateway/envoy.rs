@@ -1,0 +1,282 @@
+//! Envoy's configuration: one rate-limit filter that sends the request's fields, and the cluster that it calls.
+
+use std::{net::IpAddr, time::Duration};
+
+use anyhow::{Context, bail};
+
+use super::{
+    needs::WireField,
+    setup::{Setup, Standalone},
+    text::{indent, only_if, yaml},
+};
+use crate::{engine::rules::quoted, net::Address};
+
+const TYPES: &str = "type.googleapis.com/envoy.extensions";
+
+/// What a decision may take beyond its delay, before Envoy gives up on it.
+const DECISION_TIME: Duration = Duration::from_secs(1);
+
+/// Envoy ends a request that has been idle for this many seconds, even one that is being delayed.
+const DEFAULT_IDLE_SECONDS: u64 = 300;
+
+pub fn configuration(setup: &Setup) -> anyhow::Result<String> {
+    let body = match &setup.standalone {
+        Some(standalone) => whole_file(setup, standalone)?,
+        None => part(setup)?,
+    };
+    Ok(setup.title("envoy") + &body)
+}
+
+fn part(setup: &Setup) -> anyhow::Result<String> {
+    let settings = manager_settings(setup);
+    let filters = indent(&filter_list(setup)?, 2);
+    let cluster = indent(&service_cluster(setup), 2);
+    Ok(format!(
+        "\
+# Add these settings to the HttpConnectionManager. The filter goes after authentication, and before the router.
+{settings}\
+http_filters:
+{filters}
+# Add this to static_resources.
+clusters:
+{cluster}"
+    ))
+}
+
+fn whole_file(setup: &Setup, standalone: &Standalone) -> anyhow::Result<String> {
+    if let Some(claim) = setup.needs.first_claim() {
+        bail!(
+            "the rules use {}, and a whole file has no filter that verifies tokens; leave out --listen and \
+             --upstream, and add the part after your jwt_authn filter",
+            quoted(claim)
+        );
+    }
+    let address = socket_address(&standalone.listen.ip().to_string(), standalone.listen.port());
+    let settings = indent(&(manager_settings(setup) + &access_log(setup, standalone)?), 16);
+    let filters = indent(&filter_list(setup)?, 18);
+    let clusters = indent(&(service_cluster(setup) + &cluster("app", &standalone.upstream)), 4);
+    Ok(format!(
+        r#"static_resources:
+  listeners:
+    - name: gateway
+      address: {address}
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": {TYPES}.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: gateway
+{settings}                upgrade_configs: [{{upgrade_type: websocket}}]
+                http_filters:
+{filters}                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": {TYPES}.filters.http.router.v3.Router
+                route_config:
+                  virtual_hosts:
+                    - name: app
+                      domains: ["*"]
+                      routes: [{{match: {{prefix: /}}, route: {{cluster: app, timeout: 0s}}}}]
+
+  clusters:
+{clusters}"#
+    ))
+}
+
+/// How the connection manager finds the client's address, and how long it lets a request wait.
+fn manager_settings(setup: &Setup) -> String {
+    client_address(setup) + &idle_timeout(setup)
+}
+
+/// The connection manager's setting, if a delay would outlast its default.
+pub fn idle_timeout(setup: &Setup) -> String {
+    let seconds = setup.timeout_seconds(DECISION_TIME);
+    only_if(
+        seconds >= DEFAULT_IDLE_SECONDS,
+        format!("stream_idle_timeout: {}s\n", seconds + DEFAULT_IDLE_SECONDS),
+    )
+}
+
+fn client_address(setup: &Setup) -> String {
+    if setup.trusted_proxies.is_empty() {
+        return "\
+# The client's address is that of the connection, since a header can be forged.
+use_remote_address: true
+xff_num_trusted_hops: 0
+"
+        .to_owned();
+    }
+    let mut lines = format!(
+        r#"# Only these load balancers may name the client in X-Forwarded-For. This takes the place of
+# use_remote_address and xff_num_trusted_hops.
+original_ip_detection_extensions:
+  - name: envoy.http.original_ip_detection.xff
+    typed_config:
+      "@type": {TYPES}.http.original_ip_detection.xff.v3.XffConfig
+      skip_xff_append: false
+      xff_trusted_cidrs:
+        cidrs:
+"#
+    );
+    for network in &setup.trusted_proxies {
+        let prefix = yaml(&network.addr().to_string());
+        lines += &format!("          - {{address_prefix: {prefix}, prefix_len: {}}}\n", network.prefix_len());
+    }
+    lines
+}
+
+/// The HTTP filters to add, as the items of a list.
+fn filter_list(setup: &Setup) -> anyhow::Result<String> {
+    let filter = rate_limit_filter(setup, &format!("{{cluster_name: {}}}", setup.name()))?;
+    Ok(format!("- {}", indent(&filter, 2).trim_start()))
+}
+
+/// The filter, which calls the cluster that `envoy_grpc` names. It has a name of its own, so that no route's
+/// settings for another rate-limit filter apply to it.
+pub fn rate_limit_filter(setup: &Setup, envoy_grpc: &str) -> anyhow::Result<String> {
+    let name = setup.name();
+    let domain = yaml(&setup.domain);
+    let timeout = setup.timeout_seconds(DECISION_TIME);
+    let fails_closed = !setup.fails_open;
+    let field_list = yaml(&setup.needs.fields.join(","));
+    let actions: String = setup.needs.fields.iter().map(|key| action(key)).collect::<anyhow::Result<_>>()?;
+    let actions = indent(&actions, 8);
+    Ok(format!(
+        r#"name: {name}
+typed_config:
+  "@type": {TYPES}.filters.http.ratelimit.v3.RateLimit
+  domain: {domain}
+  # Longer than any delay of the rules.
+  timeout: {timeout}s
+  failure_mode_deny: {fails_closed}
+  enable_x_ratelimit_headers: DRAFT_VERSION_03
+  metadata_namespace: {name}
+  rate_limit_service:
+    transport_api_version: V3
+    grpc_service:
+      envoy_grpc: {envoy_grpc}
+  rate_limits:
+    # The request's fields. ratelimitd makes the descriptors of them.
+    - actions:
+        - generic_key: {{descriptor_key: ratelimitd.request, descriptor_value: {field_list}}}
+{actions}    # When the request has ended, this frees the slots that it took. If it took none, no call is made.
+    - apply_on_stream_done: true
+      actions:
+        - metadata: {{descriptor_key: ratelimitd.lease, metadata_key: {{key: {name}, path: [{{key: lease}}]}}}}
+"#
+    ))
+}
+
+/// The action that sends one field. Without `skip_if_absent`, a request that lacks it would not be limited at all.
+fn action(key: &str) -> anyhow::Result<String> {
+    let descriptor_key = yaml(key);
+    let header = |name: &str| {
+        let name = yaml(name);
+        format!(
+            "- request_headers: {{header_name: {name}, descriptor_key: {descriptor_key}, skip_if_absent: true}}\n"
+        )
+    };
+    let field =
+        WireField::of(key).with_context(|| format!("Envoy cannot be set up to send {}", quoted(key)))?;
+    Ok(match field {
+        WireField::Method => header(":method"),
+        WireField::Host => header(":authority"),
+        WireField::Path => header(":path"),
+        WireField::Header(name) => header(name),
+        WireField::RemoteAddress => "- remote_address: {}\n".to_owned(),
+        WireField::Claim(claim) => {
+            let advice =
+                "# The provider of jwt_authn needs `payload_in_metadata: payload`, which Istio sets.\n";
+            advice.to_owned() + &metadata_value(key, &["envoy.filters.http.jwt_authn", "payload", claim])
+        }
+    })
+}
+
+/// Sends the value at this place in the metadata. Envoy's `metadata` action would leave out all but text.
+fn metadata_value(key: &str, place: &[&str]) -> String {
+    let steps: String = place.iter().map(|step| format!("[{}]", yaml(step))).collect();
+    let value = format!("metadata.filter_metadata{steps}");
+    // Envoy writes only six digits of a number that is not an `int`.
+    let lines = format!(
+        "{value} == null ? '' :\ntype({value}) == type(0.5) &&\n{value} >= 1e5 &&\n{value} < 9e18 ?\nint({value}) :\n{value}"
+    );
+    expression(key, &format!(">-\n{}", indent(&lines, 8).trim_end()))
+}
+
+/// Sends the value of a CEL expression, if it has one.
+fn expression(key: &str, text: &str) -> String {
+    let descriptor_key = yaml(key);
+    format!(
+        r#"- extension:
+    name: envoy.rate_limit_descriptors.expr
+    typed_config:
+      "@type": {TYPES}.rate_limit_descriptors.expr.v3.Descriptor
+      descriptor_key: {descriptor_key}
+      skip_if_error: true
+      text: {text}
+"#
+    )
+}
+
+fn service_cluster(setup: &Setup) -> String {
+    let cluster = cluster(&setup.name(), &setup.service);
+    format!(
+        r#"{cluster}  # A replica that is stopping fails this check at once, and serves on for its --shutdown-delay.
+  health_checks:
+    - {{grpc_health_check: {{}}, interval: 1s, no_traffic_interval: 1s, timeout: 1s, unhealthy_threshold: 2, healthy_threshold: 1}}
+  # Never fall back on replicas that fail it: DNS goes on naming those that are gone.
+  common_lb_config: {{healthy_panic_threshold: {{value: 0}}}}
+  # Past these, 1,024 by default, calls fail. Delayed calls count.
+  circuit_breakers: {{thresholds: [{{max_requests: 16384, max_pending_requests: 16384}}]}}
+  typed_extension_protocol_options:
+    envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+      "@type": {TYPES}.upstreams.http.v3.HttpProtocolOptions
+      explicit_http_config: {{http2_protocol_options: {{}}}}
+"#
+    )
+}
+
+/// A cluster of every address that the host has.
+fn cluster(name: &str, address: &Address) -> String {
+    let Address::Tcp { host, port } = address else { unreachable!("the flags take only HOST:PORT") };
+    let is_name = host.parse::<IpAddr>().is_err();
+    let discovery = only_if(is_name, "  type: STRICT_DNS\n  dns_lookup_family: V4_PREFERRED\n");
+    let address = socket_address(host, *port);
+    format!(
+        "\
+- name: {name}
+{discovery}  load_assignment:
+    cluster_name: {name}
+    endpoints: [{{lb_endpoints: [{{endpoint: {{address: {address}}}}}]}}]
+"
+    )
+}
+
+fn socket_address(host: &str, port: u16) -> String {
+    format!("{{socket_address: {{address: {}, port_value: {port}}}}}", yaml(host))
+}
+
+fn access_log(setup: &Setup, standalone: &Standalone) -> anyhow::Result<String> {
+    let Some(path) = &standalone.access_log else { return Ok(String::new()) };
+    let path = yaml(path);
+    let mut lines = format!(
+        r#"access_log:
+  - name: envoy.access_loggers.file
+    typed_config:
+      "@type": {TYPES}.access_loggers.file.v3.FileAccessLog
+      path: {path}
+      log_format:
+        json_format:
+          start_time: "%START_TIME%"
+          duration: "%DURATION%"
+          client_ip: "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%"
+          method: "%REQ(:METHOD)%"
+          host: "%REQ(:AUTHORITY)%"
+          path: "%REQ(:PATH)%"
+          status: "%RESPONSE_CODE%"
+"#
+    );
+    for name in setup.logged_headers()? {
+        lines += &format!("          request.headers.{name}: \"%REQ({name})%\"\n");
+    }
+    Ok(lines)
+}
