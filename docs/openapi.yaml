@@ -176,7 +176,7 @@ paths:
           example: customer=c1
         - name: period
           in: query
-          description: "current, previous, all, or a time that the window holds"
+          description: "current, previous, all, a month such as 2027-01, a day, or a time that the window holds"
           schema: {type: string, default: current}
           example: current
         - name: format
@@ -189,14 +189,17 @@ paths:
       responses:
         "200":
           description: Success
+          headers:
+            x-ratelimitd-incomplete: {description: Why a CSV answer may lack hits, schema: {type: string}}
           content:
             application/json:
               schema:
                 type: object
-                required: [usage, next]
+                required: [usage, next, complete]
                 properties:
                   usage: {type: array, items: {$ref: "#/components/schemas/UsageRow"}}
                   next: {$ref: "#/components/schemas/Next"}
+                  complete: {type: boolean, description: "False if hits may be missing, and `warning` then says why"}
                   warning: {type: string}
             text/csv: {schema: {type: string}}
         default: {$ref: "#/components/responses/Error"}
@@ -807,7 +810,7 @@ components:
         reason: {type: [string, "null"]}
     UsageRow:
       type: object
-      required: [descriptor, limit, start, end, requests_per_unit, used, refused]
+      required: [descriptor, limit, start, end, requests_per_unit, used, refused, plan]
       properties:
         descriptor: {type: string}
         limit: {type: string}
@@ -816,6 +819,7 @@ components:
         requests_per_unit: {type: integer}
         used: {type: integer, description: Hits that were served}
         refused: {type: integer, description: Hits that this limit refused}
+        plan: {type: [string, "null"]}
     Next: {type: [string, "null"], description: "If there is more, send this as `after`"}
     Call:
       type: object

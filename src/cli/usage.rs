@@ -12,7 +12,7 @@ use super::{
     terminal::{print_table, printable},
 };
 use crate::server::{
-    api::admin::{MAX_PAGE_SIZE, UsagePage},
+    api::admin::{INCOMPLETE_HEADER, MAX_PAGE_SIZE, UsagePage},
     settings::AdminTarget,
     usage::UsageRow,
 };
@@ -28,7 +28,7 @@ pub struct UsageCommand {
     /// Only the limits with this name
     #[arg(long, value_name = "NAME")]
     limit: Option<String>,
-    /// Which window: current, previous, all, or the one that holds a time [default: current]
+    /// Which windows: current, previous, all, a month such as 2027-01, a day, or a time [default: current]
     #[arg(long, value_name = "WHICH")]
     period: Option<String>,
     /// Print JSON
@@ -41,33 +41,56 @@ pub struct UsageCommand {
     target: AdminTarget,
 }
 
+/// What the service says of an export beside its rows.
+struct Remarks {
+    complete: bool,
+    warning: Option<String>,
+}
+
 impl UsageCommand {
+    /// An export that may lack hits is still printed, and ends with 1.
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let client = AdminClient::new(&self.target)?;
-        if self.csv {
-            let mut answer = client.stream("/api/usage", &self.query(&[("format", "csv")]))?;
-            io::copy(&mut answer, &mut io::stdout().lock()).context("the export is not complete")?;
+        let Remarks { complete, warning } = if self.csv {
+            self.print_csv(&client)?
         } else if self.json {
-            let mut out = BufWriter::new(io::stdout().lock());
-            let mut separator = "";
-            write!(out, "{{\"usage\": [")?;
-            self.for_each_page(&client, |rows| {
-                for row in rows {
-                    write!(
-                        out,
-                        "{}\n  {}",
-                        std::mem::replace(&mut separator, ","),
-                        serde_json::to_string(&row)?
-                    )?;
-                }
-                Ok(())
-            })?;
-            writeln!(out, "\n]}}")?;
-            out.flush()?;
+            self.print_json(&client)?
         } else {
-            self.for_each_page(&client, print_rows)?;
+            self.for_each_page(&client, print_rows)?
+        };
+        if let Some(warning) = warning {
+            let label = if complete { "warning" } else { "error: the export is incomplete" };
+            eprintln!("{label}: {}", printable(&warning));
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(if complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn print_csv(&self, client: &AdminClient) -> anyhow::Result<Remarks> {
+        let mut answer = client.stream("/api/usage", &self.query(&[("format", "csv")]))?;
+        let cause = answer.headers().get(INCOMPLETE_HEADER);
+        let warning = cause.map(|cause| String::from_utf8_lossy(cause.as_bytes()).into_owned());
+        io::copy(&mut answer, &mut io::stdout().lock()).context("the export is not complete")?;
+        Ok(Remarks { complete: warning.is_none(), warning })
+    }
+
+    fn print_json(&self, client: &AdminClient) -> anyhow::Result<Remarks> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        let mut separator = "";
+        write!(out, "{{\"usage\": [")?;
+        let remarks = self.for_each_page(client, |rows| {
+            for row in rows {
+                write!(out, "{separator}\n  {}", serde_json::to_string(&row)?)?;
+                separator = ",";
+            }
+            Ok(())
+        })?;
+        write!(out, "\n], \"complete\": {}", remarks.complete)?;
+        if let Some(warning) = &remarks.warning {
+            write!(out, ", \"warning\": {}", serde_json::to_string(warning)?)?;
+        }
+        writeln!(out, "}}")?;
+        out.flush()?;
+        Ok(remarks)
     }
 
     fn query<'a>(&'a self, more: &[(&'a str, &'a str)]) -> Vec<(&'a str, &'a str)> {
@@ -80,29 +103,29 @@ impl UsageCommand {
         &self,
         client: &AdminClient,
         mut print: impl FnMut(Vec<UsageRow>) -> io::Result<()>,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Remarks> {
+        let mut remarks = Remarks { complete: true, warning: None };
         let mut after = String::new();
         let page_size = MAX_PAGE_SIZE.to_string();
         loop {
             let page: UsagePage =
                 client.get("/api/usage", &self.query(&[("page_size", &page_size), ("after", &after)]))?;
             print(page.usage)?;
-            let Some(next) = page.next else {
-                page.warning.inspect(|warning| eprintln!("warning: {}", printable(warning)));
-                return Ok(());
-            };
+            if remarks.complete {
+                remarks = Remarks { complete: page.complete, warning: page.warning };
+            }
+            let Some(next) = page.next else { return Ok(remarks) };
             after = next;
         }
     }
 }
 
 fn print_rows(rows: Vec<UsageRow>) -> io::Result<()> {
-    let cells = rows.into_iter().map(
-        |UsageRow { descriptor, limit, start, end, requests_per_unit, used, refused }| {
-            let [used, allowed, refused] =
-                [used, requests_per_unit, refused].map(|number| number.to_string());
-            [descriptor, limit, start.to_string(), end.to_string(), used, allowed, refused]
-        },
-    );
-    print_table(["DESCRIPTOR", "LIMIT", "START", "END", "USED", "OF", "REFUSED"], cells)
+    let cells = rows.into_iter().map(|row| {
+        let [start, end] = [row.start, row.end].map(|time| time.to_string());
+        let [used, allowed, refused] =
+            [row.used, row.requests_per_unit, row.refused].map(|it| it.to_string());
+        [row.descriptor, row.limit, start, end, used, allowed, refused, row.plan.unwrap_or_default()]
+    });
+    print_table(["DESCRIPTOR", "LIMIT", "START", "END", "USED", "OF", "REFUSED", "PLAN"], cells)
 }

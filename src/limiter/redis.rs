@@ -3,7 +3,11 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{LimiterConfig, Rules, Verdict};
@@ -16,7 +20,10 @@ use crate::{
         overrides::{Override, OverrideError, OverrideTable},
         requests::HttpRequest,
     },
-    storage::overrides::RedisOverrides,
+    storage::{
+        overrides::RedisOverrides,
+        usage::{Meter, MeterOptions},
+    },
     store,
     store::{
         KeyLayout, RedisOptions, RedisSetupProblem, RedisStore, Settling, SharedStore, SharedStoreOptions,
@@ -27,8 +34,12 @@ use crate::{
 /// Much longer ones would overflow a timer.
 const MAX_DURATION: Duration = Duration::from_secs(86_400);
 
+const TIME_TO_JOIN: Duration = Duration::from_secs(1);
+const TIME_TO_CLOSE: Duration = Duration::from_secs(2);
+
 /// Decides calls from counters in Redis, which it shares with every limiter and every `ratelimitd` service
-/// that has the same rules and the same Redis. It follows their overrides too. It runs on Tokio.
+/// that has the same rules and the same Redis. It follows their overrides too, and adds to their records of
+/// usage. It runs on Tokio.
 ///
 /// While Redis does not answer, it decides from memory as the service does, and marks those verdicts as
 /// `degraded`.
@@ -42,13 +53,14 @@ const MAX_DURATION: Duration = Duration::from_secs(86_400);
 /// }
 /// ```
 pub struct RedisLimiter {
-    rules: ArcSwap<ActiveRules>,
+    rules: Arc<ArcSwap<ActiveRules>>,
     store: Arc<SharedStore<RedisStore>>,
     overrides: Arc<OverrideTable>,
     shared_overrides: Arc<RedisOverrides>,
+    meter: Arc<Meter>,
     policy: Policy,
     time: TimeSource,
-    _tasks: [AbortOnDropHandle<()>; 2],
+    _tasks: [AbortOnDropHandle<()>; 3],
 }
 
 /// How a [`RedisLimiter`] uses Redis. To share counters with a service, give it the service's settings.
@@ -148,16 +160,23 @@ impl RedisLimiter {
         let policy = Policy { go_keys: config.redis.layout == KeyLayout::Go, ..Policy::default() };
         let scripts = redis.scripts();
         let time = config.memory.time.clone();
+        let metering = MeterOptions::named("program").on_redis(&config.fallback);
         let store = Arc::new(SharedStore::start(redis, config.memory.memory(), config.fallback).await);
+        let meter = Arc::new(Meter::on_redis(scripts.clone(), store.clone(), metering));
+        let _ = timeout(TIME_TO_JOIN, meter.join(rules.active.has_metered)).await;
+        let rules = Arc::new(ArcSwap::from(rules.active));
+        let in_force = rules.clone();
+        let running = meter.clone();
         let overrides = Arc::<OverrideTable>::default();
         let shared_overrides = Arc::new(RedisOverrides::load(scripts, overrides.clone()).await);
         let followed = shared_overrides.clone();
         let tasks = [
             tokio::spawn(store::keep_sweeping(store.clone())),
             tokio::spawn(async move { followed.follow().await }),
+            tokio::spawn(async move { running.run(|| in_force.load().has_metered).await }),
         ];
         let _tasks = tasks.map(AbortOnDropHandle::new);
-        Ok(Self { rules: rules.active.into(), store, overrides, shared_overrides, policy, time, _tasks })
+        Ok(Self { rules, store, overrides, shared_overrides, meter, policy, time, _tasks })
     }
 
     /// As [`Limiter::check`](crate::Limiter::check). If you drop the future early, the hits may still be charged.
@@ -172,8 +191,17 @@ impl RedisLimiter {
             Matches::find(&rules, self.policy, domain.as_bytes(), descriptors).on_route(expansion.as_ref());
         matches.apply(&self.overrides, || self.time.now());
         let checks = matches.plan(1, self.store.secret(), None);
-        let checked = self.store.check_and_charge(&checks, Timing::within(None)).await;
+        let meter = rules.has_metered.then_some(&*self.meter);
+        let started = meter.map(|_| Instant::now());
+        let time_left = || Some(meter?.timeout().saturating_sub(started?.elapsed()));
+        if let Some(restored) = meter.and_then(|meter| meter.restore(&matches, &checks, None)) {
+            restored.await;
+        }
+        let checked = self.store.check_and_charge(&checks, Timing::within(time_left())).await;
         let checked = checked.expect("the policy is to decide from memory, and never to fail");
+        if let Some(stored) = meter.and_then(|meter| meter.note(&matches, &checks, &checked, time_left())) {
+            stored.await;
+        }
         Verdict::new(&Decision::new(&matches, &checks, &checked), &checks, &checked)
     }
 
@@ -230,16 +258,29 @@ impl RedisLimiter {
         Ok(made.contains(&true))
     }
 
-    /// Writes back the hits that Redis has not seen yet, which dropping the limiter loses. It goes on trying for
-    /// two seconds, and returns `false` if some were left.
+    /// Writes back the hits that Redis has not seen yet, which dropping the limiter may lose, and tells exports of
+    /// usage not to wait for more. It goes on trying for two seconds, and returns `false` if something was left.
     pub async fn close(self) -> bool {
-        matches!(tokio::time::timeout(Duration::from_secs(2), self.store.close()).await, Ok(Ok(())))
+        let closing = join(self.store.close(), self.meter.stop());
+        matches!(timeout(TIME_TO_CLOSE, closing).await, Ok((Ok(()), ())))
     }
 
     /// Why calls are being decided without Redis, if they are. Its advice names the service's settings, whose
     /// counterparts are the URL and [`RedisConfig`].
     pub fn trouble(&self) -> Option<String> {
         self.store.status().trouble
+    }
+}
+
+/// A limiter that meters and is not closed would leave exports incomplete. So this tries, while the runtime lasts.
+impl Drop for RedisLimiter {
+    fn drop(&mut self) {
+        if let Ok(runtime) = Handle::try_current()
+            && self.meter.must_stop()
+        {
+            let meter = self.meter.clone();
+            runtime.spawn(async move { timeout(TIME_TO_CLOSE, meter.stop()).await });
+        }
     }
 }
 

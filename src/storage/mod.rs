@@ -10,6 +10,7 @@ pub mod overrides;
 mod places;
 #[cfg(feature = "server")]
 mod state_file;
+pub mod usage;
 
 #[cfg(feature = "server")]
 pub use self::{

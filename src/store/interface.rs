@@ -17,7 +17,7 @@ use futures_util::{
 use parking_lot::Mutex;
 
 use crate::engine::{
-    algorithm::Settled,
+    algorithm::{FixedWindow, Settled},
     checks::{CheckResult, Checks, LeaseToken, Secret, Settlement},
     clock,
     clock::Moment,
@@ -59,6 +59,21 @@ pub trait Store: Send + Sync {
 
     /// Empties the call's counters, and returns how many of them were not empty already.
     fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>>;
+
+    /// Raises one of the call's counters, a fixed window, to at least these hits. Doing so twice does no harm.
+    fn raise<'a>(
+        &'a self,
+        _checks: &'a Checks<'_>,
+        _counter: usize,
+        _window: FixedWindow,
+    ) -> BoxFuture<'a, Result<(), Unavailable>> {
+        future::ok(()).boxed()
+    }
+
+    /// Ends when the store has the hits that were decided without it.
+    fn written_back(&self) -> BoxFuture<'_, ()> {
+        future::ready(()).boxed()
+    }
 
     /// Frees the counters in memory that have expired by now, or by a `recorded` time. Blocks.
     fn sweep(&self, recorded: Option<Moment>);

@@ -131,6 +131,12 @@ impl<'a> Matches<'a> {
     }
 
     /// Where a descriptor ended up.
+    /// Whether any of the rules in force is metered.
+    #[inline]
+    pub fn has_metered_rules(&self) -> bool {
+        self.rules.has_metered
+    }
+
     pub fn of_descriptor(&self, descriptor: usize) -> &Matched<'a> {
         &self.matched[descriptor]
     }

@@ -10,9 +10,8 @@ mod store;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use futures_util::FutureExt;
-use tokio::time::timeout_at;
 use tracing::info;
 
 pub use self::observers::Observers;
@@ -36,7 +35,7 @@ use crate::{
         },
         tasks::{Stage, Tasks},
         telemetry::{self, Metrics},
-        usage::UsageMeter,
+        usage,
     },
     storage::Storage,
     store::OnStoreError,
@@ -108,7 +107,7 @@ async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
     let overrides = Arc::<OverrideTable>::default();
     let override_storage = overrides::start(&storage, &overrides, &metrics, tasks).await?;
     let readiness = overrides::Readiness::hold(&settings.store, &override_storage, &health).await;
-    let meter = UsageMeter::open(&settings.usage, &storage, &metrics)?;
+    let meter = usage::open(&settings.usage, &store_config, &storage, store.clone()).await?;
     let events_webhook = settings.usage.events_webhook();
     let queue = Queue::open(&settings.queue, events_webhook, &storage, QueueMetrics::register(&metrics))?;
 
@@ -130,12 +129,7 @@ async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
     if let Some(queue) = queue.clone() {
         tasks.spawn_until_stopped("deliveries", |stop| Dispatcher { queue, decider }.run(stop));
     }
-    tasks.spawn("usage", meter.clone().run(decider, queue.clone()));
-    let finishing = meter.clone();
-    tasks.on_finish(Stage::Send, "usage", move |deadline| async move {
-        let stored = timeout_at(deadline, finishing.flush_until_stored()).await.ok();
-        stored.context("the last hits could not be stored, so they are missing from the records of usage")
-    });
+    usage::start(&meter, decider, queue.clone(), &metrics, tasks).await;
     let rlqs = Rlqs::start(settings, &storage, budget, decider, activity.clone(), &metrics, tasks);
     let this = ThisReplica::new(decider, activity, reloads, shadow_mode, settings.listen.admin.port())?;
     let fleet = Fleet::new(this, &storage);

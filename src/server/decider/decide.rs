@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use futures_util::{
-    TryFutureExt,
-    future::{BoxFuture, Either},
-};
+use futures_util::{TryFutureExt, future::Either};
 
 use super::{
-    Answer, AnswerWriter, Call, CallQueue, DecideError, DelayedCalls, Meter, Observer, QUEUED_HEADER,
+    Answer, AnswerWriter, Call, CallQueue, DecideError, DelayedCalls, Observer, QUEUED_HEADER,
     delayed::RoomToWait, drift::Drift, leases::LeaseKeeper, queue, record::Recorder, response,
 };
 use crate::{
@@ -27,6 +24,7 @@ use crate::{
         settings::DecisionSettings,
         telemetry::{self, Metrics},
     },
+    storage::usage::Meter,
     store::{Store, Timing, Unavailable},
 };
 
@@ -38,7 +36,7 @@ pub struct Parts {
     /// Without one, no call is queued.
     pub queue: Option<Arc<dyn CallQueue>>,
     /// Without one, no usage is recorded.
-    pub meter: Option<Arc<dyn Meter>>,
+    pub meter: Option<Arc<Meter>>,
     pub writers: Vec<Box<dyn AnswerWriter>>,
     pub observers: Vec<Arc<dyn Observer>>,
 }
@@ -55,7 +53,7 @@ pub struct Decider {
     pub(super) recorder: Recorder,
     pub(super) drift: Arc<Drift>,
     queue: Option<Arc<dyn CallQueue>>,
-    pub(super) meter: Option<Arc<dyn Meter>>,
+    pub(super) meter: Option<Arc<Meter>>,
     writers: Vec<Box<dyn AnswerWriter>>,
     /// Whether any of the writers reads `Outcome::more_in_seconds` for gRPC calls.
     wants_more_in: bool,
@@ -95,9 +93,14 @@ impl Decider {
         }
         let matches = self.matches(&rules, &call.request, recorded).on_route(expansion.as_ref());
         let (mut checks, room) = self.plan(&matches, call);
-        let (charged, queued) = self.charge(&matches, &mut checks, call, recorded).await?;
+        let mut timing = Timing::new(recorded, call.deadline);
+        if let Some(restored) = self.restore(&matches, &checks, || timing.timeout) {
+            timing.timeout = Some(restored.await);
+        }
+        let (charged, queued) = self.charge(&matches, &mut checks, call, timing).await?;
         let decision = Decision::new(&matches, &checks, &charged);
-        if let Some(stored) = self.record(call, &matches, &decision, &room) {
+        self.record(call, &matches, &decision, &room);
+        if let Some(stored) = self.meter(call, &matches, &checks, &charged) {
             stored.await;
         }
         let mut answer = self.respond(call, &decision, queued, room, checks.lease_token(&charged));
@@ -138,7 +141,7 @@ impl Decider {
         matches: &Matches<'_>,
         checks: &'a mut Checks<'_>,
         call: &'a Call,
-        recorded: Option<Moment>,
+        timing: Timing,
     ) -> impl Future<Output = Result<(CheckResult, Option<String>), Unavailable>> {
         match self.queue_for(checks) {
             // Boxed, so that the calls that cannot be queued carry no room for it.
@@ -146,27 +149,20 @@ impl Decider {
                 Either::Left(Box::pin(queue::charge_or_enqueue(&*self.store, queue, call, checks)))
             }
             _ => {
-                let charging = self.store.check_and_charge(checks, Timing::new(recorded, call.deadline));
+                let charging = self.store.check_and_charge(checks, timing);
                 Either::Right(charging.map_ok(|charged| (charged, None)))
             }
         }
     }
 
-    /// Counts the decision in the metrics and the records of usage. The answer must wait for the future, if any.
+    /// Counts the decision in the metrics.
     #[inline]
-    fn record(
-        &self,
-        call: &Call,
-        matches: &Matches<'_>,
-        decision: &Decision<'_>,
-        room: &RoomToWait,
-    ) -> Option<BoxFuture<'_, ()>> {
+    fn record(&self, call: &Call, matches: &Matches<'_>, decision: &Decision<'_>, room: &RoomToWait) {
         self.drift.count_misses(call, matches);
         self.recorder.count_hits(call, decision, matches!(room, RoomToWait::Full));
         for observer in &self.observers {
             observer.observe(call, decision);
         }
-        self.meter(call, decision, || call.time_left_for_stores())
     }
 
     /// Writes the answer: the statuses, what the writers add, and the token for the slots that were taken.

@@ -91,6 +91,9 @@ impl<'a> Inspection<'a> {
         if let Some(queue) = self.decider.queue_for(&checks) {
             queue::hold_back_backlogs(queue, &mut checks, None).await;
         }
+        if let Some(restored) = self.decider.restore(&matches, &checks, || None) {
+            restored.await;
+        }
         let timing = Timing { must_ask: true, ..Timing::within(None) };
         let checked = self.decider.store().check_and_charge(&checks, timing).await?;
         let decision = Decision::new(&matches, &checks, &checked);
@@ -104,7 +107,20 @@ impl<'a> Inspection<'a> {
     async fn reset_at(&self, call: &Request, choice: Option<&Choice<'a>>) -> Result<usize, Unavailable> {
         let mut matches = self.matches(call, choice);
         matches.drop_modes();
-        self.decider.store().reset(&self.checks(&matches, call, choice)).await
+        let checks = self.checks(&matches, call, choice);
+        let store = self.decider.store();
+        // A counter that was lost still holds hits, as far as its caller can tell.
+        if let Some(restored) = self.decider.restore(&matches, &checks, || None) {
+            restored.await;
+        }
+        // The records come first, or a call in between would put a counter back from them.
+        let mut noted = Ok(());
+        if let Some(meter) = self.decider.meter_for(&matches) {
+            noted = meter.note_reset(&matches, &checks).await;
+        }
+        let emptied = store.reset(&checks).await?;
+        noted.or(Err(Unavailable { store: "the store of usage" }))?;
+        Ok(emptied)
     }
 
     fn matches<'s>(&'s self, call: &'s Request, choice: Option<&Choice<'a>>) -> Matches<'s> {

@@ -26,7 +26,6 @@ pub use self::{
     hooks::{AnswerWriter, Observer},
     inspect::Inspection,
     leases::LeaseGuard,
-    meter::Meter,
     queue::{Backlog, CallQueue, QUEUED_HEADER, QueuedCharge},
     reload::replace_and_free,
 };

@@ -170,6 +170,9 @@ impl Decider {
         }
         let mut checks = matches.plan(request.hits_addend, self.store().secret(), None);
         checks.set_provisional(true);
+        if let Some(restored) = self.restore(&matches, &checks, || Some(METER_TIMEOUT)) {
+            restored.await;
+        }
         let Some(checked) = self.store().check_and_charge_once(&checks, receipt).await? else {
             return Ok(QueuedCharge::Made(Duration::ZERO));
         };
@@ -182,7 +185,9 @@ impl Decider {
         }
         let decision = Decision::new(&matches, &checks, &checked);
         self.recorder.count_hits(call, &decision, false);
-        if let Some(stored) = self.meter(call, &decision, || Some(METER_TIMEOUT)) {
+        if let Some(meter) = self.meter_for(&matches)
+            && let Some(stored) = meter.note(&matches, &checks, &checked, Some(METER_TIMEOUT))
+        {
             stored.await;
         }
         Ok(QueuedCharge::Made(decision.delay()))

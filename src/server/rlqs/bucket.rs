@@ -107,6 +107,9 @@ impl RlqsBucket {
         let mut limits: Few<_> = checks.iter().map(|check| LimitUsage::of(check.request)).collect();
         let is_enforced = |request: &LimitRequest<'_>| request.enforced() && !context.policy.shadow_mode;
 
+        if let Some(restored) = context.decider.restore(&matches, &checks, || None) {
+            restored.await;
+        }
         self.charge(context, &checks, &call, &mut limits, report.map(|_| usage.allowed)).await;
         let needs_share = limits.iter().any(|it| is_divided(&it.request) && is_enforced(&it.request));
         self.is_barred =
@@ -135,7 +138,7 @@ impl RlqsBucket {
             self.shares.reserve_exact(1);
             self.shares.push(share);
         }
-        record::count(context, &call, &matches, &limits, usage, refuser);
+        record::count(context, &call, &matches, &checks, &limits, usage, refuser);
 
         let released = earlier.iter().map(|share| share.update(ShareChange::Release { may_return: false }));
         released.chain(self.share_requests()).collect()
@@ -203,6 +206,7 @@ impl RlqsBucket {
         for (limit, outcome) in limits.iter_mut().filter(|it| is_charged(&it.request)).zip(&checked.outcomes)
         {
             let ceiling = limit.request.limit.ceiling;
+            limit.charge = Some((hits, *outcome, checked.degraded));
             limit.over =
                 outcome.used_before.saturating_add(hits).saturating_sub(ceiling).min(allowed.unwrap_or(0));
             let is_spent = outcome.used >= ceiling || !outcome.fits && outcome.remaining == 0;

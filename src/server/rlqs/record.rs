@@ -1,4 +1,4 @@
-//! What a bucket's report leaves in the metrics, the status page and the log.
+//! What a bucket's report leaves in the metrics, the records of usage, the status page and the log.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -10,24 +10,27 @@ use super::{
 };
 use crate::{
     engine::{
-        checks::LimitRequest,
+        checks::{Checks, LimitRequest, Outcome},
         decision::Matches,
         descriptor::Request,
         rules::RuleLimit,
         stats::{LimitLabels, LimitStats},
     },
     server::status::activity::Cause,
+    storage::usage::Reported,
 };
 
 pub struct LimitUsage<'a> {
     pub request: LimitRequest<'a>,
     /// How many of the allowed requests were above the limit.
     pub over: u64,
+    /// As in [`Reported`].
+    pub charge: Option<(u64, Outcome, bool)>,
 }
 
 impl<'a> LimitUsage<'a> {
     pub fn of(request: LimitRequest<'a>) -> Self {
-        Self { request, over: 0 }
+        Self { request, over: 0, charge: None }
     }
 }
 
@@ -36,6 +39,7 @@ pub fn count(
     context: &RlqsContext,
     call: &Request,
     matches: &Matches<'_>,
+    checks: &Checks<'_>,
     limits: &[LimitUsage<'_>],
     usage: ReportedUsage,
     refuser: Option<u8>,
@@ -48,7 +52,7 @@ pub fn count(
     let matched = matches.of_descriptor(0);
     let mut shadowed = 0;
     let mut cause = Cause { rule: matched.rule(), rule_limit: None, limit: None };
-    for LimitUsage { request, over } in limits {
+    for (check, LimitUsage { request, over, charge }) in limits.iter().enumerate() {
         let Some((rule_limit, stats)) = matches.source_of(request) else { continue };
         add(&stats.allowed, usage.allowed - over);
         if request.enforced() && !context.policy.shadow_mode {
@@ -60,6 +64,11 @@ pub fn count(
         let refuses = refuser == Some(request.position);
         if refuses {
             add(&stats.refused, usage.denied);
+        }
+        if let Some(meter) = context.decider.meter_for(matches) {
+            let denied = if refuses { usage.denied } else { 0 };
+            let report = Reported { allowed: usage.allowed, denied, charge: *charge };
+            meter.note_reported(matches, checks, check, report);
         }
         if (refuses && usage.denied > 0) || (*over > 0 && usage.denied == 0) {
             (cause.rule_limit, cause.limit) = (Some(rule_limit), Some(request.limit));
@@ -83,7 +92,6 @@ fn warn_of_unused_options(request: &LimitRequest<'_>, rule_limit: &RuleLimit, st
         (request.lockout.is_some(), "lockout"),
         (request.limit.is_concurrency(), "concurrency"),
         (request.fair_by.is_some(), "fair_by"),
-        (rule_limit.metering.is_some(), "metered"),
         (rule_limit.postpaid, "postpaid costs"),
         (request.limit.ceiling > request.limit.capacity && !is_long, "soft_percent"),
         (rule_limit.count_rejected.is_some() && !implies_count_rejected, "count_rejected"),

@@ -30,7 +30,7 @@ use self::{
 };
 use super::{Settling, Store, StoreStatus, Timing, Unavailable, interface::Checking};
 use crate::engine::{
-    algorithm::{Limit, State},
+    algorithm::{FixedWindow, Limit, State},
     budget::MemoryBudget,
     checks::{
         CheckResult, Checks, Counter, Few, Key, LeaseToken, LimitRequest, LoadedCounter, Owner, Secret,
@@ -295,6 +295,28 @@ impl Store for MemoryStore {
 
     fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
         Box::pin(future::ok(self.reset_at(checks, self.time.now())))
+    }
+
+    fn raise<'a>(
+        &'a self,
+        checks: &'a Checks<'_>,
+        counter: usize,
+        window: FixedWindow,
+    ) -> BoxFuture<'a, Result<(), Unavailable>> {
+        let now = self.time.now();
+        if self.time.has_stepped(now) {
+            self.follow_steps(checks, || self.time.stepped());
+        }
+        let counter = &checks.counters[counter];
+        let LimitRequest { limit, owner, .. } = *checks.request_on(counter);
+        self.update(counter.key, limit, owner, now, |state| match state {
+            State::FixedWindow(own) if now < limit.period.end_at(own.end, now) => {
+                own.hits = own.hits.max(window.hits)
+            }
+            State::FixedWindow(own) if now < window.end => *own = window,
+            _ => {}
+        });
+        Box::pin(future::ok(()))
     }
 
     fn sweep(&self, recorded: Option<Moment>) {

@@ -17,6 +17,7 @@ use tracing::{error, info, warn};
 use super::{MemoryStore, snapshot::SnapshotError};
 use crate::{
     engine::{
+        algorithm::FixedWindow,
         budget::MemoryBudget,
         checks::{Checks, LeaseToken, Secret, Settlement},
         clock,
@@ -80,6 +81,15 @@ impl Store for SavedStore {
 
     fn reset<'a>(&'a self, checks: &'a Checks<'_>) -> BoxFuture<'a, Result<usize, Unavailable>> {
         self.memory.reset(checks)
+    }
+
+    fn raise<'a>(
+        &'a self,
+        checks: &'a Checks<'_>,
+        counter: usize,
+        window: FixedWindow,
+    ) -> BoxFuture<'a, Result<(), Unavailable>> {
+        self.memory.raise(checks, counter, window)
     }
 
     fn sweep(&self, recorded: Option<Moment>) {

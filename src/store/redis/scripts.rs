@@ -1,6 +1,9 @@
 //! The one way in which a feature that keeps its own data beside the counters calls a script.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::future::BoxFuture;
 use redis::{FromRedisValue, ParsingError, ToRedisArgs};
@@ -84,6 +87,11 @@ impl RedisScripts {
     /// The master that has this key now. `None` if that is unknown, or if the URL names only one server.
     pub fn master_of(&self, key: &str) -> Option<Address> {
         self.has_failovers.then(|| self.router.address_of(&self.keys.own(key))).flatten()
+    }
+
+    /// Whether keys may lie on several servers.
+    pub fn is_sharded(&self) -> bool {
+        self.router.context.by_slot.load(Relaxed)
     }
 
     pub fn timeout(&self) -> Duration {

@@ -59,6 +59,24 @@ fn a_longer_limit_is_charged_on_the_counter_of_calls_and_denies_once_it_is_spent
 }
 
 #[test]
+fn what_a_gateway_reports_is_metered() {
+    let redis = Redis::start();
+    for unit in ["year, unit_multiplier: 10", "minute"] {
+        let rules = per_tenant(&format!("name: quota, unit: {unit}, requests_per_unit: 100, metered: true"));
+        for service in [Service::with_rules(&rules), replica(&redis, &rules).start()] {
+            let mut gateway = Gateway::connect(&service);
+            gateway.report(TENANT, 5, 60, 0);
+            gateway.report(TENANT, 5, 47, 30);
+            let export = admin(&service, "/api/usage?domain=example&period=all");
+            let rows = export["usage"].as_array().unwrap();
+            let sum = |field| rows.iter().map(|row| row[field].as_u64().unwrap()).sum::<u64>();
+            assert_eq!([sum("used"), sum("refused")], [107, 30], "{export}");
+        }
+        redis.cli(&["FLUSHALL"]);
+    }
+}
+
+#[test]
 fn reported_usage_shows_in_the_metrics_and_on_the_status_page() {
     let service = Service::with_rules(&a_second(100));
     let mut gateway = Gateway::connect(&service);

@@ -36,7 +36,7 @@ pub use self::{
     replicas::ReplicaList,
     traffic::{LimitRow, RuleList, RuleRow},
     unmatched::UnmatchedList,
-    usage::{UsageApi, UsagePage},
+    usage::{INCOMPLETE_HEADER, UsageApi, UsagePage},
 };
 use crate::server::{
     go_compat::{self, stats::CompatStats},

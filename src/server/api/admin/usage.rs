@@ -23,26 +23,29 @@ use crate::{
     server::{
         decider::Decider,
         transport::{body::Streamed, error::HttpError},
-        usage::{UsageMeter, UsageReport, UsageRow},
+        usage::{UsageQuestion, UsageReport, UsageRow},
     },
+    storage::usage::Meter,
 };
 
-const CSV_HEADER: &str = "descriptor,limit,start,end,requests_per_unit,used,refused\r\n";
+const CSV_HEADER: &str = "descriptor,limit,start,end,requests_per_unit,used,refused,plan\r\n";
 
 const NOT_DURABLE: &str = "usage will not outlive this process; set --state-dir, or a Redis --store";
-const NOT_FLUSHED: &str =
-    "this replica has hits that it cannot store yet, so usage would be too low; ask again";
+
+/// A CSV answer that may lack hits has the cause in this header.
+pub const INCOMPLETE_HEADER: &str = "x-ratelimitd-incomplete";
 
 #[derive(Clone)]
 pub struct UsageApi {
     pub decider: &'static Decider,
-    pub meter: Arc<UsageMeter>,
+    pub meter: Arc<Meter>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct UsagePage {
     pub usage: Vec<UsageRow>,
     pub next: Option<String>,
+    pub complete: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }
@@ -96,15 +99,17 @@ async fn usage(
         query.entries.as_deref().map(Conditions::read).transpose().map_err(HttpError::bad_request)?;
     let period = query.period.as_deref().unwrap_or("current").parse().map_err(HttpError::bad_request)?;
     let most = page_size(query.page_size)?;
-    if !meter.flush().await {
-        return Err(unavailable(NOT_FLUSHED));
-    }
     let mistake = unknown_name(&decider.rules(), &query);
-    let mut report =
-        UsageReport::new(meter, decider, &query.domain, query.limit, conditions.unwrap_or_default(), period);
-    if let Some(after) = query.after {
-        report.resume(percent_decode_str(&after.replace('_', "%")).decode_utf8_lossy().into_owned());
-    }
+    let position =
+        |token: String| percent_decode_str(&token.replace('_', "%")).decode_utf8_lossy().into_owned();
+    let question = UsageQuestion {
+        domain: query.domain,
+        limit: query.limit,
+        conditions: conditions.unwrap_or_default(),
+        period,
+        after: query.after.map(position),
+    };
+    let mut report = UsageReport::new(&meter, decider, question).await.map_err(unavailable)?;
     if query.format == Some(UsageFormat::Csv) {
         return csv(report).await;
     }
@@ -118,13 +123,17 @@ async fn usage(
     // It must survive a URL whether or not the client escapes it.
     let token = |position| utf8_percent_encode(position, NON_ALPHANUMERIC).to_string().replace('%', "_");
     let next = (rows.len() > most).then(|| token(&rows[most - 1].1));
-    let warning = mistake.or_else(|| (!report.is_durable()).then(|| NOT_DURABLE.to_owned()));
+    let complete = report.incomplete.is_none();
+    let warning =
+        report.incomplete.or(mistake).or_else(|| (!meter.is_durable()).then(|| NOT_DURABLE.to_owned()));
     let usage = rows.into_iter().take(most).map(|(row, _)| row).collect();
-    Ok(Json(UsagePage { usage, next, warning }).into_response())
+    Ok(Json(UsagePage { usage, next, complete, warning }).into_response())
 }
 
 /// If the store fails part of the way, the answer breaks off, so that no client takes it for whole.
 async fn csv(mut report: UsageReport) -> Result<Response, HttpError> {
+    let printable = |cause: String| cause.replace(|it: char| !it.is_ascii_graphic(), " ");
+    let incomplete = report.incomplete.take().map(|cause| [(INCOMPLETE_HEADER, printable(cause))]);
     let first = report.next_rows().await.map_err(unavailable)?.unwrap_or_default();
     let rest = stream::try_unfold(report, |mut report| async move {
         while let Some(rows) = report.next_rows().await? {
@@ -135,16 +144,17 @@ async fn csv(mut report: UsageReport) -> Result<Response, HttpError> {
         Ok(None)
     });
     let body = Body::from_stream(stream::iter([Ok(CSV_HEADER.to_owned() + &csv_lines(&first))]).chain(rest));
-    Ok(([(CONTENT_TYPE, "text/csv; charset=utf-8")], Extension(Streamed), body).into_response())
+    Ok(([(CONTENT_TYPE, "text/csv; charset=utf-8")], incomplete, Extension(Streamed), body).into_response())
 }
 
 fn csv_lines(rows: &[(UsageRow, String)]) -> String {
     let line = |(row, _): &(UsageRow, String)| {
-        let UsageRow { descriptor, limit, start, end, requests_per_unit, used, refused } = row;
+        let UsageRow { descriptor, limit, start, end, requests_per_unit, used, refused, plan } = row;
         format!(
-            "{},{},{start},{end},{requests_per_unit},{used},{refused}\r\n",
+            "{},{},{start},{end},{requests_per_unit},{used},{refused},{}\r\n",
             csv_text(descriptor),
-            csv_text(limit)
+            csv_text(limit),
+            csv_text(plan.as_deref().unwrap_or_default()),
         )
     };
     rows.iter().map(line).collect()

@@ -1,5 +1,7 @@
 //! Metered limits: their records, and their events.
 
+mod losses;
+
 use std::thread;
 
 use hmac::{Hmac, KeyInit, Mac};
@@ -96,14 +98,15 @@ fn refunds_resets_shadow_and_a_stop_leave_what_was_served() {
 fn hits_from_a_full_stalled_or_dead_redis_are_added_once() {
     let mut redis = Redis::start();
     let service = current(on_redis(&redis, &rules("")).env("RATELIMITD_REDIS_TIMEOUT", "1s"));
-    let status = || admin(&service, "GET", "/api/usage?domain=saas", None).status;
+    let export = || admin(&service, "GET", "/api/usage?domain=saas", None);
+    let status = || export().status;
     let recovers_with = |used: u64| {
-        wait_until("Redis", || status() == 200);
+        wait_until("Redis", || export().json()["complete"] == true);
         assert_eq!(usage(&service, ""), [format!("customer=c1 {used} 0")]);
     };
     assert!(charge(&service, "c1", 1));
     redis.cli(&["CONFIG", "SET", "maxmemory", "1"]);
-    assert!(charge(&service, "c1", 2) && status() == 503);
+    assert!(charge(&service, "c1", 2) && export().json()["complete"] != true);
     redis.cli(&["CONFIG", "SET", "maxmemory", "0"]);
     recovers_with(3);
     redis.signal(Signal::STOP);
@@ -303,6 +306,43 @@ fn events_are_signed_survive_a_kill_and_come_once_for_each_limit_in_force() {
         wait_until("the events", || distinct().len() >= 4);
         assert_eq!(distinct(), ["100% of 100", "100% of 200", "80% of 100", "80% of 200"]);
     });
+}
+
+#[test]
+fn events_follow_the_counter_when_metering_begins_or_a_limit_is_renamed() {
+    let metered = rules(", notify_at: [80, 100]");
+    on_both_stores(&metered, |builder| {
+        let webhook = Webhook::start(ACCEPT);
+        let serve = |rules: &str, hits, events| {
+            let mut service = current(builder().rules(rules).args(["--events-webhook", &webhook.url()]));
+            assert!(charge(&service, "c1", hits));
+            let events = webhook.accepted(events);
+            service.process.signal(Signal::TERM);
+            service.process.wait().success();
+            let line =
+                |event: Value| format!("{} {}% at {}", event["limit"], event["percent"], event["used"]);
+            events.last().map(|post| line(post.json()))
+        };
+        assert_eq!(serve(&rules("").replace(", metered: true", ""), 70, 0), None);
+        assert_eq!(serve(&metered, 10, 1).unwrap(), r#""quota" 80% at 80"#);
+        assert_eq!(serve(&metered.replace("quota", "new"), 20, 3).unwrap(), r#""new" 100% at 100"#);
+    });
+}
+
+#[test]
+#[expect(clippy::disallowed_methods, reason = "the service follows the real clock")]
+fn a_row_names_its_plan_and_a_month_can_be_asked_for_by_name() {
+    let limit = |rate| json!({"name": "monthly", "unit": "month", "timezone": "UTC", "requests_per_unit": rate, "metered": true});
+    let rule = json!({"key": "customer", "rate_limit": limit(10), "plans": {"pro": [limit(99)]}});
+    let service = Service::with_rules(&json!({"domain": "saas", "descriptors": [rule]}).to_string());
+    put(&service, "deal", json!({"domain": "saas", "match": "customer=b", "plan": "pro"}));
+    assert!(charge(&service, "a", 1) && charge(&service, "b", 2));
+    let csv = |month: &str| ask(&service, &["usage", "saas", "--csv", "--period", month], "").success();
+    let month = Timestamp::now().strftime("%Y-%m").to_string();
+    let [header, free, pro] = csv(&month).lines().map(str::to_owned).collect::<Vec<_>>().try_into().unwrap();
+    assert_eq!(header, "descriptor,limit,start,end,requests_per_unit,used,refused,plan");
+    assert!(free.ends_with(",10,1,0,") && pro.ends_with(",99,2,0,pro"), "{free}\n{pro}");
+    assert_eq!(csv("2020-01").lines().count(), 1);
 }
 
 #[test]
