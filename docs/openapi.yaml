@@ -780,6 +780,8 @@ components:
         requests_per_unit: {type: integer, minimum: 0}
         burst: {type: integer, minimum: 1}
         max_in_flight: {type: integer, minimum: 0}
+        add: {type: integer, minimum: 0, description: "A grant. All that apply are added to the number of `limit`"}
+        folded: {type: object, additionalProperties: true, description: "The `add` of several grants, by their ids"}
         mode: {type: string, enum: [block, shadow, "off"]}
         until: {type: string, format: date-time, description: When it ends by itself}
         reason: {type: string, description: Never shown to clients}
@@ -876,7 +878,8 @@ components:
         description: {type: string}
         algorithm: {type: [string, "null"]}
         requests_per_unit: {type: [integer, "null"]}
-        period_seconds: {type: [integer, "null"]}
+        period_seconds: {type: [integer, "null"], description: "Null with `unit: lifetime` too"}
+        granted: {type: integer, description: How much of its number comes from grants}
         max_in_flight: {type: integer}
         burst: {type: integer, description: "A bucket's capacity, if it is not its rate"}
         soft_percent: {type: integer}
@@ -890,6 +893,7 @@ components:
             used: {type: integer}
             remaining: {type: integer}
             reset_seconds: {type: integer}
+            window_end: {type: string, format: date-time, description: For a fixed window that ends}
             fits: {type: boolean}
             refuses: {type: boolean, description: A shadow or dry-run limit never does}
             held: {type: integer, description: "With `reserve`, the estimates that can still be settled"}

@@ -70,6 +70,16 @@ impl AdminClient {
         self.send(self.request(Method::DELETE, path))
     }
 
+    /// Removes an override unless it has been written since `written`, or is gone already.
+    pub fn delete_if_unchanged(&self, path: &str, written: jiff::Timestamp) -> anyhow::Result<()> {
+        let tag = format!("\"{}\"", written.as_microsecond());
+        let response = self.exchange(self.request(Method::DELETE, path).header("if-match", tag))?;
+        if matches!(response.status(), StatusCode::PRECONDITION_FAILED | StatusCode::NOT_FOUND) {
+            return Ok(());
+        }
+        self.successful(response).map(drop)
+    }
+
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{path}", self.url))
     }
@@ -83,12 +93,20 @@ impl AdminClient {
     }
 
     fn ask(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        self.successful(self.exchange(request)?)
+    }
+
+    fn exchange(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let address = self.url.trim_start_matches("http://");
         let request = self.token.iter().map(Credential::current).fold(request, RequestBuilder::bearer_auth);
-        let response = request.send().map_err(|error| {
+        request.send().map_err(|error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
             anyhow::anyhow!("no answer from {address} ({cause}); is ratelimitd running there? See --admin")
-        })?;
+        })
+    }
+
+    fn successful(&self, response: Response) -> anyhow::Result<Response> {
+        let address = self.url.trim_start_matches("http://");
         let status = response.status();
         if status.is_success() {
             return Ok(response);

@@ -155,9 +155,14 @@ pub fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> 
                 let held = held.map(|hits| format!(" ({hits} held as estimates)")).unwrap_or_default();
                 let (by_all, of_share) =
                     over_share.map_or(("", ""), |_| (" by all callers", " of this one's share"));
+                let reset = if limit.is_credit() {
+                    "never resets".to_owned()
+                } else {
+                    format!("resets in {reset_seconds} s")
+                };
                 writeln!(
                     out,
-                    "    {over}{used} used{by_all}{held}, {remaining} remaining{of_share}, resets in {reset_seconds} s{offences}"
+                    "    {over}{used} used{by_all}{held}, {remaining} remaining{of_share}, {reset}{offences}"
                 )?;
             }
         }

@@ -22,7 +22,7 @@ pub struct Verdict {
     pub remaining: Option<u64>,
     /// After a refusal, how long until the same call can fit. Otherwise, how long until the whole limit is
     /// free again. It is rounded up to whole seconds. A `concurrency` limit cannot know either, and gives one
-    /// second or none.
+    /// second or none. With `unit: lifetime` it is more than a century.
     pub reset: Duration,
     /// How long to wait before going ahead. Only a leaky bucket, or a token bucket with `max_delay`, asks for
     /// a wait. The limiter never sleeps itself.

@@ -144,7 +144,7 @@ pub fn read_object(text: &str) -> anyhow::Result<(String, Override)> {
         let Ok(number) = digits.strip_suffix(".0").unwrap_or(&digits).parse::<u64>() else { continue };
         match name.as_str() {
             "id" => *value = digits.into(),
-            "requests_per_unit" | "burst" | "max_in_flight" => *value = number.into(),
+            "requests_per_unit" | "burst" | "max_in_flight" | "add" => *value = number.into(),
             _ => {}
         }
     }

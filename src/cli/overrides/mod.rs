@@ -1,6 +1,8 @@
 //! `ratelimitd overrides`, which changes the limits of a running service.
 
 pub mod file;
+mod fold;
+mod grant;
 mod set;
 mod transfer;
 
@@ -8,11 +10,13 @@ use std::{
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
+    time::Duration,
 };
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
+pub use self::grant::GrantCommand;
 use self::set::{BlockArguments, SetArguments, ShadowArguments};
 use super::{
     admin_client::{AdminClient, print_json},
@@ -20,7 +24,7 @@ use super::{
 };
 use crate::server::{
     api::admin::{MAX_PAGE_SIZE, OverridePage, OverrideRow, OverrideWritePage},
-    settings::AdminTarget,
+    settings::{AdminTarget, values},
 };
 
 /// Change a running service's limits for some callers or rules
@@ -71,6 +75,16 @@ enum OverrideAction {
         #[command(flatten)]
         target: AdminTarget,
     },
+    /// Put old grants that never end into a few overrides, which remember their ids
+    Fold {
+        #[command(flatten)]
+        filter: FilterArguments,
+        /// Only those that were written at least this long ago
+        #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = values::duration)]
+        older_than: Duration,
+        #[command(flatten)]
+        target: AdminTarget,
+    },
     /// List the latest writes, the newest first
     History {
         /// How many to list
@@ -112,6 +126,9 @@ impl OverridesCommand {
             OverrideAction::Remove { ids, target } => remove(&AdminClient::new(&target)?, &ids),
             OverrideAction::Export { filter, target } => transfer::export(filter.fetch(&target)?),
             OverrideAction::Import { file, target } => transfer::import(&AdminClient::new(&target)?, &file),
+            OverrideAction::Fold { filter, older_than, target } => {
+                fold::fold(&AdminClient::new(&target)?, &filter.fetch(&target)?, older_than)
+            }
             OverrideAction::History { top, json, target } => history(&AdminClient::new(&target)?, top, json),
         }?;
         Ok(ExitCode::SUCCESS)

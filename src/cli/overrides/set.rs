@@ -55,6 +55,9 @@ pub struct SetArguments {
     /// Replace that number
     #[arg(long, value_name = "N")]
     max_in_flight: Option<u64>,
+    /// Add this to the number of --limit
+    #[arg(long, value_name = "N")]
+    add: Option<u64>,
     /// Refuse every call, count but never refuse, or apply no limit
     #[arg(long, value_parser = MODES)]
     mode: Option<String>,
@@ -84,8 +87,8 @@ pub struct ShadowArguments {
 }
 
 #[derive(clap::Args)]
-struct WriteArguments {
-    /// Its id [default: one made of where it applies and which fields it sets]
+pub(super) struct WriteArguments {
+    /// Its id [default: one made of where it applies and which fields it sets; for a grant, a new one]
     #[arg(long)]
     id: Option<String>,
     /// End it after this long, such as 30m or 7d
@@ -113,7 +116,7 @@ impl SetArguments {
         let fields = json!({
             "domain": self.domain, "match": self.entries, "rule": self.rule, "limit": self.limit,
             "plan": self.plan, "anchor": self.anchor, "requests_per_unit": self.requests_per_unit,
-            "burst": self.burst, "max_in_flight": self.max_in_flight, "mode": self.mode,
+            "burst": self.burst, "max_in_flight": self.max_in_flight, "add": self.add, "mode": self.mode,
         });
         self.common.write(fields, None)
     }
@@ -127,21 +130,37 @@ impl BlockArguments {
 
 impl ShadowArguments {
     pub fn run(self) -> anyhow::Result<()> {
-        self.common
-            .write(json!({"domain": self.domain, "rule": self.rule, "mode": "shadow"}), Some(SHADOW_DURATION))
+        self.common.write(
+            json!({"domain": self.domain, "rule": self.rule, "mode": "shadow"}),
+            Some(after(SHADOW_DURATION)),
+        )
     }
 }
 
+/// The first whole second that is this long from now.
+fn after(duration: Duration) -> Timestamp {
+    let end = clock::wall().plus(clock::micros(duration));
+    Moment::from_seconds(end.0.div_ceil(clock::MICROS_PER_SECOND)).to_timestamp()
+}
+
 impl WriteArguments {
-    fn write(self, mut fields: Value, default_duration: Option<Duration>) -> anyhow::Result<()> {
-        let after = |duration: Duration| {
-            let end = clock::wall().plus(clock::micros(duration));
-            Moment::from_seconds(end.0.div_ceil(clock::MICROS_PER_SECOND)).to_timestamp()
-        };
-        fields["until"] = json!(self.until.or(self.duration.or(default_duration).map(after)));
-        (fields["id"], fields["reason"]) = (self.id.into(), self.reason.into());
+    pub fn has_end(&self) -> bool {
+        self.until.is_some() || self.duration.is_some()
+    }
+
+    pub fn client(&self) -> anyhow::Result<AdminClient> {
+        AdminClient::new(&self.target)
+    }
+
+    pub fn write(&self, mut fields: Value, default_end: Option<Timestamp>) -> anyhow::Result<()> {
+        // Grants add up, so one must not take the place of another that looks the same.
+        let new_id = || fields["add"].as_u64().map(|_| format!("grant-{:016x}", fastrand::u64(..)));
+        let id = self.id.clone().or_else(new_id);
+        fields["id"] = json!(id);
+        fields["until"] = json!(self.until.or(self.duration.map(after)).or(default_end));
+        fields["reason"] = json!(self.reason);
         let (id, definition) = read_with_id(fields.as_object().context("not an object")?.clone())?;
-        let row: OverrideRow = AdminClient::new(&self.target)?.put(&path_of(&id), &definition.fields)?;
+        let row: OverrideRow = self.client()?.put(&path_of(&id), &definition.fields)?;
         if self.json {
             return print_json(&row);
         }

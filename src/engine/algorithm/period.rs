@@ -17,11 +17,21 @@ pub enum Unit {
     Week,
     Month,
     Year,
+    /// One window, from 1970 to the end of the time that we count.
+    Lifetime,
 }
 
 impl Unit {
-    pub const ALL: [Self; 7] =
-        [Self::Second, Self::Minute, Self::Hour, Self::Day, Self::Week, Self::Month, Self::Year];
+    pub const ALL: [Self; 8] = [
+        Self::Second,
+        Self::Minute,
+        Self::Hour,
+        Self::Day,
+        Self::Week,
+        Self::Month,
+        Self::Year,
+        Self::Lifetime,
+    ];
 
     pub const fn name(self) -> &'static str {
         match self {
@@ -32,6 +42,7 @@ impl Unit {
             Self::Week => "week",
             Self::Month => "month",
             Self::Year => "year",
+            Self::Lifetime => "lifetime",
         }
     }
 
@@ -45,6 +56,7 @@ impl Unit {
             Self::Week => 7 * DAY,
             Self::Month => 30 * DAY,
             Self::Year => 365 * DAY,
+            Self::Lifetime => Moment::END.seconds(),
         }
     }
 }
@@ -88,10 +100,12 @@ pub struct MovedEnd {
 impl Period {
     pub const MAX_SECONDS: u64 = 10 * Unit::Year.seconds();
 
-    /// `None` if the multiplier is 0, or the period is longer than ten years.
+    /// `None` if the multiplier is 0, or the period is longer than ten years and not one lifetime.
     pub fn new(unit: Unit, multiplier: u32) -> Option<Self> {
-        let seconds = unit.seconds() * u64::from(multiplier);
-        (1..=Self::MAX_SECONDS).contains(&seconds).then(|| Self {
+        let seconds = unit.seconds().saturating_mul(multiplier.into());
+        let is_in_range =
+            (1..=Self::MAX_SECONDS).contains(&seconds) || (unit, multiplier) == (Unit::Lifetime, 1);
+        is_in_range.then(|| Self {
             unit,
             multiplier,
             micros: seconds * MICROS_PER_SECOND,
@@ -101,9 +115,10 @@ impl Period {
         })
     }
 
-    /// One day, week, month or year of the zone's calendar. `None` for a shorter unit.
+    /// One day, week, month or year of the zone's calendar. `None` for another unit.
     pub fn calendar(unit: Unit, timezone: TimeZone) -> Option<Self> {
-        let plain = Self::new(unit, 1).filter(|_| unit.seconds() >= Unit::Day.seconds())?;
+        let plain = Self::new(unit, 1)
+            .filter(|_| matches!(unit, Unit::Day | Unit::Week | Unit::Month | Unit::Year))?;
         Some(Self { timezone: Some(timezone), ..plain })
     }
 
@@ -119,6 +134,11 @@ impl Period {
     /// Whether its windows are not simply counted off from 1970.
     pub fn follows_calendar(&self) -> bool {
         self.timezone.is_some() || self.start.is_some()
+    }
+
+    /// Whether its one window never ends, as that of prepaid credit.
+    pub fn is_lifetime(&self) -> bool {
+        self.unit == Unit::Lifetime
     }
 
     pub fn unit(&self) -> Unit {

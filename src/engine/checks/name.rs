@@ -55,6 +55,7 @@ impl LimitRequest<'_> {
             // A queue's receipt lies beside the native key.
             && !self.enqueue
             && period.multiplier() == 1
+            && !period.is_lifetime()
             && period.timezone_name().is_none_or(|zone| zone == "UTC" && period.unit() == Unit::Month)
             && self.subject.iter().all(|part| matches!(part.pooling, Pooling::None | Pooling::Pattern))
     }

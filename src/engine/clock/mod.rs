@@ -15,7 +15,7 @@ pub struct Moment(pub u64);
 
 impl Moment {
     /// The year 2200: a double holds microseconds exactly until 2255.
-    const END: Self = Self::from_seconds(7_258_118_400);
+    pub const END: Self = Self::from_seconds(7_258_118_400);
 
     pub const fn from_seconds(seconds: u64) -> Self {
         Self(seconds.saturating_mul(MICROS_PER_SECOND))

@@ -36,7 +36,7 @@ impl ActiveRules {
             for (plan, list) in rule.limit_lists() {
                 limits.extend(list.iter().map(|limit| {
                     labels(rule, plan, list, limit).map(active).map(|active| {
-                        if limit.metering.is_some() {
+                        if limit.metering.is_some() || limit.is_credit() {
                             ActiveLimit { owner: active.owner.pinned(), ..active }
                         } else {
                             active

@@ -17,7 +17,7 @@ impl<'a> Matches<'a> {
         for (index, walk) in explanation.descriptors.iter_mut().enumerate() {
             let Some(overridden) = self.overridden(index) else { continue };
             walk.limits = self.limit_views(&self.matched[index], overridden);
-            walk.overrides = overridden.applied().map(OverrideView::from).collect();
+            walk.overrides = override_views(overridden);
         }
         explanation
     }
@@ -54,7 +54,7 @@ impl<'a> Matches<'a> {
         };
         if let Some(overridden) = self.overridden(0) {
             walk.limits = self.limit_views(&self.matched[0], overridden);
-            walk.overrides = overridden.applied().map(OverrideView::from).collect();
+            walk.overrides = override_views(overridden);
         }
         let mut explanation = Explanation { descriptors: vec![walk], ..self.explain(call) };
         if let Some(decision) = decision {
@@ -79,6 +79,8 @@ impl<'a> Matches<'a> {
                     LimitView::resized(found.rule, &overridden.rule_limits[position], resized)
                 }
             };
+            view.granted = Some(change.granted).filter(|granted| *granted > 0);
+            view.description.extend(view.granted.map(|granted| format!(", {granted} of it granted")));
             let is_replaced = replaced.contains(&&*view.name);
             view.description +=
                 if is_replaced { ", replaced in this call" } else { mode_in_words(change.mode) };
@@ -86,6 +88,12 @@ impl<'a> Matches<'a> {
         });
         views.collect()
     }
+}
+
+/// The strongest first, and then the latest grants.
+fn override_views(overridden: &Overridden<'_>) -> Vec<OverrideView> {
+    let grants = overridden.latest_grants().map(|grant| OverrideView::from(&*grant));
+    overridden.applied().map(OverrideView::from).chain(grants).collect()
 }
 
 fn mode_in_words(mode: Option<OverrideMode>) -> &'static str {
@@ -110,6 +118,7 @@ impl Explanation {
                 remaining: outcome.remaining,
                 held: request.limit.reserves().then_some(outcome.held),
                 reset_seconds: outcome.reset_seconds,
+                window_end: result.window_end().map(Moment::to_timestamp),
                 fits: outcome.fits,
                 refuses: result.is_over() && !decision.admitted,
                 offences: request.lockout.map(|_| outcome.offences.into()),
@@ -152,7 +161,7 @@ impl RuleInForce {
         let has_other_plan = !std::ptr::eq(overridden.rule_limits, &*rule.limits);
         let mut limits = Vec::new();
         for (position, rule_limit) in rule.all_limits().enumerate() {
-            let change = overridden.change_of(rule, rule_limit);
+            let change = overridden.change_of(rule, rule_limit, now);
             let mut view = LimitView::resized(rule, rule_limit, change.resized.as_ref());
             if view.description != LimitView::new(rule, rule_limit).description {
                 view.description += ", set by an override";
@@ -166,7 +175,7 @@ impl RuleInForce {
             };
             limits.push(view);
         }
-        let overrides = overridden.applied().map(OverrideView::from).collect();
+        let overrides = override_views(&overridden);
         Self { limits, overrides, blocked: overridden.blocked }
     }
 }

@@ -6,13 +6,14 @@ use smallvec::SmallVec;
 
 use super::anchors;
 use crate::engine::{
-    algorithm::Limit,
+    algorithm::{Limit, MAX_LIMIT},
     clock::Moment,
-    overrides::{ActiveOverride, OverrideFields, OverrideMode},
+    overrides::{ActiveOverride, Found, GrantPool, OverrideFields, OverrideMode},
     rules::{LimitSize, Rule, RuleLimit},
 };
 
-type Overrides = SmallVec<[Arc<ActiveOverride>; 2]>;
+/// Of the grants in one place, an explanation lists the latest few.
+const MAX_GRANTS_SHOWN: usize = 10;
 
 /// One descriptor's limits under its overrides.
 pub struct Overridden<'a> {
@@ -27,6 +28,8 @@ pub struct Overridden<'a> {
 pub struct OverriddenLimit {
     /// `None` if its numbers and anchor are the rule's.
     pub resized: Option<Limit>,
+    /// How much of its number comes from grants.
+    pub granted: u64,
     /// Never a block.
     pub mode: Option<OverrideMode>,
 }
@@ -34,6 +37,8 @@ pub struct OverriddenLimit {
 struct OverrideRanking {
     /// The strongest first, each with whether it has decided a field.
     in_force: SmallVec<[(Arc<ActiveOverride>, bool); 2]>,
+    /// Each with whether it has added to a limit.
+    grants: SmallVec<[(Arc<GrantPool>, bool); 1]>,
     /// Those with an anchor that have ended.
     ended_anchors: Vec<Arc<ActiveOverride>>,
     /// Whether a month of the UTC calendar lies under the Go service's key, which names its first day.
@@ -42,9 +47,10 @@ struct OverrideRanking {
 
 impl OverrideRanking {
     /// Puts those in force in order, and sets ended anchors aside.
-    fn new(candidates: Overrides, go_keys: bool, now: &impl Fn() -> Moment) -> Self {
-        let mut ranking = Self { in_force: SmallVec::new(), ended_anchors: Vec::new(), go_keys };
-        for active in candidates {
+    fn new(found: Found, go_keys: bool, now: &impl Fn() -> Moment) -> Self {
+        let grants = found.grants.into_iter().map(|pool| (pool, false)).collect();
+        let mut ranking = Self { in_force: SmallVec::new(), grants, ended_anchors: Vec::new(), go_keys };
+        for active in found.overrides {
             match active.definition.until() {
                 // One with no id only marks the end of an anchor, whatever our clock says.
                 Some(until) if active.id.is_empty() || until <= now() => {
@@ -72,22 +78,47 @@ impl OverrideRanking {
         target: Target<'_>,
         field: impl Fn(&OverrideFields) -> Option<T>,
     ) -> Option<T> {
-        self.first(|active| field(&active.definition.fields).filter(|_| target.is_named_by(active)))
+        self.first(|active| {
+            field(&active.definition.fields).filter(|_| target.is_named_by(&active.definition.fields))
+        })
+    }
+
+    /// The sum of the grants for a limit. Credit takes none that has an end.
+    fn granted_to(&mut self, target: Target<'_>, limit: &Limit, now: &impl Fn() -> Moment) -> u64 {
+        let mut sum = 0;
+        for (pool, has_added) in self.grants.iter_mut().filter(|(pool, _)| target.is_named_by(pool.place())) {
+            sum += if limit.period.is_lifetime() { pool.lasting_sum() } else { pool.sum(now) };
+            *has_added = true;
+        }
+        sum.min(MAX_LIMIT.into()) as u64
     }
 
     /// What the overrides make of one limit.
-    fn limit(&mut self, target: Target<'_>, size: LimitSize, limit: Option<&Limit>) -> OverriddenLimit {
-        let Some(limit) = limit else { return OverriddenLimit { resized: None, mode: None } };
+    fn limit(
+        &mut self,
+        target: Target<'_>,
+        size: LimitSize,
+        limit: Option<&Limit>,
+        now: &impl Fn() -> Moment,
+    ) -> OverriddenLimit {
+        let Some(limit) = limit else { return OverriddenLimit { resized: None, granted: 0, mode: None } };
         let rate = self.first_for(target, |fields| fields.rate_for(limit));
         let takes_burst = limit.algorithm.is_bucket() && rate != Some(0);
         let burst = self.first_for(target, |fields| fields.burst.filter(|_| takes_burst));
         let mut resized = rate.or(burst).and_then(|_| size.with(rate, burst).apply(limit).ok());
+        let size = if resized.is_some() { size.with(rate, burst) } else { size };
+        let mut granted = self.granted_to(target, limit, now);
+        if granted > 0 {
+            let raised = size.apply_with_more(granted, limit);
+            granted = raised.rate - size.requests_per_unit;
+            resized = Some(raised);
+        }
         if limit.period.takes_anchor(self.go_keys) {
             self.first_for(target, |fields| fields.anchor);
             let in_force = self.in_force.iter().map(|(active, _)| (&**active, None));
             let ended = self.ended_anchors.iter().map(|active| (&**active, active.definition.until()));
             let applies = |active: &ActiveOverride| {
-                active.definition.fields.anchor.is_some() && target.is_named_by(active)
+                active.definition.fields.anchor.is_some() && target.is_named_by(&active.definition.fields)
             };
             let mut spans: SmallVec<[_; 4]> =
                 in_force.chain(ended).filter(|(active, _)| applies(active)).collect();
@@ -96,7 +127,7 @@ impl OverrideRanking {
             }
         }
         let mode = self.first_for(target, |fields| fields.mode.filter(|mode| *mode != OverrideMode::Block));
-        OverriddenLimit { resized, mode }
+        OverriddenLimit { resized, granted, mode }
     }
 }
 
@@ -110,8 +141,8 @@ struct Target<'a> {
 
 impl Target<'_> {
     /// An override with no `limit` names them all.
-    fn is_named_by(self, active: &ActiveOverride) -> bool {
-        let wanted = active.definition.fields.limit.as_deref();
+    fn is_named_by(self, fields: &OverrideFields) -> bool {
+        let wanted = fields.limit.as_deref();
         wanted.is_none_or(|wanted| self.rule_limit.is_some_and(|it| it.is_called(self.plan, wanted)))
     }
 }
@@ -126,15 +157,15 @@ fn reaches<'a>(
 }
 
 impl<'a> Overridden<'a> {
-    /// Works out the plan, the numbers and the modes. `candidates` are those whose `match` and `rule` hold.
+    /// Works out the plan, the numbers and the modes. `found` has those whose `match` and `rule` hold.
     pub fn new(
-        candidates: Overrides,
+        found: Found,
         rule: Option<&'a Rule>,
         own_limit: Option<&Limit>,
         go_keys: bool,
         now: &impl Fn() -> Moment,
     ) -> Self {
-        let mut ranking = OverrideRanking::new(candidates, go_keys, now);
+        let mut ranking = OverrideRanking::new(found, go_keys, now);
         let plan = rule.and_then(|rule| {
             ranking.first(|active| {
                 let fields = &active.definition.fields;
@@ -155,26 +186,33 @@ impl<'a> Overridden<'a> {
         let mut limits = SmallVec::new();
         for rule_limit in rule_limits {
             let target = Target { plan, rule_limit: Some(rule_limit) };
-            limits.push(ranking.limit(target, rule_limit.size, rule_limit.limit.as_ref()));
+            limits.push(ranking.limit(target, rule_limit.size, rule_limit.limit.as_ref(), now));
         }
         if let Some(limit) = own_limit {
             debug_assert!(rule.is_none(), "a descriptor's own limit applies in place of the rules");
             let size = LimitSize { requests_per_unit: limit.rate, ..LimitSize::default() };
-            limits.push(ranking.limit(Target { plan: None, rule_limit: None }, size, Some(limit)));
+            limits.push(ranking.limit(Target { plan: None, rule_limit: None }, size, Some(limit), now));
         }
         Self { rule_limits, limits, blocked: block.is_some(), ranking }
     }
 
     /// What these overrides make of a limit of any of the rule's plans.
-    pub(super) fn change_of(&mut self, rule: &Rule, rule_limit: &RuleLimit) -> OverriddenLimit {
+    pub(super) fn change_of(&mut self, rule: &Rule, rule_limit: &RuleLimit, now: Moment) -> OverriddenLimit {
         let plan = rule.plans.iter().find(|plan| plan.limits.iter().any(|it| it.index == rule_limit.index));
         let target = Target { plan: plan.map(|plan| &*plan.name), rule_limit: Some(rule_limit) };
-        self.ranking.limit(target, rule_limit.size, rule_limit.limit.as_ref())
+        self.ranking.limit(target, rule_limit.size, rule_limit.limit.as_ref(), &|| now)
     }
 
     /// Those that decide at least one field, the strongest first.
     pub fn applied(&self) -> impl Iterator<Item = &ActiveOverride> {
         self.ranking.in_force.iter().filter(|(_, has_won)| *has_won).map(|(active, _)| &**active)
+    }
+
+    /// The latest grants that add to its limits, but for those that are among the [`applied`](Self::applied).
+    pub fn latest_grants(&self) -> impl Iterator<Item = Arc<ActiveOverride>> {
+        let pools = self.ranking.grants.iter().filter(|(_, has_added)| *has_added);
+        let grants = pools.flat_map(|(pool, _)| pool.latest(MAX_GRANTS_SHOWN));
+        grants.filter(|grant| self.applied().all(|active| active.id != grant.id))
     }
 
     /// Whether one of the limits is turned off.

@@ -7,7 +7,9 @@ use super::{
     matching::{is_unlimited, rule_limits_of},
 };
 use crate::engine::{
+    algorithm::Algorithm,
     checks::{Check, CheckResult, Checks, LimitRequest, Outcome},
+    clock::Moment,
     rules::RuleLimit,
     stats::LimitStats,
 };
@@ -187,9 +189,17 @@ impl<'a> LimitResult<'a> {
         !self.outcome.fits && self.request.postpaid && self.request.hits > 0
     }
 
-    /// Whether it is over, and this many hits would not fit even an empty counter.
+    /// Whether it is over, and no wait will make room for this many hits.
     pub fn never_fits(&self, hits: i64) -> bool {
-        self.is_over() && self.request.limit.room_for(hits.max(1), None).is_none()
+        let limit = self.request.limit;
+        self.is_over() && (limit.period.is_lifetime() || limit.room_for(hits.max(1), None).is_none())
+    }
+
+    /// When its count starts afresh, if it is a fixed window that ever does.
+    pub fn window_end(&self) -> Option<Moment> {
+        let limit = self.request.limit;
+        (limit.algorithm == Algorithm::FixedWindow && !limit.period.is_lifetime())
+            .then_some(self.outcome.window_end)
     }
 
     /// The limit's name, which may be empty.

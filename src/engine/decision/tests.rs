@@ -119,3 +119,17 @@ fn a_limit_that_is_turned_off_leaves_its_descriptor_unlimited() {
         (true, false, 0)
     );
 }
+
+#[test]
+fn grants_are_added_after_plans_and_numbers() {
+    let grant = |entries: &str, add: u64| format!(r#"{entries} "limit": "slow", "add": {add}"#);
+    let own = grant(r#""match": "user=a","#, 7);
+    let everyone = grant("", 100);
+    assert_eq!(rates(&[&own, &own, &everyone], &["user=a", "user=b"]), [5, 134, 5, 120]);
+    assert_eq!(rates(&[&own, r#""match": "user=a", "plan": "pro""#], &["user=a"]), [207]);
+    assert_eq!(rates(&[&own, r#""limit": "slow", "requests_per_unit": 0"#], &["user=a"]), [5, 7]);
+    assert_eq!(rates(&[&format!(r#"{own}, "plan": "pro""#)], &["user=a"]), [207]);
+    assert_eq!(rates(&[&format!(r#"{own}, "until": "{}""#, NOW.to_timestamp())], &["user=a"]), [5, 20]);
+    let most = grant("", 1 << 50);
+    assert_eq!(rates(&[&most, &most], &["user=a"]), [5, 1 << 50]);
+}

@@ -95,7 +95,31 @@ impl<'a> RuleNames<'a> {
             return Err(unknown(&format!("{place} has no plan"), name, scope.plans.iter().copied()));
         }
         check_numbers(&definition.fields, limits.unwrap_or_default())?;
+        self.check_grant(definition, limits.unwrap_or_default())?;
         self.check_anchor(definition)
+    }
+
+    /// A grant needs a number to add to. Credit that has been spent cannot end, so a grant of it has no end.
+    fn check_grant(&self, definition: &Override, limits: &[&RuleLimit]) -> anyhow::Result<()> {
+        let fields = &definition.fields;
+        let Some(name) = fields.limit.as_ref().filter(|_| fields.has_grants()) else { return Ok(()) };
+        ensure!(
+            limits.iter().any(|it| it.limit.is_some()),
+            "`add` needs a number to add to, and {} is unlimited",
+            quoted(name)
+        );
+        let has_credit = |rule: &Rule| {
+            rule.limit_lists()
+                .any(|(plan, list)| list.iter().any(|it| it.is_credit() && it.is_called(plan, name)))
+        };
+        let is_of_credit =
+            || limits.iter().all(|it| it.is_credit()) || self.groups().find(definition, has_credit).is_some();
+        ensure!(
+            fields.until.is_none() || !is_of_credit(),
+            "{} has `unit: lifetime`, so a grant on it cannot have `until`",
+            quoted(name)
+        );
+        Ok(())
     }
 
     /// An anchor must be able to move a limit of the callers that it is for.

@@ -1,20 +1,22 @@
 //! An override as its writer states it, checked as far as that needs no rules.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::condition::Conditions;
+use super::{check_id, condition::Conditions};
 use crate::engine::{
-    algorithm::Limit,
+    algorithm::{Limit, MAX_LIMIT},
     clock::Moment,
     rules::{choose_from, quoted},
 };
 
-const MAX_JSON_BYTES: usize = 4_096;
+pub const MAX_JSON_BYTES: usize = 4_096;
 
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 14] = [
     "domain",
     "match",
     "rule",
@@ -24,6 +26,8 @@ const FIELDS: [&str; 12] = [
     "requests_per_unit",
     "burst",
     "max_in_flight",
+    "add",
+    "folded",
     "mode",
     "until",
     "reason",
@@ -69,6 +73,11 @@ pub struct OverrideFields {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_in_flight: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub add: Option<u64>,
+    /// The `add` of several grants, by their ids.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folded: Option<BTreeMap<String, u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<OverrideMode>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
@@ -93,7 +102,9 @@ pub struct OverrideError(pub(crate) OverrideCause);
 pub enum OverrideCause {
     #[error("{0:#}")]
     Invalid(anyhow::Error),
-    #[error("the number of overrides is limited to {0}; remove some")]
+    #[error(
+        "the number of overrides is limited to {0}; remove some, or fold old grants with `ratelimitd overrides fold`"
+    )]
     TooMany(usize),
     #[error("the override is not as `If-Match` or `If-None-Match` expects; read it again")]
     Changed,
@@ -143,6 +154,8 @@ impl Override {
             requests_per_unit: take(object, "requests_per_unit", NUMBER)?,
             burst: take(object, "burst", NUMBER)?,
             max_in_flight: take(object, "max_in_flight", NUMBER)?,
+            add: take(object, "add", NUMBER)?,
+            folded: take(object, "folded", "a map from the ids of grants to their `add`")?,
             mode: take(object, "mode", "\"block\", \"shadow\" or \"off\"")?,
             until: take(object, "until", TIME)?,
             reason: take(object, "reason", "text")?,
@@ -162,6 +175,7 @@ impl Override {
             fields.effects().next().is_some(),
             "this override changes nothing; give it a `plan`, an `anchor`, a number or a `mode`"
         );
+        check_grants(&fields)?;
         for (name, time) in [("anchor", anchor), ("until", until)] {
             let in_range = time.is_none_or(|time| Moment::from_timestamp(time).is_some());
             ensure!(in_range, "`{name}` must be in the years 1970 to 2199");
@@ -185,6 +199,24 @@ impl Override {
     }
 }
 
+fn check_grants(fields: &OverrideFields) -> anyhow::Result<()> {
+    ensure!(
+        !fields.has_grants() || fields.limit.is_some(),
+        "`add` needs a `limit`, to say which one it adds to"
+    );
+    let mut amounts = fields.add.iter().chain(fields.folded.iter().flat_map(BTreeMap::values));
+    ensure!(
+        amounts.all(|amount| *amount <= MAX_LIMIT),
+        "`add` is out of range; use a number up to {MAX_LIMIT} (2^50)"
+    );
+    let Some(folded) = &fields.folded else { return Ok(()) };
+    ensure!(
+        fields.effects().count() == 1 && fields.until.is_none(),
+        "`folded` does not go with `until`, or with another field that changes something"
+    );
+    folded.keys().try_for_each(|id| check_id(id)).context("in `folded`")
+}
+
 /// `null` is the same as absent.
 fn take<T: DeserializeOwned>(
     object: &mut Map<String, Value>,
@@ -201,6 +233,28 @@ impl OverrideFields {
         serde_json::to_string(self).expect("text, numbers and times are valid JSON")
     }
 
+    /// Only those that say where it applies.
+    pub fn only_place(&self) -> Self {
+        let Self { domain, entries, rule, limit, .. } = self;
+        Self {
+            domain: domain.clone(),
+            entries: entries.clone(),
+            rule: rule.clone(),
+            limit: limit.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Whether it is a grant, or has some folded into it.
+    pub fn has_grants(&self) -> bool {
+        self.add.is_some() || self.folded.is_some()
+    }
+
+    /// Whether it changes something in another way than by adding to it.
+    pub fn does_more_than_grant(&self) -> bool {
+        !self.has_grants() || self.effects().count() > 1
+    }
+
     /// The number that replaces this limit's own, if there is one.
     pub fn rate_for(&self, limit: &Limit) -> Option<u64> {
         if limit.is_concurrency() { self.max_in_flight } else { self.requests_per_unit }
@@ -209,6 +263,10 @@ impl OverrideFields {
     /// The fields that change something, with their values.
     pub fn effects(&self) -> impl Iterator<Item = (&'static str, String)> {
         let number = |number: Option<u64>| number.map(|number| number.to_string());
+        let in_words = |folded: &BTreeMap<String, u64>| {
+            let sum: u128 = folded.values().copied().map(u128::from).sum();
+            format!("{} grants that add {sum}", folded.len())
+        };
         let effects = [
             ("mode", self.mode.map(|mode| mode.name().to_owned())),
             ("plan", self.plan.clone()),
@@ -216,6 +274,8 @@ impl OverrideFields {
             ("requests_per_unit", number(self.requests_per_unit)),
             ("burst", number(self.burst)),
             ("max_in_flight", number(self.max_in_flight)),
+            ("add", number(self.add)),
+            ("folded", self.folded.as_ref().map(in_words)),
         ];
         effects.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }

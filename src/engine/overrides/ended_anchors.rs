@@ -37,7 +37,7 @@ impl EndedAnchors {
     }
 
     /// Gives an id these in place of those that it had. The new come first, so that no call sees neither.
-    pub fn set(&mut self, id: &str, anchors: Anchors, index: &OverrideIndex) {
+    pub fn set(&mut self, id: &str, anchors: Anchors, index: &OverrideIndex<ActiveOverride>) {
         let old = self.by_id.remove(id).unwrap_or_default();
         for ended in &anchors {
             index.insert(ended);
@@ -84,9 +84,8 @@ fn end_of(ended: &ActiveOverride) -> Moment {
 
 /// An anchor in the place of `old`, which applied from when that one's did until `end`.
 fn ended(old: &ActiveOverride, anchor: Option<jiff::Timestamp>, end: Moment) -> Arc<ActiveOverride> {
-    let OverrideFields { domain, entries, rule, limit, .. } = old.definition.fields.clone();
     let until = Some(end.to_timestamp());
-    let fields = OverrideFields { domain, entries, rule, limit, anchor, until, ..OverrideFields::default() };
+    let fields = OverrideFields { anchor, until, ..old.definition.fields.only_place() };
     let definition = Override { fields, conditions: old.definition.conditions.clone() };
     Arc::new(ActiveOverride { id: String::new(), definition, ..*old })
 }

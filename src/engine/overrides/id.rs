@@ -18,19 +18,21 @@ pub fn check_id(id: &str) -> anyhow::Result<()> {
 }
 
 /// An id that is the same for two overrides that change the same fields in the same place, so that the later
-/// replaces the earlier. It does not show the `match`, which may be a secret key.
+/// replaces the earlier. Grants add up, so two have the same only if all their fields are the same. It does not show
+/// the `match`, which may be a secret key.
 fn default_id(definition: &Override) -> String {
     let OverrideFields { domain, rule, limit, mode, .. } = &definition.fields;
     let fields: Vec<_> = definition.fields.effects().map(|(name, _)| name).collect();
     let kind = mode.map(|mode| mode.name()).or(fields.first().copied()).unwrap_or_default();
     let place = serde_json::json!([domain, definition.conditions.in_one_spelling(), rule, limit, fields]);
-    let digest = Sha256::digest(place.to_string());
+    let text = if definition.fields.has_grants() { definition.fields.json() } else { place.to_string() };
+    let digest = Sha256::digest(text);
     format!("{kind}-{}", digest[..8].iter().map(|byte| format!("{byte:02x}")).collect::<String>())
 }
 
 impl Override {
     /// Where it applies, as a text that is the same for all that apply there.
-    pub(super) fn place(&self) -> String {
+    pub(crate) fn place(&self) -> String {
         let OverrideFields { domain, rule, limit, .. } = &self.fields;
         serde_json::json!([domain, self.conditions.in_one_spelling(), rule, limit]).to_string()
     }

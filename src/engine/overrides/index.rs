@@ -18,30 +18,29 @@ use ipnet::IpNet;
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    ActiveOverride, Override,
+    Override,
     condition::{Condition, WantedValue, network_in},
 };
 use crate::engine::descriptor::Entry;
 
-pub type Candidates = SmallVec<[Arc<ActiveOverride>; 2]>;
+pub type Candidates<T> = SmallVec<[Arc<T>; 2]>;
 type Steps = SmallVec<[u64; 8]>;
 
 /// An IPv6 prefix's bit comes after those of IPv4's 33 lengths.
 const FIRST_IPV6_BIT: u32 = 33;
 
-#[derive(Default)]
-pub struct OverrideIndex {
+/// It holds overrides, or anything that applies where one does.
+pub struct OverrideIndex<T> {
     /// By the hash of their path. Callers only look things up, so it need not withstand crafted collisions.
-    nodes: DashMap<u64, IndexNode, fast::FixedState>,
+    nodes: DashMap<u64, IndexNode<T>, fast::FixedState>,
     count: AtomicUsize,
     without_match: AtomicUsize,
     /// A bit for each length of prefix that a `match` has ever had.
     prefix_lengths: [AtomicU64; 3],
 }
 
-#[derive(Default)]
-struct IndexNode {
-    overrides: SmallVec<[Arc<ActiveOverride>; 1]>,
+struct IndexNode<T> {
+    overrides: SmallVec<[Arc<T>; 1]>,
     /// How many overrides lie here or below.
     users: usize,
 }
@@ -68,23 +67,32 @@ fn path_of(definition: &Override) -> Steps {
     steps.into_iter().scan(hash(definition.fields.domain.as_bytes()), descend).collect()
 }
 
-impl OverrideIndex {
+impl<T> Default for OverrideIndex<T> {
+    fn default() -> Self {
+        let prefix_lengths = Default::default();
+        Self { nodes: DashMap::default(), count: 0.into(), without_match: 0.into(), prefix_lengths }
+    }
+}
+
+impl<T: AsRef<Override>> OverrideIndex<T> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.count.load(Relaxed) == 0
     }
 
     /// Makes an override findable.
-    pub fn insert(&self, active: &Arc<ActiveOverride>) {
-        let conditions = &active.definition.conditions.0;
+    pub fn insert(&self, active: &Arc<T>) {
+        let definition = T::as_ref(active);
+        let conditions = &definition.conditions.0;
         for condition in conditions {
             if let WantedValue::Network(network) = condition.value {
                 let bit = first_bit(network) + u32::from(network.prefix_len());
                 self.prefix_lengths[bit as usize / 64].fetch_or(1 << (bit % 64), Relaxed);
             }
         }
-        for (height, key) in path_of(&active.definition).into_iter().rev().enumerate() {
-            let mut node = self.nodes.entry(key).or_default();
+        for (height, key) in path_of(definition).into_iter().rev().enumerate() {
+            let mut node =
+                self.nodes.entry(key).or_insert_with(|| IndexNode { overrides: SmallVec::new(), users: 0 });
             node.users += 1;
             node.overrides.extend((height == 0).then(|| active.clone()));
         }
@@ -93,8 +101,9 @@ impl OverrideIndex {
     }
 
     /// Takes out an override that was inserted.
-    pub fn remove(&self, active: &Arc<ActiveOverride>) {
-        for key in path_of(&active.definition) {
+    pub fn remove(&self, active: &Arc<T>) {
+        let definition = T::as_ref(active);
+        for key in path_of(definition) {
             let MapEntry::Occupied(mut entry) = self.nodes.entry(key) else { continue };
             let node = entry.get_mut();
             debug_assert!(node.users > 0, "a node with no users is removed");
@@ -104,16 +113,19 @@ impl OverrideIndex {
                 entry.remove();
             }
         }
-        self.without_match.fetch_sub(active.definition.conditions.0.is_empty().into(), Relaxed);
+        self.without_match.fetch_sub(definition.conditions.0.is_empty().into(), Relaxed);
         self.count.fetch_sub(1, Relaxed);
     }
 
     /// Those whose `domain`, `match` and `rule` hold, whether or not they have ended.
-    pub fn find(&self, domain: &[u8], entries: &[Entry], rule: Option<&str>) -> Candidates {
+    pub fn find(&self, domain: &[u8], entries: &[Entry], rule: Option<&str>) -> Candidates<T> {
         let mut found = Candidates::new();
+        if self.is_empty() {
+            return found;
+        }
         self.collect(hash(domain), &self.steps_of(entries, rule), &mut found);
         found.retain(|active| {
-            let Override { fields, conditions } = &active.definition;
+            let Override { fields, conditions } = T::as_ref(active);
             fields.domain.as_bytes() == domain
                 && fields.rule.as_deref().is_none_or(|wanted| Some(wanted) == rule)
                 && conditions.hold_for(entries)
@@ -140,7 +152,7 @@ impl OverrideIndex {
     }
 
     /// Adds the overrides on each path from `parent` that takes only these steps.
-    fn collect(&self, parent: u64, steps: &[u64], found: &mut Candidates) {
+    fn collect(&self, parent: u64, steps: &[u64], found: &mut Candidates<T>) {
         for (index, step) in steps.iter().enumerate() {
             let key = hash((parent, step));
             let has_more = self.nodes.view(&key, |_, node| {

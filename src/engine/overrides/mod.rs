@@ -7,6 +7,7 @@ mod check;
 mod condition;
 mod definition;
 mod ended_anchors;
+mod grants;
 mod id;
 mod index;
 mod reach;
@@ -18,8 +19,9 @@ mod tests;
 pub use self::{
     check::RuleNames,
     condition::Conditions,
-    definition::{Override, OverrideCause, OverrideError, OverrideFields, OverrideMode},
+    definition::{MAX_JSON_BYTES, Override, OverrideCause, OverrideError, OverrideFields, OverrideMode},
+    grants::GrantPool,
     id::{check_id, read_with_id},
     record::{ActiveOverride, OverrideChange, OverrideWrite},
-    table::{MAX_OVERRIDES, OverrideTable},
+    table::{Found, MAX_OVERRIDES, OverrideTable},
 };

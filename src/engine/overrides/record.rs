@@ -37,6 +37,12 @@ pub struct ActiveOverride {
     pub definition: Override,
 }
 
+impl AsRef<Override> for ActiveOverride {
+    fn as_ref(&self) -> &Override {
+        &self.definition
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct OverrideWrite {
     pub time: jiff::Timestamp,

@@ -14,6 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::{
     ActiveOverride, Override, OverrideCause, OverrideChange,
     ended_anchors::{EndedAnchors, REMEMBERED_FOR},
+    grants::{GrantPool, GrantPools},
     index::{Candidates, OverrideIndex},
     record,
     record::OverrideRecord,
@@ -30,7 +31,9 @@ const KEPT_AFTER_END: u64 = 600 * MICROS_PER_SECOND;
 
 #[derive(Default)]
 pub struct OverrideTable {
-    index: OverrideIndex,
+    /// Those that do more than grant.
+    index: OverrideIndex<ActiveOverride>,
+    grants: OverrideIndex<GrantPool>,
     /// Calls never take this lock.
     records: Mutex<HeldRecords>,
     is_incomplete: AtomicBool,
@@ -43,6 +46,19 @@ struct HeldRecords {
     newest: Moment,
     checksum: u32,
     ended_anchors: EndedAnchors,
+    grant_pools: GrantPools,
+}
+
+/// What reaches one descriptor.
+pub struct Found {
+    pub overrides: Candidates<ActiveOverride>,
+    pub grants: Candidates<GrantPool>,
+}
+
+impl Found {
+    pub fn is_empty(&self) -> bool {
+        self.overrides.is_empty() && self.grants.is_empty()
+    }
 }
 
 enum HeldRecord {
@@ -70,7 +86,7 @@ impl HeldRecord {
 impl OverrideTable {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.index.is_empty()
+        self.index.is_empty() && self.grants.is_empty()
     }
 
     /// False while a process that has started has not got the overrides yet.
@@ -83,8 +99,11 @@ impl OverrideTable {
     }
 
     /// Those whose `domain`, `match` and `rule` hold, whether or not they have ended.
-    pub fn find(&self, domain: &[u8], entries: &[Entry], rule: Option<&str>) -> Candidates {
-        self.index.find(domain, entries, rule)
+    pub fn find(&self, domain: &[u8], entries: &[Entry], rule: Option<&str>) -> Found {
+        Found {
+            overrides: self.index.find(domain, entries, rule),
+            grants: self.grants.find(domain, entries, rule),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -131,7 +150,13 @@ impl OverrideTable {
     pub fn check_room(&self, changes: &[OverrideChange]) -> Result<(), OverrideCause> {
         let is_new = |(id, definition): &&OverrideChange| definition.is_some() && self.get(id).is_none();
         let new: HashSet<_> = changes.iter().filter(is_new).map(|(id, _)| id).collect();
-        if new.len() <= self.room() { Ok(()) } else { Err(OverrideCause::TooMany(MAX_OVERRIDES)) }
+        // A fold is written before its grants are removed, and is the way to make room.
+        let is_fold = matches!(changes, [(_, Some(only))] if only.fields.folded.is_some());
+        if new.len() <= (MAX_OVERRIDES + usize::from(is_fold)).saturating_sub(self.count()) {
+            Ok(())
+        } else {
+            Err(OverrideCause::TooMany(MAX_OVERRIDES))
+        }
     }
 
     /// What to store for a change. An anchor that is written again counts from when it was first written, and one
@@ -166,7 +191,10 @@ impl OverrideTable {
         let new = record.decode();
         // The new one comes first, so that no call sees neither.
         if let Some(new) = &new {
-            self.index.insert(new);
+            if new.definition.fields.does_more_than_grant() {
+                self.index.insert(new);
+            }
+            records.grant_pools.insert(new, &self.grants);
             records.active += 1;
         }
         records.ended_anchors.set(&record.id, record.ended_anchors(), &self.index);
@@ -193,7 +221,10 @@ impl OverrideTable {
         let Some(held) = records.by_id.remove(id) else { return };
         records.checksum = records.checksum.wrapping_sub(held.written().0 as u32);
         if let Some(active) = held.active() {
-            self.index.remove(active);
+            if active.definition.fields.does_more_than_grant() {
+                self.index.remove(active);
+            }
+            records.grant_pools.remove(active, &self.grants);
             records.active -= 1;
         }
     }

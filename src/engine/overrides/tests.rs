@@ -23,6 +23,7 @@ descriptors:
         - {name: monthly, unit: month, timezone: UTC, requests_per_unit: 9000}
         - {unit: second, requests_per_unit: 9}
       small: [{name: monthly, unit: month, requests_per_unit: 10}]
+  - {key: team, rate_limit: {name: credit, unit: lifetime}}
   - {key: job, rate_limit: {unit: month, timezone: UTC, requests_per_unit: 5}}
 ";
 
@@ -52,7 +53,7 @@ fn assert_refusals(more_fields: &str, cases: &[(&str, &str)]) {
 
 fn found(table: &OverrideTable, descriptor: &str) -> Vec<String> {
     let found = table.find(b"d", &notation::read(descriptor).unwrap().entries, None);
-    let mut ids: Vec<_> = found.iter().map(|active| active.id.clone()).collect();
+    let mut ids: Vec<_> = found.overrides.iter().map(|active| active.id.clone()).collect();
     ids.sort();
     ids
 }
@@ -158,4 +159,100 @@ fn a_removed_anchor_is_in_its_record_for_a_year() {
     assert_eq!(restarted.long_ended(days_later(371))[0].id, "a");
     restarted.change(&removal, days_later(371)).unwrap();
     assert!(restarted.is_empty() && restarted.record("a").is_none());
+}
+
+#[test]
+fn a_grant_needs_a_limit_and_one_of_credit_has_no_end() {
+    let until = r#""until": "2030-01-01T00:00:00Z""#;
+    let cases = [
+        (r#""match": "customer=c1", "limit": "monthly""#, ""),
+        (r#""match": "team=a", "limit": "credit""#, "cannot have `until`"),
+        (r#""limit": "credit""#, "cannot have `until`"),
+    ];
+    assert_refusals(&format!(r#""add": 5, {until}"#), &cases);
+    assert_refusals(r#""add": 5"#, &[(r#""match": "team=a", "limit": "credit""#, "")]);
+    for (fields, cause) in [
+        (r#""match": "team=a", "add": 5"#, "needs a `limit`"),
+        (r#""limit": "credit", "add": -5"#, "a whole number"),
+        (r#""limit": "credit", "add": 1125899906842625"#, "out of range"),
+        (r#""limit": "credit", "add": 5, "folded": {"a": 1}"#, "does not go with"),
+    ] {
+        let error = Override::from_json(&format!(r#"{{"domain": "d", {fields}}}"#)).unwrap_err().to_string();
+        assert!(error.contains(cause), "{fields}: {error}");
+    }
+}
+
+const CREDIT_OF_A: &str = r#""match": "team=a", "limit": "credit""#;
+
+/// The sum for `team=a`, and how many things a call had to look at for it.
+fn granted(table: &OverrideTable, now: Moment) -> (u128, usize) {
+    let found = table.find(b"d", &notation::read("team=a").unwrap().entries, None);
+    (found.grants.iter().map(|pool| pool.sum(|| now)).sum(), found.grants.len() + found.overrides.len())
+}
+
+#[test]
+fn a_call_finds_one_sum_however_many_grants_there_are() {
+    let table = OverrideTable::default();
+    for id in 1..=3_000 {
+        let until = NOW.plus(id).to_timestamp();
+        set(&table, &id.to_string(), &format!(r#"{CREDIT_OF_A}, "add": 2, "until": "{until}""#), NOW);
+    }
+    let sums = [0, 1_000, 3_000, 2_999].map(|micros| granted(&table, NOW.plus(micros)));
+    assert_eq!(sums, [(6_000, 1), (4_000, 1), (0, 1), (2, 1)]);
+}
+
+#[test]
+fn each_id_counts_once_in_any_order_of_grants_repeats_folds_removals_and_ends() {
+    use std::collections::BTreeMap;
+
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let table = OverrideTable::default();
+        let mut own: BTreeMap<String, (u64, Option<Moment>)> = BTreeMap::new();
+        let mut folded: BTreeMap<String, u64> = BTreeMap::new();
+        for step in 0..150 {
+            let id = random.u8(..12).to_string();
+            match random.u8(..8) {
+                0 | 1 => {
+                    table.change(&(id.clone(), None), NOW).unwrap();
+                    own.remove(&id);
+                }
+                2 => {
+                    let lasting = own.iter().filter(|(_, (_, until))| until.is_none() && random.bool());
+                    let some: BTreeMap<_, _> = lasting.map(|(id, (add, _))| (id.clone(), *add)).collect();
+                    let fields = format!(r#"{CREDIT_OF_A}, "folded": {}"#, serde_json::json!(some));
+                    set(&table, &format!("fold-{step}"), &fields, NOW);
+                    folded.extend(some);
+                }
+                _ => {
+                    let add = random.u64(..4);
+                    let until = random.bool().then(|| NOW.plus(random.u64(..6)));
+                    let end = serde_json::json!(until.map(Moment::to_timestamp));
+                    set(&table, &id, &format!(r#"{CREDIT_OF_A}, "add": {add}, "until": {end}"#), NOW);
+                    own.insert(id, (add, until));
+                }
+            }
+            let now = NOW.plus(random.u64(..7));
+            let in_force = own.values().filter(|(_, until)| until.is_none_or(|until| now < until));
+            let only_folded = folded.iter().filter(|(id, _)| !own.contains_key(*id));
+            let expected: u64 = in_force.map(|(add, _)| add).chain(only_folded.map(|(_, add)| add)).sum();
+            assert_eq!(granted(&table, now).0, expected.into(), "seed {seed}, step {step}");
+        }
+        for active in table.list("", usize::MAX, |_| true) {
+            table.change(&(active.id.clone(), None), NOW).unwrap();
+        }
+        assert!(table.is_empty());
+    }
+}
+
+#[test]
+fn stored_grants_and_folds_keep_their_format() {
+    let table = OverrideTable::default();
+    let place = r#""domain":"d","match":"team=a","limit":"credit""#;
+    for (id, grants) in [("a", r#""add":5"#), ("fold", r#""folded":{"a":5,"b":7}"#)] {
+        let value = format!("1 {} {{{place},{grants}}}", NOW.0);
+        assert!(table.apply(OverrideRecord { id: id.to_owned(), written: NOW, value: value.clone() }));
+        assert_eq!(table.record(id).unwrap().value, value);
+    }
+    assert_eq!(granted(&table, NOW).0, 12);
 }

@@ -99,7 +99,11 @@ pub struct LimitView {
     /// Absent, with the next two, from an unlimited one.
     pub algorithm: Option<String>,
     pub requests_per_unit: Option<u64>,
+    /// Absent from credit too.
     pub period_seconds: Option<u64>,
+    /// How much of its number comes from grants.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub granted: Option<u64>,
     /// For concurrency, in place of those two.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_in_flight: Option<u64>,
@@ -125,6 +129,9 @@ pub struct CounterView {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<u64>,
     pub reset_seconds: u64,
+    /// For a fixed window that ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_end: Option<jiff::Timestamp>,
     pub fits: bool,
     /// Whether it refuses the next call. A shadow or dry-run limit never does.
     #[serde(default)]
@@ -193,6 +200,11 @@ impl LimitView {
         }
     }
 
+    /// Whether it has `unit: lifetime`.
+    pub fn is_credit(&self) -> bool {
+        self.requests_per_unit.is_some() && self.period_seconds.is_none()
+    }
+
     pub fn of(limit: Option<&Limit>) -> Self {
         let Some(Limit { algorithm, period, rate, capacity, lease, .. }) = limit else {
             return Self { description: "unlimited".to_owned(), ..Self::default() };
@@ -217,7 +229,7 @@ impl LimitView {
             description: format!("{rate} per {per}{zone}, {}{burst}{reserve}", algorithm.name()),
             algorithm: Some(algorithm.name().to_owned()),
             requests_per_unit: Some(*rate),
-            period_seconds: Some(period.seconds()),
+            period_seconds: (!period.is_lifetime()).then(|| period.seconds()),
             burst: (capacity != rate).then_some(*capacity),
             ..Self::default()
         }

@@ -37,6 +37,7 @@ impl RuleLimit {
             f.write_str(limit.algorithm.name())?;
             match limit.period.timezone_name() {
                 _ if limit.is_concurrency() => {}
+                _ if limit.period.is_lifetime() => f.write_str("/lifetime")?,
                 None => write!(f, "/{}s", limit.period.seconds())?,
                 Some(zone) => write!(f, "/{}/{zone}", limit.period.unit().name())?,
             }

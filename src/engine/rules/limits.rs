@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use super::{
     LimitSettings, Options, concurrency,
     count_by::{count_by, fair_by},
-    lockout,
+    credit, lockout,
     problem::{Fault, Span, choose_from, closest, quoted},
     reserve,
     sizing::{LimitSize, SizeError},
@@ -49,7 +49,7 @@ pub fn validate(
     let policy = |word| choose("`count_rejected` value", word, COUNT_REJECTED);
     let count_rejected = spec.count_rejected.as_ref().map(policy).transpose()?;
     let enqueue = enqueues(spec, count_rejected, options)?;
-    Ok(LimitSettings {
+    let settings = LimitSettings {
         replaces: replaced_names(spec, &name)?,
         name,
         fair_by: fair_by(spec, limit.as_ref(), path)?.map(Box::new),
@@ -66,7 +66,8 @@ pub fn validate(
         enqueue,
         metering: None,
         count_by: count_by(spec, path)?.map(Box::new),
-    })
+    };
+    credit::apply(spec, options, settings)
 }
 
 /// Refuses a limit that the store cannot serve.
@@ -187,7 +188,7 @@ fn limit(spec: &LimitSpec, options: Options, warnings: &mut Vec<Fault>) -> Resul
         return concurrency::limit(spec);
     }
     let period = period(spec, algorithm, options, warnings)?;
-    if spec.requests_per_unit.is_none() {
+    if spec.requests_per_unit.is_none() && !period.is_lifetime() {
         let cause = "this limit has no `requests_per_unit`, so it refuses every call";
         warnings.push(spec.span.fault(cause, "add it; write 0 if that is meant"));
     }
@@ -266,6 +267,8 @@ fn period(
         return Err(spec.span.fault("this limit has no `unit`", remedy));
     };
     let unit = unit(word)?;
+    let lifetime = Some(word.span).filter(|_| unit == Unit::Lifetime);
+    refuse_beside("unit: lifetime", lifetime, &[("unit_multiplier", span_of(&spec.unit_multiplier))])?;
     let multiplier = spec.unit_multiplier.unwrap_or(At { value: 1, span: word.span });
     let period = u32::try_from(multiplier.value).ok().and_then(|multiplier| Period::new(unit, multiplier));
     let period = period.ok_or_else(|| {

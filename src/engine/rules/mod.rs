@@ -9,6 +9,7 @@ mod by_name;
 mod chosen;
 mod concurrency;
 mod count_by;
+mod credit;
 mod explain;
 mod files;
 mod forward_auth;

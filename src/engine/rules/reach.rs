@@ -49,11 +49,15 @@ impl Rule {
         self.exempt || self.all_limits().next().is_some()
     }
 
-    /// A limit that refuses this cost even when it is empty, with the name of its plan. A limit of 0 is meant to.
+    /// A limit that refuses this cost even when it is empty, with the name of its plan. A limit of 0 is meant to,
+    /// and credit is filled by grants.
     pub fn limit_too_small_for(&self, cost: u64) -> Option<(Option<&str>, &RuleLimit)> {
         let refuses = |rule_limit: &&RuleLimit| {
             let is_enforced = !(rule_limit.dry_run || rule_limit.postpaid || self.shadow_mode || self.exempt);
-            let limit = rule_limit.limit.as_ref().filter(|limit| is_enforced && limit.rate > 0);
+            let limit = rule_limit
+                .limit
+                .as_ref()
+                .filter(|limit| is_enforced && limit.rate > 0 && !rule_limit.is_credit());
             limit.is_some_and(|limit| limit.room_for(cost.try_into().unwrap_or(i64::MAX), None).is_none())
         };
         self.limit_lists().find_map(|(plan, limits)| Some((plan, limits.iter().find(refuses)?)))

@@ -1,6 +1,8 @@
 //! Giving a limit its numbers. Rule files and whatever changes a limit later are checked by the same code, so
 //! it knows nothing of where a number was written.
 
+use std::iter;
+
 use crate::engine::algorithm::{Limit, MAX_LIMIT};
 
 /// A limit's numbers as people state them.
@@ -51,6 +53,14 @@ impl LimitSize {
         }
         let sized = self.apply_unchecked(limit);
         if sized.reach() > sized.level(MAX_LIMIT) { Err(SizeError::Reach) } else { Ok(sized) }
+    }
+
+    /// `limit` with these numbers, which are valid, and with `more` per unit as far as that stays in range.
+    pub fn apply_with_more(self, more: u64, limit: &Limit) -> Limit {
+        let fitting =
+            iter::successors(Some(more.min(MAX_LIMIT - self.requests_per_unit)), |more| Some(more / 2));
+        let with = |more| Self { requests_per_unit: self.requests_per_unit + more, ..self }.apply(limit).ok();
+        fitting.take_while(|more| *more > 0).find_map(with).unwrap_or_else(|| self.apply_unchecked(limit))
     }
 
     pub(super) fn apply_unchecked(self, limit: &Limit) -> Limit {

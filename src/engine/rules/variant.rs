@@ -38,7 +38,9 @@ impl RuleSet {
 
 impl LimitSettings {
     fn switch_to(&mut self, algorithm: Algorithm) {
-        let switches = |limit: &&mut Limit| limit.algorithm != algorithm && !limit.is_concurrency();
+        let switches = |limit: &&mut Limit| {
+            limit.algorithm != algorithm && !limit.is_concurrency() && !limit.period.is_lifetime()
+        };
         let Some(limit) = self.limit.as_mut().filter(switches) else { return };
         // Only a fixed window can follow a calendar.
         let plain = Period::new(limit.period.unit(), limit.period.multiplier());

@@ -13,6 +13,7 @@ mod inspect;
 mod leases;
 mod live;
 mod meter;
+mod own_limits;
 mod queue;
 mod record;
 mod reload;

@@ -88,7 +88,8 @@ fn limited(result: LimitResult<'_>) -> DescriptorStatus {
             unit_multiplier: Some(limit.period.multiplier()).filter(|&multiplier| multiplier != 1),
         }),
         limit_remaining: saturate(outcome.remaining),
-        duration_until_reset: Some(prost_types::Duration { seconds, nanos: 0 }),
+        duration_until_reset: (!limit.period.is_lifetime())
+            .then_some(prost_types::Duration { seconds, nanos: 0 }),
     }
 }
 
@@ -109,5 +110,6 @@ fn wire_unit(unit: Unit) -> messages::Unit {
         Unit::Week => messages::Unit::Week,
         Unit::Month => messages::Unit::Month,
         Unit::Year => messages::Unit::Year,
+        Unit::Lifetime => messages::Unit::Unknown,
     }
 }

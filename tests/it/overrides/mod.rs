@@ -6,6 +6,7 @@ mod api;
 mod clock_steps;
 mod commands;
 mod effects;
+mod grants;
 mod guides;
 mod properties;
 mod restarts;

@@ -109,7 +109,9 @@ impl<'a> Caller<'a> {
             effect.remove = Some(block);
         } else if let Some((walk, limit, counter)) = refusing {
             clauses.push(format!("the caller is still refused, since {}", cause(limit, counter)));
-            effect.reset = Some(walk.descriptor.clone()).filter(|_| effect.remove.is_none());
+            // A reset of credit would give back all that was ever spent.
+            effect.reset =
+                Some(walk.descriptor.clone()).filter(|_| effect.remove.is_none() && !limit.is_credit());
         } else {
             clauses.push("the caller is still refused".to_owned());
         }
@@ -128,7 +130,9 @@ impl<'a> Caller<'a> {
             let theirs = &other.definition.fields;
             let is_stronger = other.definition.conditions.count() >= own_strength;
             let has_same_limit = ours.limit.is_none() || theirs.limit.is_none() || ours.limit == theirs.limit;
-            let has_same_field = ours.effects().any(|(name, _)| theirs.effects().any(|it| it.0 == name));
+            // Grants add up, so none wins over another.
+            let mut rivalled = ours.effects().filter(|(name, _)| !matches!(*name, "add" | "folded"));
+            let has_same_field = rivalled.any(|(name, _)| theirs.effects().any(|it| it.0 == name));
             (is_stronger && has_same_limit && has_same_field).then(|| (view.id.clone(), view.summary.clone()))
         })
     }

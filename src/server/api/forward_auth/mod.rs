@@ -1,18 +1,18 @@
 //! `/auth/DOMAIN`: a proxy asks whether a request may pass. Nearly all of that request is the client's, so
-//! only what the rules name is read from it.
+//! only what the rules name is read from it. `/limits/DOMAIN` takes the same request, and charges nothing.
 
 mod request;
 
 use std::sync::Arc;
 
 use axum::{
-    Extension, Router,
+    Extension, Json, Router,
     body::Body,
     extract::{Request, State},
-    http::{HeaderMap, HeaderName, StatusCode},
+    http::{HeaderMap, HeaderName, StatusCode, header::CACHE_CONTROL},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
-    routing::any,
+    routing::{any, get},
 };
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
@@ -33,7 +33,8 @@ use crate::server::{
     },
 };
 
-const PREFIX: &str = "/auth/";
+const AUTH_PREFIX: &str = "/auth/";
+const LIMITS_PREFIX: &str = "/limits/";
 
 /// May follow the domain. That is before anything that a client writes, such as a path or a query.
 const TRUSTED_PROXIES: &str = ";trusted_proxies=";
@@ -54,24 +55,50 @@ pub fn route(
     admission: AdmissionControl,
     shadow_mode: bool,
 ) -> Router {
+    let route = Arc::new(AuthRoute { decider, guard, shadow_mode });
+    let admission = admission.leak();
+    let limits = Router::new()
+        .route(&format!("{LIMITS_PREFIX}{{*rest}}"), get(show_limits).with_state(decider))
+        .route_layer(from_fn_with_state(admission, whole_body))
+        .route_layer(from_fn_with_state(route.clone(), translate_for_limits));
     Router::new()
-        .route(&format!("{PREFIX}{{*rest}}"), any(decide).with_state(decider))
+        .route(&format!("{AUTH_PREFIX}{{*rest}}"), any(decide).with_state(decider))
         .route_layer(from_fn_with_state(shadow_mode, refuse_on_panic))
-        .route_layer(from_fn_with_state(admission.leak(), whole_body))
-        .route_layer(from_fn_with_state(Arc::new(AuthRoute { decider, guard, shadow_mode }), translate))
+        .route_layer(from_fn_with_state(admission, whole_body))
+        .route_layer(from_fn_with_state(route, translate_for_auth))
+        .merge(limits)
 }
 
-/// Admission control gets a request with no body or headers, since a proxy may pass on the length of a
-/// body that it does not send.
-async fn translate(
+async fn translate_for_auth(
     State(route): State<Arc<AuthRoute>>,
     request: Request,
     next: Next,
 ) -> Result<Response, HttpError> {
+    let (inner, deny_status) = translate(&route, AUTH_PREFIX, request)?;
+    let mut response = next.run(inner).await;
+    // This covers a call that is shed, too.
+    if response.status() == StatusCode::TOO_MANY_REQUESTS {
+        let denied = StatusCode::from_u16(deny_status).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
+        *response.status_mut() = if route.shadow_mode { StatusCode::OK } else { denied };
+    }
+    Ok(response)
+}
+
+async fn translate_for_limits(
+    State(route): State<Arc<AuthRoute>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, HttpError> {
+    Ok(next.run(translate(&route, LIMITS_PREFIX, request)?.0).await)
+}
+
+/// The request for admission control, and the domain's status for a refusal. That request has no body or headers,
+/// since a proxy may pass on the length of a body that it does not send.
+fn translate(route: &AuthRoute, prefix: &str, request: Request) -> Result<(Request, u16), HttpError> {
     let (head, _) = request.into_parts();
     route.guard.check_proxy(&head.headers)?;
     let target =
-        head.uri.path_and_query().and_then(|it| it.as_str().strip_prefix(PREFIX)).unwrap_or_default();
+        head.uri.path_and_query().and_then(|it| it.as_str().strip_prefix(prefix)).unwrap_or_default();
     let (domain, own_path) = target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
     let (domain, networks) = domain.split_once(TRUSTED_PROXIES).unwrap_or((domain, ""));
     let domain: Vec<u8> = percent_decode_str(domain).collect();
@@ -96,13 +123,7 @@ async fn translate(
         hits_addend: 0,
     };
     inner.extensions_mut().insert(Translated(call, head.headers));
-    let mut response = next.run(inner).await;
-    // This covers a call that is shed, too.
-    if response.status() == StatusCode::TOO_MANY_REQUESTS {
-        let denied = StatusCode::from_u16(deny_status).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
-        *response.status_mut() = if route.shadow_mode { StatusCode::OK } else { denied };
-    }
-    Ok(response)
+    Ok((inner, deny_status))
 }
 
 /// Networks with commas between them, and `%2F` for each slash.
@@ -133,4 +154,15 @@ async fn decide(
         }
     }
     Ok(answer)
+}
+
+async fn show_limits(
+    State(decider): State<&'static Decider>,
+    Extension(Translated(request, headers)): Extension<Translated>,
+) -> Result<Response, HttpError> {
+    let limits = decider.own_limits(Call::live(request, Origin::ForwardAuth, headers)).await;
+    // The cause may name the store, and the client reads this answer.
+    let limits = limits
+        .map_err(|_| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the limits cannot be read now"))?;
+    Ok(([(CACHE_CONTROL, "no-store")], Json(limits)).into_response())
 }

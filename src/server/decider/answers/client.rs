@@ -1,7 +1,7 @@
 //! Tells clients which limit applied and when to come back: `Retry-After`, the fields of
 //! draft-ietf-httpapi-ratelimit-headers-11, and its `quota-exceeded` problem.
 
-use std::fmt::Display;
+use std::fmt;
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::json;
@@ -95,14 +95,16 @@ impl<'a> Advice<'a> {
         let more_in = if knows_more_in { outcome.more_in_seconds } else { outcome.reset_seconds };
         let [quota, window, remaining, more_in] =
             [limit.rate, limit.period.seconds(), outcome.remaining, more_in].map(|n| n.min(MAX_INTEGER));
-        let (unit, window) = if limit.is_concurrency() {
-            ("qu", &"\"concurrent-requests\"" as &dyn Display)
-        } else {
-            ("w", &window as _)
-        };
+        let ends = !limit.period.is_lifetime();
+        let unit = fmt::from_fn(|f| match ends {
+            _ if limit.is_concurrency() => f.write_str(";qu=\"concurrent-requests\""),
+            true => write!(f, ";w={window}"),
+            false => Ok(()),
+        });
+        let more_in = fmt::from_fn(|f| if ends { write!(f, ";t={more_in}") } else { Ok(()) });
         let mut headers = vec![
-            HeaderValue::new("ratelimit-policy", format_args!("\"{name}\";q={quota};{unit}={window}")),
-            HeaderValue::new("ratelimit", format_args!("\"{name}\";r={remaining};t={more_in}")),
+            HeaderValue::new("ratelimit-policy", format_args!("\"{name}\";q={quota}{unit}")),
+            HeaderValue::new("ratelimit", format_args!("\"{name}\";r={remaining}{more_in}")),
         ];
         headers.extend(self.retry_after.map(|seconds| HeaderValue::new("retry-after", seconds)));
         headers
@@ -111,7 +113,7 @@ impl<'a> Advice<'a> {
 
 /// What clients are told that a limit is called. A rule's path is not used for a limit with no name: it may
 /// hold an API key.
-fn policy_name(result: &LimitResult<'_>) -> String {
+pub fn policy_name(result: &LimitResult<'_>) -> String {
     let limit = result.request.limit;
     match result.name() {
         "" if limit.is_concurrency() => format!("{}-in-flight", limit.rate),

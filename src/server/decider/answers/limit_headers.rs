@@ -39,7 +39,9 @@ impl AnswerWriter for LimitHeaders {
             return;
         };
         let values = [closest.request.limit.rate, closest.outcome.remaining, closest.outcome.reset_seconds];
-        let headers = self.names.iter().zip(values).map(|(name, value)| HeaderValue::new(name, value));
+        // Credit is never reset.
+        let names = &self.names[..if closest.request.limit.period.is_lifetime() { 2 } else { 3 }];
+        let headers = names.iter().zip(values).map(|(name, value)| HeaderValue::new(name, value));
         (self.list)(&mut answer.response).extend(headers);
     }
 }

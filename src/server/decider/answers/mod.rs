@@ -5,6 +5,7 @@ mod limit_headers;
 mod metadata;
 mod per_unit_headers;
 
+pub(super) use self::client::policy_name;
 use self::{
     client::ClientAdvice, limit_headers::LimitHeaders, metadata::DynamicMetadata,
     per_unit_headers::PerUnitHeaders,

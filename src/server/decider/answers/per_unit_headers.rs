@@ -19,7 +19,10 @@ impl AnswerWriter for PerUnitHeaders {
     fn write(&self, _: &Call, decision: &Decision<'_>, answer: &mut Answer) {
         let mut closest = Few::<LimitResult<'_>>::new();
         for result in decision.results().filter(|it| {
-            !it.request.dry_run && !it.request.limit.is_concurrency() && period(it).multiplier() == 1
+            !it.request.dry_run
+                && !it.request.limit.is_concurrency()
+                && period(it).multiplier() == 1
+                && !period(it).is_lifetime()
         }) {
             match closest.iter_mut().find(|other| period(other).unit() == period(&result).unit()) {
                 Some(other) if result.outcome.remaining < other.outcome.remaining => *other = result,

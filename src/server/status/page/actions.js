@@ -4,7 +4,7 @@ import { send } from "./client.js";
 import { field, offer } from "./confirm.js";
 import { isOnlyFor, matchFor } from "./descriptors.js";
 import { button, code, element, note, withCode } from "./dom.js";
-import { counted, ending, number, shortened } from "./format.js";
+import { counted, ending, number, shortened, when } from "./format.js";
 import { mayWrite, now } from "./state.js";
 
 /** @import { Action } from "./confirm.js" */
@@ -13,6 +13,13 @@ import { mayWrite, now } from "./state.js";
 
 /** In seconds. */
 const EXPIRIES = { "15 minutes": 900, "1 hour": 3600, "6 hours": 21600, "1 day": 86400, "7 days": 604800, Never: 0 };
+const WINDOW = "window";
+const DAY = EXPIRIES["1 day"];
+
+const WHOLE_NUMBER = { type: "number", min: 1, step: 1 };
+
+/** Whether it has `unit: lifetime`. @param {Limit} limit */
+export const isCredit = (limit) => limit.requests_per_unit !== null && limit.period_seconds === null;
 
 /** @param {string} kind @param {string} label @param {() => Action} action */
 const actionButton = (kind, label, action) =>
@@ -47,7 +54,8 @@ const matchField = (walk) => field("For descriptors with", { name: "match", valu
 /**
  * @typedef {object} Write
  * @property {(values: Record<string, string>) => OverrideFields} fields
- * @property {number} expiry The one of `EXPIRIES` that is chosen at first.
+ * @property {?number} expiry The one of `EXPIRIES` that is chosen at first, or null if it can have no end.
+ * @property {string} [windowEnd] A time to offer first, in place of that.
  * @property {string} done What to say once it holds.
  * @property {Explanation} [caller] Whose outcome to check.
  */
@@ -56,19 +64,22 @@ const matchField = (walk) => field("For descriptors with", { name: "match", valu
  * Adds an expiry and a reason to an action that writes an override.
  * @param {string} kind @param {Omit<Action, "run"> & Write} action @returns {Action}
  */
-function writing(kind, { body, done, fields, expiry, caller, ...action }) {
+function writing(kind, { body, done, fields, expiry, windowEnd, caller, ...action }) {
   // A new id, so that it replaces no lasting override. A second try keeps it, and so writes only one.
   const id = `${kind}-${crypto.getRandomValues(new Uint32Array(1))[0].toString(16).padStart(8, "0")}`;
   const expiries = Object.entries(EXPIRIES).map(([label, value]) =>
-    element("option", { value }, value === expiry && { selected: "" }, label),
+    element("option", { value }, value === expiry && !windowEnd && { selected: "" }, label),
   );
+  if (windowEnd) expiries.unshift(element("option", { value: WINDOW }, `This window (${when(windowEnd)})`));
+  const end = expiry !== null && element("label", "Ends after", element("select", { name: "seconds" }, ...expiries));
   const query = new URLSearchParams((caller ? descriptorsOf(caller) : []).map((it) => ["descriptor", it]));
   return {
     ...action,
-    body: [...body, element("label", "Ends after", element("select", { name: "seconds" }, ...expiries)), reasonField()],
+    body: [...body, end, reasonField()],
     async run(values) {
       const seconds = Number(values.seconds);
-      const until = seconds ? new Date(1000 * (Math.ceil(now() / 1000) + seconds)).toISOString() : undefined;
+      const later = seconds ? new Date(1000 * (Math.ceil(now() / 1000) + seconds)).toISOString() : undefined;
+      const until = values.seconds === WINDOW ? windowEnd : later;
       const override = { ...fields(values), until, reason: values.reason };
       /** @type {Override} */
       const { warning, effect } = await send("PUT", `${pathOf(id)}?${query}`, override);
@@ -119,44 +130,77 @@ export const blockButton = (domain, walk) =>
     }),
   );
 
+/** @param {Explanation} caller @param {Walk} walk @param {Limit} limit @param {string} match */
+const placeOf = ({ domain }, walk, limit, match) => ({
+  domain,
+  match,
+  rule: walk.outcome === "rule" ? (walk.rule ?? undefined) : undefined,
+  limit: (limit.label ?? limit.name) || undefined,
+});
+
+/** @param {Explanation} caller @param {Walk} walk @param {Limit} limit @returns {Action} */
+function replacing(caller, walk, limit) {
+  const name = limit.max_in_flight === undefined ? "requests_per_unit" : "max_in_flight";
+  // Some limits count refused calls too, so twice the limit may not be enough.
+  const own = (limit[name] ?? 0) - (limit.granted ?? 0);
+  const suggested = 2 * Math.max(own, limit.counter?.used ?? 0) || 1;
+  // A blocked caller's counters are not shown.
+  const used = limit.counter ? `The ${number(limit.counter.used)} used` : "Hits used";
+  const size = field("New limit", { ...WHOLE_NUMBER, name: "size", value: suggested, required: "", autofocus: "" });
+  const caution = element("p.shadowed", { role: "status" });
+  size.addEventListener("input", ({ target }) => {
+    const isLower = target instanceof HTMLInputElement && target.valueAsNumber < own;
+    caution.textContent = isLower ? "That is lower than the limit is now." : "";
+  });
+  return writing("raise", {
+    title: "Raise this caller's limit?",
+    verb: "Raise",
+    done: "The new limit holds",
+    expiry: EXPIRIES["1 hour"],
+    caller,
+    body: [
+      sentence(`The limit is now “${limit.description}”. ${used} so far still count.`),
+      matchField(walk),
+      element("div", size, caution),
+      limit.algorithm?.endsWith("_bucket") &&
+        field("New burst, if it should change", { ...WHOLE_NUMBER, name: "burst" }),
+      limit.label && button("grant.more", () => offer(granting(caller, walk, limit)), "Grant more instead…"),
+    ],
+    fields: ({ match, size, burst }) => ({
+      ...placeOf(caller, walk, limit, match),
+      [name]: Number(size),
+      burst: Number(burst) || undefined,
+    }),
+  });
+}
+
+/** @param {Explanation} caller @param {Walk} walk @param {Limit} limit @returns {Action} */
+function granting(caller, walk, limit) {
+  const value = (limit.requests_per_unit ?? limit.max_in_flight ?? 0) - (limit.granted ?? 0) || "";
+  return writing("grant", {
+    title: "Grant this caller more?",
+    verb: "Grant",
+    done: "The grant holds",
+    expiry: isCredit(limit) ? null : EXPIRIES["1 hour"],
+    windowEnd: limit.counter?.window_end,
+    caller,
+    body: [
+      sentence(`The limit is now “${limit.description}”. A grant adds to that, and to any later plan's.`),
+      matchField(walk),
+      field("Add", { ...WHOLE_NUMBER, name: "add", value, required: "", autofocus: "" }),
+      button("number.more", () => offer(replacing(caller, walk, limit)), "Set a new limit instead…"),
+    ],
+    fields: ({ match, add }) => ({ ...placeOf(caller, walk, limit, match), add: Number(add) }),
+  });
+}
+
+/** A quota is raised by a grant, which a later plan does not undo. @param {Limit} limit */
+const isQuota = (limit) =>
+  isCredit(limit) || (!!limit.label && limit.algorithm === "fixed_window" && (limit.period_seconds ?? 0) >= DAY);
+
 /** @param {Explanation} caller @param {Walk} walk @param {Limit} limit */
 export const raiseButton = (caller, walk, limit) =>
-  actionButton("raise", "Raise", () => {
-    const name = limit.max_in_flight === undefined ? "requests_per_unit" : "max_in_flight";
-    // Some limits count refused calls too, so twice the limit may not be enough.
-    const suggested = 2 * Math.max(limit[name] ?? 0, limit.counter?.used ?? 0) || 1;
-    const wholeNumber = { type: "number", min: 1, step: 1 };
-    // A blocked caller's counters are not shown.
-    const used = limit.counter ? `The ${number(limit.counter.used)} used` : "Hits used";
-    const size = field("New limit", { ...wholeNumber, name: "size", value: suggested, required: "", autofocus: "" });
-    const caution = element("p.shadowed", { role: "status" });
-    size.addEventListener("input", ({ target }) => {
-      const isLower = target instanceof HTMLInputElement && target.valueAsNumber < (limit[name] ?? 0);
-      caution.textContent = isLower ? "That is lower than the limit is now." : "";
-    });
-    return writing("raise", {
-      title: "Raise this caller's limit?",
-      verb: "Raise",
-      done: "The new limit holds",
-      expiry: EXPIRIES["1 hour"],
-      caller,
-      body: [
-        sentence(`The limit is now “${limit.description}”. ${used} so far still count.`),
-        matchField(walk),
-        element("div", size, caution),
-        limit.algorithm?.endsWith("_bucket") &&
-          field("New burst, if it should change", { ...wholeNumber, name: "burst" }),
-      ],
-      fields: ({ match, size, burst }) => ({
-        domain: caller.domain,
-        match,
-        rule: walk.outcome === "rule" ? (walk.rule ?? undefined) : undefined,
-        limit: (limit.label ?? limit.name) || undefined,
-        [name]: Number(size),
-        burst: Number(burst) || undefined,
-      }),
-    });
-  });
+  actionButton("raise", "Raise", () => (isQuota(limit) ? granting : replacing)(caller, walk, limit));
 
 /** @param {Rule} rule */
 export const shadowButton = ({ domain, rule }) =>

@@ -1,6 +1,6 @@
 // The panel that explains a call, follows its counters, and offers what can be done about it.
 
-import { blockButton, raiseButton, removeButton, resetButton } from "./actions.js";
+import { blockButton, isCredit, raiseButton, removeButton, resetButton } from "./actions.js";
 import { get } from "./client.js";
 import { button, byId, code, dialogById, dotted, element, key, note, onSubmit } from "./dom.js";
 import { duration, ending, number, shortened, storeName } from "./format.js";
@@ -51,12 +51,12 @@ function explain() {
   void refresh();
 }
 
-/** @param {Counter} counter */
-function counterLines({ used, held, remaining, reset_seconds, fits, locked, over_share }) {
+/** @param {Limit} limit @param {Counter} counter */
+function counterLines(limit, { used, held, remaining, reset_seconds, fits, locked, over_share }) {
   const [byAll, ofShare] = over_share === undefined ? ["", ""] : [" by all callers", " of this one's share"];
   const estimates = held === undefined ? "" : ` (${number(held)} held as estimates)`;
   const counts = `${number(used)} used${byAll}${estimates}, ${number(remaining)} remaining${ofShare}`;
-  const words = `${counts}, resets in ${duration(reset_seconds)}`;
+  const words = `${counts}, ${isCredit(limit) ? "never resets" : `resets in ${duration(reset_seconds)}`}`;
   const colour = fits ? "admitted" : "refused";
   return [
     element(`progress.${colour}`, { value: used, max: used + remaining || 1, "aria-hidden": "true" }),
@@ -69,7 +69,7 @@ const limitBlock = (explanation, walk, limit) =>
   element(
     "div.counter",
     tally(element("span", limit.description), limit.algorithm && raiseButton(explanation, walk, limit)),
-    ...(limit.counter ? counterLines(limit.counter) : []),
+    ...(limit.counter ? counterLines(limit, limit.counter) : []),
   );
 
 /** @param {Explanation} explanation @param {Walk} walk */

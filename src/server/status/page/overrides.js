@@ -3,7 +3,7 @@
 import { removeButton } from "./actions.js";
 import { get } from "./client.js";
 import { button, byId, code, dotted, element, key, note, onTyping } from "./dom.js";
-import { ending, number, shortened, when } from "./format.js";
+import { counted, ending, number, shortened, when } from "./format.js";
 import { drawRows, tally } from "./lists.js";
 import { draw } from "./patch.js";
 import { pollSection } from "./poll.js";
@@ -16,13 +16,15 @@ const PAGE_SIZE = 10;
 let earlierPages = [];
 
 /** @param {Override} override */
-function effects({ mode, plan, anchor, requests_per_unit, burst, max_in_flight }) {
+function effects({ mode, plan, anchor, requests_per_unit, burst, max_in_flight, add, folded }) {
   const words = [
     mode,
     plan && `plan ${plan}`,
     requests_per_unit !== undefined && `limit ${number(requests_per_unit)}`,
     burst !== undefined && `burst ${number(burst)}`,
     max_in_flight !== undefined && `${number(max_in_flight)} in flight`,
+    add !== undefined && `add ${number(add)}`,
+    folded && `${counted(Object.keys(folded).length, "grant")}, folded`,
     anchor && `anchor ${when(anchor)}`,
   ];
   return words.filter(Boolean).join(", ");

@@ -26,9 +26,10 @@
 
 /**
  * @typedef {{used: number, remaining: number, reset_seconds: number, fits: boolean, locked?: boolean,
- *   over_share?: boolean, held?: number}} Counter
+ *   over_share?: boolean, held?: number, window_end?: string}} Counter
  * @typedef {{name: string, label?: string, description: string, algorithm: ?string, requests_per_unit: ?number,
- *   period_seconds: ?number, max_in_flight?: number, count_by?: string[], metered?: boolean, counter?: Counter}} Limit
+ *   period_seconds: ?number, max_in_flight?: number, count_by?: string[], metered?: boolean, granted?: number,
+ *   counter?: Counter}} Limit
  * @typedef {{domain: string, rule: string, location: string, exempt: boolean, blocked: boolean,
  *   overrides: OverrideView[], limits: (Limit & Traffic & {overdrawn: number})[]}} Rule
  * @typedef {{matching: number, rules: Rule[]}} RuleList
@@ -57,7 +58,7 @@
 /**
  * @typedef {{domain: string, match?: string, rule?: string, limit?: string, plan?: string, anchor?: string,
  *   requests_per_unit?: number, burst?: number, max_in_flight?: number, mode?: string, until?: string,
- *   reason?: string}} OverrideFields
+ *   add?: number, folded?: Record<string, number>, reason?: string}} OverrideFields
  * @typedef {OverrideFields & {id: string, no_effect?: string, warning?: string, effect?: Effect}} Override
  * @typedef {{applies: boolean, admitted: boolean, summary: string, remove?: string, reset?: string}} Effect
  * @typedef {{overrides: Override[], next: ?string, warning?: string}} OverrideList

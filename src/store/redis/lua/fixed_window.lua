@@ -1,11 +1,15 @@
 -- A string: `<window's end in seconds> <hits>`.
 local fixed_window = { parameters = WINDOW_PARAMETERS }
 
+-- Only `unit: lifetime` has a longer period.
+local MAX_PERIOD = 3650 * 86400 * SECOND
+
 -- A calendar's count is kept for one more window, which may be 27 hours longer than its period, since an anchor
 -- may yet extend its own.
 local function save_window(counter, now, hits)
   local kept = counter.next_window_end > 0 and counter.period + 27 * 3600 * SECOND or 0
-  save(counter, hits > 0 and format('%d %d', counter.ends / SECOND, hits), counter.ends + kept - now)
+  local micros = counter.period <= MAX_PERIOD and counter.ends + kept - now
+  save(counter, hits > 0 and format('%d %d', counter.ends / SECOND, hits), micros)
 end
 
 function fixed_window.load(counter, now)

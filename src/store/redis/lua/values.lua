@@ -16,9 +16,12 @@ local function time_to_live(counter, micros)
   return counter.recorded and '86400000' or text(min(max(micros, 0) / 1000 + 1000, 3e12))
 end
 
+-- Without `micros` the key never expires, which also keeps the `volatile` policies from evicting it.
 local function save(counter, value, micros)
   values[counter.key] = value
-  if value then
+  if value and not micros and not counter.recorded then
+    call('SET', counter.key, value)
+  elseif value then
     call('SET', counter.key, value, 'PX', time_to_live(counter, micros))
   else
     call('DEL', counter.key)

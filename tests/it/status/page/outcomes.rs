@@ -25,6 +25,7 @@ descriptors:
   - key: customer
     rate_limit: {name: yearly, unit: year, requests_per_unit: 5, metered: true}
     plans: {internal: [{unlimited: true}]}
+  - {key: team, rate_limit: {name: credit, unit: lifetime}}
   - key: api
     descriptors:
       - key: customer
@@ -39,6 +40,7 @@ fn an_operator_is_told_the_real_outcome() {
     a_raise_that_does_not_help_offers_a_reset(&browser, &service);
     an_override_for_everyone_shows_on_its_rule_and_says_so_before_it_is_removed(&browser, &service);
     usage_outlasts_an_unlimited_plan_and_stands_out_of_other_rules(&browser, &service);
+    a_quota_is_raised_by_a_grant(&browser, &service);
     a_block_has_no_end(&browser, &service);
     assert_no_script_errors(&browser);
 }
@@ -109,6 +111,25 @@ fn usage_outlasts_an_unlimited_plan_and_stands_out_of_other_rules(browser: &Brow
     browser.click("#confirm-yes");
     browser.wait_for_text("#overrides", "No override matches");
     wait_until("the focus to stay in the list", || focused(browser) == "Overrides");
+}
+
+fn a_quota_is_raised_by_a_grant(browser: &Browser, service: &Service) {
+    for (caller, end, raised) in
+        [("customer=granted", "left)", "12 per year"), ("team=a", "it is removed", "7 per lifetime")]
+    {
+        explain(browser, caller);
+        browser.click_text("#panel button", "Raise");
+        browser.fill("#confirm [name=add]", "7");
+        browser.screenshot("status-grant");
+        browser.fill("#confirm [name=reason]", "a ticket\n");
+        browser.wait_for_text("#outcome", end);
+        browser.wait_for_text("#explanation", raised);
+    }
+    browser.wait_for_text("#explanation", "0 used, 7 remaining, never resets");
+    let window_end = &api(service, "explain?domain=shop&descriptor=customer=granted")["descriptors"][0]["limits"]
+        [0]["counter"]["window_end"];
+    let grant = &api(service, "overrides?match=customer=granted")["overrides"][0];
+    assert!(window_end.is_string() && grant["until"] == *window_end && grant["add"] == 7, "{grant}");
 }
 
 fn a_block_has_no_end(browser: &Browser, service: &Service) {
