@@ -236,6 +236,7 @@ paths:
                       required: [request, summary, notes]
                       properties:
                         request: {type: string}
+                        domain: {type: string, description: The domain that a route has handed it on to}
                         route: {type: [string, "null"]}
                         summary: {type: string}
                         notes: {type: array, items: {type: string}}
@@ -246,6 +247,7 @@ paths:
                       required: [descriptor, outcome, summary, limits]
                       properties:
                         descriptor: {type: string}
+                        domain: {type: string, description: "Its domain, if that is not the call's"}
                         outcome: {type: string, enum: [rule, own_limit, release, no_rule, unknown_domain]}
                         summary: {type: string}
                         rule: {type: [string, "null"]}

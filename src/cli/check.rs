@@ -80,6 +80,10 @@ impl CheckCommand {
             "{}; correct the path, or run `ratelimitd init` for examples",
             files.what_was_read()
         );
+        // A service only warns of these, so that a team that removes its file stops nobody else.
+        if let Err(errors) = Problems::refuse(&rules.missing_targets()) {
+            return Ok(fail(&errors));
+        }
         if !warnings.is_empty() {
             eprintln!("{warnings}\n");
         }

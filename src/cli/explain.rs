@@ -102,14 +102,28 @@ pub fn print(explanation: &Explanation) -> io::Result<()> {
 }
 
 pub fn write(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
+    let title = |text: &str, domain: &Option<String>| match domain {
+        Some(domain) => format!("{text} in {domain}"),
+        None => text.to_owned(),
+    };
     for request in &explanation.requests {
-        writeln!(out, "{}\n  {}", printable(&request.request), printable(&request.summary))?;
+        writeln!(
+            out,
+            "{}\n  {}",
+            printable(&title(&request.request, &request.domain)),
+            printable(&request.summary)
+        )?;
         for note in &request.notes {
             writeln!(out, "  {}", printable(note))?;
         }
     }
     for walk in &explanation.descriptors {
-        writeln!(out, "{}\n  {}", printable(&walk.descriptor), printable(&walk.summary))?;
+        writeln!(
+            out,
+            "{}\n  {}",
+            printable(&title(&walk.descriptor, &walk.domain)),
+            printable(&walk.summary)
+        )?;
         if !walk.plans.is_empty() {
             writeln!(out, "  plans: {}", printable(&walk.plans.join(", ")))?;
         }

@@ -180,7 +180,7 @@ pub fn requests(input: &[u8]) -> bool {
     let request = Descriptor::new(iter::once(first).chain(fields.map(|(key, value)| (key, &value[1..]))));
 
     let mut made = Vec::new();
-    let route = block.apply(&request, 0, |_| false, &mut made);
+    let Ok(route) = block.apply(&request, 0, |_| false, &mut made) else { return true };
     for descriptor in &made {
         let keys = || descriptor.entries.iter().map(|entry| &entry.key);
         let has_its_keys =

@@ -35,9 +35,9 @@ impl Coverage {
         }
     }
 
-    pub(super) fn add_routes(&mut self, domain: &[u8], expansion: &Expansion<'_>) {
-        for route in expansion.parts.iter().filter_map(|part| part.route) {
-            self.routes.insert((String::from_utf8_lossy(domain).into(), route.number));
+    pub(super) fn add_routes(&mut self, expansion: &Expansion<'_>) {
+        for stop in expansion.stops() {
+            self.routes.extend(stop.route.map(|route| (stop.domain.to_owned(), route.number)));
         }
     }
 
@@ -63,7 +63,7 @@ impl Coverage {
                 untested.push(Untested {
                     kind: "route",
                     name: route.name.clone(),
-                    location: route.location.clone(),
+                    location: route.location.to_string(),
                 });
             }
         }

@@ -108,13 +108,15 @@ impl LogReplay<'_> {
             return Ok((self.descriptors.to_vec(), Templates::new(name, self.descriptors, 0)));
         }
         let domain = rules.domain(name.as_bytes());
-        let old_domain = old_rules.and_then(|rules| rules.domain(name.as_bytes()));
-        let [new, old] = [domain, old_domain].map(|it| it.and_then(|it| Block::Either.of(it)));
+        let [new, old] = [Some(rules), old_rules].map(|rules| {
+            let first = rules.and_then(|rules| Some((rules, rules.domain(name.as_bytes())?)));
+            first.map(|(rules, domain)| Block::Either.reachable_from(rules, domain)).unwrap_or_default()
+        });
         ensure!(
-            new.is_some(),
+            !new.is_empty(),
             "give a --descriptor, such as 'ip={{client_ip}}', or add `requests` to the domain"
         );
-        let fields = request_fields([new, old].into_iter().flatten());
+        let fields = request_fields(new.into_iter().chain(old).map(|(_, requests)| requests));
         let trusted_hops = domain.and_then(|it| it.forward_auth()).map_or(0, |it| it.trusted_hops);
         let templates = Templates::of_request(name, &fields, trusted_hops);
         Ok((fields, templates))

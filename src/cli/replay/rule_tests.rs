@@ -106,20 +106,24 @@ fn prepare(player: &Player, call: &ExpectedCall, coverage: &mut Coverage) -> Pre
     let mut made = call.request.clone();
     let expansion = Expansion::in_place(&rules, Block::Either, &mut made);
     if let Some(expansion) = &expansion {
-        coverage.add_routes(&made.domain, expansion);
+        coverage.add_routes(expansion);
     }
     let has_rule = {
         let matches = player.decider().matches(&rules, &made, Some(call.time));
         coverage.add_rules(&matches, made.descriptors.len());
         matches.misses().count() < made.descriptors.len()
-            || expansion.is_some_and(|it| it.action == Action::Exempt)
+            || expansion.is_some_and(|it| {
+                it.stops().filter_map(|stop| stop.route).any(|it| it.action == Action::Exempt)
+            })
     };
     PreparedCall { request: if made.descriptors.is_empty() { call.request.clone() } else { made }, has_rule }
 }
 
 fn reached<'a>(rules: &'a RuleSet, request: &'a Request) -> impl Iterator<Item = &'a Rule> {
     let by_rules = request.descriptors.iter().filter(|descriptor| descriptor.limit.is_none());
-    by_rules.filter_map(|descriptor| Some(rules.domain(&request.domain)?.find(&descriptor.entries)?.rule))
+    by_rules.filter_map(|descriptor| {
+        Some(rules.domain(descriptor.domain(&request.domain))?.find(&descriptor.entries)?.rule)
+    })
 }
 
 fn verdict_difference(call: &ExpectedCall, answer: &Answer, has_rule: bool) -> Option<String> {

@@ -1,7 +1,9 @@
 //! Checking and charging a call, given its counters' states.
 
+use smallvec::SmallVec;
+
 use super::{
-    list::{Check, Checks, Few},
+    list::{Check, Checks, Few, HandedTo},
     outcome::Outcome,
     restrictions::LoadedRestrictions,
 };
@@ -246,11 +248,10 @@ impl Checks<'_> {
     }
 
     /// The verdict, given which checks fit. Any ordinary descriptor that is over refuses the call;
-    /// quotas do so only all together.
+    /// a domain's quotas do so only all together.
     pub fn is_admitted(&self, fits: impl Fn(usize) -> bool) -> bool {
         let mut indices = 0..;
-        let mut quotas = 0;
-        let mut spent_quotas = 0;
+        let mut quotas = QuotaRoom::default();
         for descriptor in self.list.chunk_by(|a, b| a.request.descriptor == b.request.descriptor) {
             let mut over = false;
             let mut quota = false;
@@ -261,18 +262,30 @@ impl Checks<'_> {
             if over && !quota {
                 return false;
             }
-            quotas += usize::from(quota);
-            spent_quotas += usize::from(over);
+            if quota {
+                quotas.note(descriptor[0].request.handed_to, !over);
+            }
         }
-        quotas == 0 || spent_quotas < quotas
+        quotas.0.iter().all(|&(_, has_room)| has_room)
     }
 
     /// The checks because of which the call was refused, in order.
     pub fn refusers(&self, outcomes: &[Outcome]) -> Few<usize> {
         let is_quota = |check: usize| self.list[check].request.quota;
-        let quota_left = self.is_admitted(|check| !is_quota(check) || outcomes[check].fits);
+        let handed_to = |check: usize| self.list[check].request.handed_to;
+        let mut known = None;
+        let mut has_quota_left = |domain| match known {
+            Some((last, has_room)) if last == domain => has_room,
+            _ => {
+                let fits = |check| !is_quota(check) || handed_to(check) != domain || outcomes[check].fits;
+                known.insert((domain, self.is_admitted(fits))).1
+            }
+        };
         let is_over = |&check: &usize| self.list[check].request.enforced() && !outcomes[check].fits;
-        (0..self.list.len()).filter(is_over).filter(|&check| !(quota_left && is_quota(check))).collect()
+        (0..self.list.len())
+            .filter(is_over)
+            .filter(|&check| !(is_quota(check) && has_quota_left(handed_to(check))))
+            .collect()
     }
 
     /// Whether some limit charges for this refusal, or takes it for an offence, once it is final.
@@ -281,6 +294,19 @@ impl Checks<'_> {
         checks.any(|(check, outcome)| {
             is_finally_charged(check, outcome.fits, false) || check.request.lockout.is_some() && !outcome.fits
         })
+    }
+}
+
+/// For each domain of a call that has quotas, whether any of them has room.
+#[derive(Default)]
+struct QuotaRoom<'a>(SmallVec<[(HandedTo<'a>, bool); 1]>);
+
+impl<'a> QuotaRoom<'a> {
+    fn note(&mut self, handed_to: HandedTo<'a>, has_room: bool) {
+        match self.0.iter_mut().find(|(domain, _)| *domain == handed_to) {
+            Some((_, any_has_room)) => *any_has_room |= has_room,
+            None => self.0.push((handed_to, has_room)),
+        }
     }
 }
 

@@ -50,6 +50,9 @@ impl Owner {
     }
 }
 
+/// The domain of a descriptor, or `None` for the call's own.
+pub type HandedTo<'a> = Option<&'a [u8]>;
+
 /// One limit of one descriptor.
 #[derive(Clone, Copy)]
 pub struct LimitRequest<'a> {
@@ -57,6 +60,7 @@ pub struct LimitRequest<'a> {
     pub descriptor: usize,
     /// The limit's place in its rule.
     pub position: u8,
+    pub handed_to: HandedTo<'a>,
     pub subject: &'a [Part<'a>],
     pub count_by: Option<&'a CountBy>,
     pub limit: &'a Limit,
@@ -91,6 +95,7 @@ impl<'a> LimitRequest<'a> {
         Self {
             descriptor,
             position: 0,
+            handed_to: None,
             subject,
             count_by: None,
             lockout: None,
@@ -182,7 +187,8 @@ pub struct Counter {
 
 /// One call's checks, and the counters that they touch. It derefs to the checks.
 pub struct Checks<'a> {
-    pub domain: &'a [u8],
+    /// The call's. A check may belong to another.
+    domain: &'a [u8],
     /// In the order of the call's descriptors.
     pub(super) list: Few<Check<'a>>,
     /// Sorted by key, which is the order to lock them in.
@@ -233,6 +239,7 @@ impl<'a> Checks<'a> {
         let mut keys = Few::with_capacity(requests.len());
         let mut last_stem = None;
         for &request in requests {
+            let domain = request.handed_to.unwrap_or(domain);
             let stem = match (request.count_by, last_stem) {
                 (Some(count_by), _) => secret.named_stem(domain, count_by, request.subject),
                 (None, Some((descriptor, stem))) if descriptor == request.descriptor => stem,
@@ -326,6 +333,11 @@ impl<'a> Checks<'a> {
     }
 
     /// The limit that says how a counter drains.
+    /// The domain whose limit this is.
+    pub fn domain_of<'s>(&'s self, request: &LimitRequest<'s>) -> &'s [u8] {
+        request.handed_to.unwrap_or(self.domain)
+    }
+
     pub fn limit_on(&self, counter: usize) -> &'a Limit {
         self.request_on(&self.counters[counter]).limit
     }

@@ -38,7 +38,8 @@ impl Checks<'_> {
     /// The name of a check's counter. It is printable ASCII, and has no space.
     pub fn counter_name(&self, check: usize) -> String {
         let mut name = Vec::new();
-        write_name(&mut name, self.domain, &self.list[check].request);
+        let request = &self.list[check].request;
+        write_name(&mut name, self.domain_of(request), request);
         String::from_utf8_lossy(&name).into_owned()
     }
 }

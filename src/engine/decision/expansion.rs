@@ -1,7 +1,8 @@
 //! A call whose descriptors stand for requests, with what its domain's `requests` make of them in their place.
 
-use std::{mem, ops::Range};
+use std::{collections::HashSet, mem, ops::Range};
 
+use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::engine::{
@@ -29,15 +30,36 @@ impl Block {
             Self::Either => domain.requests().or_else(own_list),
         }
     }
+
+    /// This block of a domain, and the `requests` of every domain that its routes can lead to.
+    pub fn reachable_from<'a>(
+        self,
+        rules: &'a RuleSet,
+        domain: Domain<'a>,
+    ) -> Vec<(Domain<'a>, &'a Requests)> {
+        let mut found = Vec::from_iter(self.of(domain).map(|requests| (domain, requests)));
+        let mut seen = HashSet::from([domain.name()]);
+        let mut next = 0;
+        while let Some(&(_, requests)) = found.get(next) {
+            let targets = requests.targets().filter(|(name, _)| seen.insert(name));
+            let targets = targets.filter_map(|(name, _)| rules.domain(name.as_bytes()));
+            found.extend(targets.filter_map(|target| Some((target, target.requests()?))));
+            next += 1;
+        }
+        found
+    }
 }
+
+/// A request that would give its call more descriptors is refused.
+const MAX_DESCRIPTORS: usize = 4_096;
 
 pub struct Expansion<'a> {
     /// The call's descriptors from now on.
     pub descriptors: Vec<Descriptor>,
     /// One for each descriptor that was sent.
     pub parts: SmallVec<[ExpandedPart<'a>; 1]>,
-    /// The fields that the rules need, and that the gateway is not set up to send.
-    pub fields_not_sent: Vec<&'a str>,
+    /// By domain, the fields that its rules need and that the gateway is not set up to send.
+    pub fields_not_sent: Vec<(&'a str, Vec<&'a str>)>,
     /// What the routes do with the whole call: the strictest action among its requests.
     pub action: Action,
 }
@@ -46,6 +68,16 @@ pub struct Expansion<'a> {
 pub struct ExpandedPart<'a> {
     /// The places of those that stand in for it.
     pub descriptors: Range<usize>,
+    /// The domains whose `requests` applied to it, in order.
+    pub stops: SmallVec<[Stop<'a>; 1]>,
+    /// `None` unless `requests` applied to it.
+    pub action: Option<Action>,
+}
+
+/// One domain on a request's way.
+pub struct Stop<'a> {
+    pub domain: &'a str,
+    pub requests: &'a Requests,
     pub route: Option<&'a Route>,
 }
 
@@ -59,9 +91,7 @@ impl<'a> Expansion<'a> {
         sent: &[Descriptor],
         hits_addend: u32,
     ) -> Option<Self> {
-        sent.iter()
-            .any(Descriptor::is_request)
-            .then(|| Self::new(rules.domain(domain), block, sent, hits_addend))
+        sent.iter().any(Descriptor::is_request).then(|| Self::new(rules, block, domain, sent, hits_addend))
     }
 
     /// The same, but the descriptors go into the call.
@@ -72,35 +102,99 @@ impl<'a> Expansion<'a> {
         Some(expansion)
     }
 
-    fn new(domain: Option<Domain<'a>>, block: Block, sent: &[Descriptor], hits_addend: u32) -> Self {
-        let requests = domain.and_then(|domain| block.of(domain));
-        let is_exempt = |entries: &[Entry]| {
-            domain.and_then(|domain| domain.find(entries)).is_some_and(|found| found.rule.exempt)
+    fn new(rules: &'a RuleSet, block: Block, domain: &[u8], sent: &[Descriptor], hits_addend: u32) -> Self {
+        let first = rules.domain(domain).and_then(|domain| Some((domain, block.of(domain)?)));
+        let mut expansion = Self {
+            descriptors: Vec::new(),
+            parts: SmallVec::new(),
+            fields_not_sent: Vec::new(),
+            action: Action::Limit,
         };
-        let mut descriptors = Vec::new();
-        let mut parts = SmallVec::new();
-        let mut fields_not_sent = Vec::new();
-        let mut action = None;
         for descriptor in sent {
-            let start = descriptors.len();
-            let mut route = None;
+            let start = expansion.descriptors.len();
+            let mut stops = SmallVec::new();
+            let mut action = None;
             if !descriptor.is_request() {
-                descriptors.push(descriptor.clone());
+                expansion.descriptors.push(descriptor.clone());
             } else if let Some(release) = descriptor.release_of_request() {
-                descriptors.push(release);
-            } else if let Some(requests) = requests {
-                route = requests.apply(descriptor, hits_addend, is_exempt, &mut descriptors);
-                action = action.max(Some(route.map_or(Action::Limit, |route| route.action)));
-                if fields_not_sent.is_empty() {
-                    fields_not_sent.extend(requests.fields_not_sent(descriptor));
-                }
+                expansion.descriptors.push(release);
+            } else if let Some(first) = first {
+                action = Some(expansion.follow(rules, first, descriptor, hits_addend, &mut stops));
             } else {
-                // It reaches no rule, and will be shown as such. Its fields may be secrets, so they are dropped.
-                descriptors
-                    .push(Descriptor { entries: descriptor.entries[..1].to_vec(), ..Descriptor::default() });
+                expansion.descriptors.push(without_fields(descriptor));
             }
-            parts.push(ExpandedPart { descriptors: start..descriptors.len(), route });
+            expansion.parts.push(ExpandedPart {
+                descriptors: start..expansion.descriptors.len(),
+                stops,
+                action,
+            });
         }
-        Self { descriptors, parts, fields_not_sent, action: action.unwrap_or(Action::Limit) }
+        expansion.action =
+            expansion.parts.iter().filter_map(|part| part.action).max().unwrap_or(Action::Limit);
+        expansion
     }
+
+    /// Applies a domain's `requests`, and then those of each domain that a route hands the request on to. A later
+    /// domain can refuse the request, but cannot free it of an earlier one's limits.
+    fn follow(
+        &mut self,
+        rules: &'a RuleSet,
+        (mut domain, mut requests): (Domain<'a>, &'a Requests),
+        request: &Descriptor,
+        hits_addend: u32,
+        stops: &mut SmallVec<[Stop<'a>; 1]>,
+    ) -> Action {
+        let first_made = self.descriptors.len();
+        let mut handed_to = None;
+        loop {
+            let start = self.descriptors.len();
+            let is_exempt = |entries: &[Entry]| domain.find(entries).is_some_and(|found| found.rule.exempt);
+            let route = requests.apply(request, hits_addend, is_exempt, &mut self.descriptors);
+            let action = match route {
+                Ok(route) if self.descriptors.len() <= MAX_DESCRIPTORS => {
+                    route.map_or(Action::Limit, |it| it.action)
+                }
+                _ => Action::Refuse,
+            };
+            let route = route.ok().flatten();
+            stops.push(Stop { domain: domain.name(), requests, route });
+            self.note_fields_not_sent(domain.name(), requests, request);
+            if action == Action::Refuse {
+                self.descriptors.truncate(first_made);
+                return action;
+            }
+            if handed_to.is_some() {
+                for descriptor in &mut self.descriptors[start..] {
+                    descriptor.handed_to.clone_from(&handed_to);
+                }
+            }
+            let is_new = |name: &&str| stops.iter().all(|stop| stop.domain != *name);
+            let Some(next) = route.and_then(|route| route.domain.as_deref()).filter(is_new) else {
+                return if handed_to.is_some() { Action::Limit } else { action };
+            };
+            handed_to = Some(Bytes::copy_from_slice(next.as_bytes()));
+            let Some(found) = rules.domain(next.as_bytes()).and_then(|it| Some((it, it.requests()?))) else {
+                self.descriptors.push(Descriptor { handed_to, ..without_fields(request) });
+                return Action::Limit;
+            };
+            (domain, requests) = found;
+        }
+    }
+
+    fn note_fields_not_sent(&mut self, domain: &'a str, requests: &'a Requests, request: &Descriptor) {
+        let mut fields = requests.fields_not_sent(request).peekable();
+        if fields.peek().is_some() && self.fields_not_sent.iter().all(|(noted, _)| *noted != domain) {
+            self.fields_not_sent.push((domain, fields.collect()));
+        }
+    }
+
+    /// Every domain that the call's requests have come to.
+    pub fn stops(&self) -> impl Iterator<Item = &Stop<'a>> {
+        self.parts.iter().flat_map(|part| &part.stops)
+    }
+}
+
+/// A request that no `requests` apply to reaches no rule, and is shown as such. Its fields may be secrets.
+fn without_fields(request: &Descriptor) -> Descriptor {
+    Descriptor { entries: request.entries[..1].to_vec(), ..Descriptor::default() }
 }

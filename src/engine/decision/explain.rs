@@ -16,7 +16,7 @@ impl<'a> Matches<'a> {
         explanation.exempt = self.is_exempt();
         for (index, walk) in explanation.descriptors.iter_mut().enumerate() {
             let Some(overridden) = self.overridden(index) else { continue };
-            walk.limits = self.limit_views(&self.matched[index], overridden);
+            walk.limits = self.limit_views(index, overridden);
             walk.overrides = override_views(overridden);
         }
         explanation
@@ -53,7 +53,7 @@ impl<'a> Matches<'a> {
             ..Walk::default()
         };
         if let Some(overridden) = self.overridden(0) {
-            walk.limits = self.limit_views(&self.matched[0], overridden);
+            walk.limits = self.limit_views(0, overridden);
             walk.overrides = override_views(overridden);
         }
         let mut explanation = Explanation { descriptors: vec![walk], ..self.explain(call) };
@@ -68,7 +68,8 @@ impl<'a> Matches<'a> {
         explanation
     }
 
-    fn limit_views(&self, matched: &Matched<'_>, overridden: &Overridden<'_>) -> Vec<LimitView> {
+    fn limit_views(&self, descriptor: usize, overridden: &Overridden<'_>) -> Vec<LimitView> {
+        let matched = &self.matched[descriptor];
         let replaced = self.replaced_names();
         let views = overridden.limits.iter().enumerate().filter_map(|(position, change)| {
             let resized = change.resized.as_ref();
@@ -81,7 +82,7 @@ impl<'a> Matches<'a> {
             };
             view.granted = Some(change.granted).filter(|granted| *granted > 0);
             view.description.extend(view.granted.map(|granted| format!(", {granted} of it granted")));
-            let is_replaced = replaced.contains(&&*view.name);
+            let is_replaced = replaced.contains(&(self.handed_to(descriptor), &*view.name));
             view.description +=
                 if is_replaced { ", replaced in this call" } else { mode_in_words(change.mode) };
             Some(view)

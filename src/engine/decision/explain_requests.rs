@@ -1,9 +1,9 @@
 //! What becomes of the requests in a call that an operator names, in words.
 
-use super::{Block, Expansion};
+use super::{Block, Expansion, Stop};
 use crate::engine::{
-    descriptor::{Descriptor, Request},
-    requests::{LeftOut, Requests, Route, line_of},
+    descriptor::{Descriptor, Request, notation},
+    requests::{LeftOut, line_of},
     rules::{RequestView, RuleSet},
 };
 
@@ -12,18 +12,19 @@ impl<'a> Expansion<'a> {
     pub fn explained(rules: &'a RuleSet, call: &mut Request) -> (Option<Self>, Vec<RequestView>) {
         let sent = call.descriptors.clone();
         let expansion = Self::in_place(rules, Block::Either, call);
-        let requests = rules.domain(&call.domain).and_then(|domain| Block::Either.of(domain));
         let mut views = Vec::new();
-        if let Some((expansion, requests)) = expansion.as_ref().zip(requests) {
-            for (request, part) in sent.iter().zip(&expansion.parts).filter(|(it, _)| it.is_request()) {
-                views.push(view(requests, request, part.route));
-            }
+        for (request, part) in sent.iter().zip(expansion.iter().flat_map(|it| &it.parts)) {
+            views.extend(part.stops.iter().enumerate().map(|(place, stop)| view(request, stop, place > 0)));
         }
         (expansion, views)
     }
 }
 
-fn view(requests: &Requests, request: &Descriptor, route: Option<&Route>) -> RequestView {
+fn view(
+    request: &Descriptor,
+    &Stop { domain, requests, route }: &Stop<'_>,
+    is_handed_on: bool,
+) -> RequestView {
     let not_sent = requests.fields_not_sent(request).map(|key| format!("the gateway does not send {key}"));
     let left_out = requests.left_out(request).into_iter().map(|(template, cause)| match cause {
         LeftOut::Lacks(field) => format!("left out, since the request lacks {field}: {template}"),
@@ -31,6 +32,7 @@ fn view(requests: &Requests, request: &Descriptor, route: Option<&Route>) -> Req
     });
     RequestView {
         request: line_of(request),
+        domain: is_handed_on.then(|| notation::write_text(domain.as_bytes())),
         route: route.map(|route| route.name.clone()),
         summary: match route {
             Some(route) => format!("route {} ({}): {}", route.name, route.location, route.effects()),

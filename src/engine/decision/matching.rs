@@ -6,7 +6,7 @@ use super::{Expansion, Overridden, active_rules::ActiveRules};
 use crate::engine::{
     Capabilities,
     algorithm::{Algorithm, Calendar, CountRejected, Limit, Period},
-    checks::{Checks, Few, LimitRequest, Secret},
+    checks::{Checks, Few, HandedTo, LimitRequest, Secret},
     clock::Moment,
     descriptor::{Descriptor, OwnLimit, Subject},
     overrides::{OverrideMode, OverrideTable},
@@ -83,9 +83,9 @@ impl<'a> Matches<'a> {
         domain: &'a [u8],
         descriptors: &'a [Descriptor],
     ) -> Self {
-        let tree = rules.domain(domain);
+        let own_tree = rules.domain(domain);
         let match_one = |descriptor: &'a Descriptor| match (
-            tree,
+            descriptor.handed_to.as_ref().map_or(own_tree, |name| rules.domain(name)),
             descriptor.limit.and_then(|sent| own_limit(sent, policy)),
         ) {
             _ if descriptor.lease_token().is_some() => Matched::Release,
@@ -115,7 +115,11 @@ impl<'a> Matches<'a> {
         }
         for (index, (descriptor, matched)) in self.descriptors.iter().zip(&self.matched).enumerate() {
             let rule = matched.rule();
-            let candidates = overrides.find(self.domain, &descriptor.entries, rule.map(|rule| &*rule.path));
+            let candidates = overrides.find(
+                descriptor.domain(self.domain),
+                &descriptor.entries,
+                rule.map(|rule| &*rule.path),
+            );
             if !candidates.is_empty() && !matches!(matched, Matched::Release) {
                 let own_limit = if let Matched::OwnLimit(limit, _) = matched { Some(&**limit) } else { None };
                 let go_keys = self.policy.go_keys && rule.is_none_or(Rule::has_sole_limit);
@@ -175,10 +179,56 @@ impl<'a> Matches<'a> {
         (change.mode != Some(OverrideMode::Off)).then_some((limit, change.mode.is_some()))
     }
 
-    /// Whether a rule or a route frees the whole call of its limits.
+    pub(super) fn handed_to(&self, descriptor: usize) -> HandedTo<'a> {
+        self.descriptors[descriptor].handed_to.as_deref()
+    }
+
+    /// The domains of the descriptors for which `applies` holds.
+    #[inline]
+    fn domains_where(&self, applies: impl Fn(usize) -> bool) -> SmallVec<[HandedTo<'a>; 1]> {
+        let mut domains = SmallVec::new();
+        for descriptor in (0..self.matched.len()).filter(|&descriptor| applies(descriptor)) {
+            if !domains.contains(&self.handed_to(descriptor)) {
+                domains.push(self.handed_to(descriptor));
+            }
+        }
+        domains
+    }
+
+    /// An exempt rule frees the call of its own domain's limits, and of no other's.
+    #[inline]
+    fn exempt_domains(&self) -> SmallVec<[HandedTo<'a>; 1]> {
+        self.domains_where(|descriptor| self.matched[descriptor].rule().is_some_and(|rule| rule.exempt))
+    }
+
+    /// Whether rules or a route free the whole call of its limits.
     pub(super) fn is_exempt(&self) -> bool {
-        let has_exempt_rule = self.matched.iter().filter_map(Matched::rule).any(|rule| rule.exempt);
-        (has_exempt_rule || self.action == Action::Exempt) && !self.is_blocked()
+        let exempt = self.exempt_domains();
+        let by_rules =
+            !exempt.is_empty() && (0..self.matched.len()).all(|it| exempt.contains(&self.handed_to(it)));
+        (by_rules || self.action == Action::Exempt) && !self.is_blocked()
+    }
+
+    fn is_handed_on(&self) -> bool {
+        self.descriptors.iter().any(|descriptor| descriptor.handed_to.is_some())
+    }
+
+    /// Whether a descriptor that has no limit in quota mode is a quota that is never used up.
+    fn is_endless_without_limit(&self, descriptor: usize) -> bool {
+        !is_unlimited(&self.matched, &self.overridden, descriptor)
+            && !matches!(self.matched[descriptor], Matched::Release)
+    }
+
+    /// In a call to several domains, an endless quota lifts only the limits of its own.
+    fn lift_endless_quotas(&self, requests: &mut [LimitRequest<'_>]) {
+        let mut has_limit = vec![false; self.matched.len()];
+        for request in &*requests {
+            has_limit[request.descriptor] |= request.quota;
+        }
+        let endless = self.domains_where(|it| !has_limit[it] && self.is_endless_without_limit(it));
+        for request in requests {
+            request.shadow |= endless.contains(&request.handed_to);
+        }
     }
 
     /// Whether the call has a quota that is never used up. In quota mode, a descriptor with no limit is
@@ -192,11 +242,8 @@ impl<'a> Matches<'a> {
                 .any(|check| check.request.quota)
         };
         self.policy.quota_mode
-            && self.matched.iter().enumerate().any(|(index, matched)| {
-                !has_limit(index)
-                    && !is_unlimited(&self.matched, &self.overridden, index)
-                    && !matches!(matched, Matched::Release)
-            })
+            && !self.is_handed_on()
+            && (0..self.matched.len()).any(|index| !has_limit(index) && self.is_endless_without_limit(index))
     }
 
     /// Lists what the store must check and charge. `hits_addend` is the call's, and `deadline` is in microseconds.
@@ -209,17 +256,26 @@ impl<'a> Matches<'a> {
                 request.counts_as_go = self.policy.counts_as_go || request.fits_go_key();
             }
         }
+        if self.policy.quota_mode && self.is_handed_on() {
+            self.lift_endless_quotas(&mut requests);
+        }
         Checks::new(secret, self.domain, &requests, deadline)
     }
 
     /// Adds a request for each limit in force, in the order of the descriptors.
     fn add_limit_requests<'s>(&'s self, hits_addend: u32, requests: &mut Few<LimitRequest<'s>>) {
-        if self.is_exempt() || self.is_blocked() {
+        if self.action == Action::Exempt || self.is_blocked() {
             return;
         }
+        let exempt = self.exempt_domains();
         let replaced = self.replaced_names();
         for (index, (descriptor, matched)) in self.descriptors.iter().zip(&self.matched).enumerate() {
+            let handed_to = descriptor.handed_to.as_deref();
+            if exempt.contains(&handed_to) {
+                continue;
+            }
             let plain = |subject, limit: &'s Limit, owner| LimitRequest {
+                handed_to,
                 count_rejected: self.policy.count_rejected_for(descriptor, limit.algorithm),
                 quota: self.policy.quota_mode,
                 ..LimitRequest::plain(index, subject, limit, descriptor.hits(hits_addend), owner)
@@ -241,7 +297,7 @@ impl<'a> Matches<'a> {
                         else {
                             continue;
                         };
-                        if replaced.binary_search(&&*rule_limit.name).is_ok() {
+                        if replaced.binary_search(&(handed_to, &*rule_limit.name)).is_ok() {
                             continue;
                         }
                         let Some((limit, shadow)) = self.in_force(index, position, limit) else { continue };
@@ -267,10 +323,14 @@ impl<'a> Matches<'a> {
         }
     }
 
-    /// The names of the limits that others in this call replace, sorted.
-    pub(super) fn replaced_names(&self) -> Vec<&'a str> {
-        let limits = (0..self.matched.len()).flat_map(|descriptor| self.rule_limits(descriptor));
-        let mut names: Vec<_> = limits.flat_map(|limit| &limit.replaces).map(String::as_str).collect();
+    /// The names of the limits that others of their domain replace in this call, sorted.
+    pub(super) fn replaced_names(&self) -> Vec<(HandedTo<'a>, &'a str)> {
+        let mut names = Vec::new();
+        for descriptor in 0..self.matched.len() {
+            for name in self.rule_limits(descriptor).iter().flat_map(|limit| &limit.replaces) {
+                names.push((self.handed_to(descriptor), name.as_str()));
+            }
+        }
         names.sort_unstable();
         names
     }

@@ -53,8 +53,10 @@ impl Matches<'_> {
     }
 
     fn miss_of(&self, place: usize) -> Option<Miss> {
-        let Some(domain) = self.rules.domain(self.domain) else { return Some(Miss::UnknownDomain) };
         let descriptor = &self.descriptors[place];
+        let Some(domain) = self.rules.domain(descriptor.domain(self.domain)) else {
+            return Some(Miss::UnknownDomain);
+        };
         match self.matched[place].rule() {
             _ if self.overridden(place).is_some_and(|overridden| overridden.blocked) => None,
             Some(rule) => (!domain.is_an_end(rule)).then_some(Miss::NoLimit),

@@ -16,7 +16,7 @@ mod tests;
 
 pub use self::{
     active_rules::ActiveRules,
-    expansion::{Block, ExpandedPart, Expansion},
+    expansion::{Block, ExpandedPart, Expansion, Stop},
     explain::RuleInForce,
     matching::{Matched, Matches, Policy},
     miss::Miss,

@@ -2,6 +2,8 @@
 
 use std::{cmp::Reverse, time::Duration};
 
+use smallvec::SmallVec;
+
 use super::{
     ActiveRules, Matched, Matches, Overridden,
     matching::{is_unlimited, rule_limits_of},
@@ -124,12 +126,14 @@ impl<'a> Decision<'a> {
 
     /// The limit that holds the caller back most, of those that can refuse the call.
     pub fn binding(&self) -> Option<LimitResult<'a>> {
-        // One quota with room is enough, so of the quotas only the most generous counts.
+        // One quota with room is enough, so of a domain's quotas only the most generous counts.
         let shown = (0..self.matched.len()).filter_map(|descriptor| self.shown_for(descriptor));
-        let quota = shown.filter(|result| result.request.quota).min_by_key(|result| {
-            let LimitResult { request, outcome, .. } = result;
+        let mut quotas: SmallVec<[_; 2]> = shown.filter(|result| result.request.quota).collect();
+        quotas.sort_by_key(|result| {
+            let LimitResult { request, outcome, .. } = *result;
             let wait = if outcome.fits { 0 } else { outcome.reset_seconds };
             (
+                request.handed_to,
                 request.enforced(),
                 result.never_fits(request.hits),
                 wait,
@@ -137,9 +141,10 @@ impl<'a> Decision<'a> {
                 outcome.more_in_seconds,
             )
         });
+        quotas.dedup_by_key(|result| result.request.handed_to);
         let binds = |LimitResult { request, .. }: &LimitResult<'_>| {
             request.enforced()
-                && (!request.quota || quota.is_some_and(|it| it.request.descriptor == request.descriptor))
+                && (!request.quota || quotas.iter().any(|it| it.request.descriptor == request.descriptor))
         };
         let hopeless = self.results().filter(binds).find(|result| result.never_fits(result.request.hits));
         // Of two with as little left, a client must wait for the slower.

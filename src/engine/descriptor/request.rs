@@ -36,6 +36,8 @@ pub struct Descriptor {
     pub(crate) is_negative_hits: bool,
     /// Whether `requests` gave it its cost. A limit that refuses it is then not charged, unless it says so.
     pub(crate) has_known_cost: bool,
+    /// The domain that made it, if a route has handed the call's request on. No caller can set this.
+    pub(crate) handed_to: Option<Bytes>,
 }
 
 /// Keys and values are a client's raw bytes, and need not be text.
@@ -90,6 +92,12 @@ impl Descriptor {
             [.., Entry { key, value }] if key == LEASE_KEY => Some(value),
             _ => None,
         }
+    }
+
+    /// The domain whose rules apply to it, in a call to the domain `of_call`.
+    #[inline]
+    pub(crate) fn domain<'a>(&'a self, of_call: &'a [u8]) -> &'a [u8] {
+        self.handed_to.as_deref().unwrap_or(of_call)
     }
 
     /// Its cost in a request with this `hits_addend`; negative for a refund.

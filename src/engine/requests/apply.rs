@@ -1,12 +1,12 @@
 //! A domain's `requests`, and the one function that turns a request into descriptors.
 
-use std::{borrow::Cow, cell::OnceCell, fmt};
+use std::{borrow::Cow, cell::OnceCell, collections::HashSet, fmt};
 
 use bytes::BytesMut;
 use smallvec::SmallVec;
 
 use super::{
-    ALL_FIELDS, Action, Field, FieldId, Route,
+    ALL_FIELDS, ALL_HEADERS, Action, Field, FieldId, HEADER_PREFIX, Route,
     index::RouteIndex,
     key,
     route::RoutedPath,
@@ -16,6 +16,9 @@ use crate::engine::descriptor::{Descriptor, Entry, Piece, TemplateEntries};
 
 /// Room for the keys and values of a usual request's descriptors, which share one allocation.
 const USUAL_BYTES: usize = 192;
+
+/// Of the descriptors that one domain makes of one request. A template can repeat a long field many times.
+const MAX_BYTES: usize = 1 << 20;
 
 /// A route with more combinations of patterns is not checked for an earlier one that hides it.
 const MAX_PROBES: usize = 64;
@@ -33,7 +36,13 @@ pub struct Requests {
     needed_keys: Vec<String>,
     field_list: String,
     index: RouteIndex,
+    /// The first route to each domain that requests are handed on to.
+    handing_routes: Vec<usize>,
 }
+
+/// A request's descriptors would take more than [`MAX_BYTES`].
+#[derive(Clone, Copy, Debug)]
+pub struct TooLarge;
 
 #[derive(Debug)]
 pub struct RequestTemplate {
@@ -59,9 +68,21 @@ impl Requests {
         needed_keys.sort_unstable();
         needed_keys.dedup();
         let index = RouteIndex::new(&routes);
+        let mut targets = HashSet::new();
+        let is_first =
+            |route: &&Route| route.domain.as_ref().is_some_and(|name| targets.insert(name.clone()));
+        let handing_routes = routes.iter().filter(is_first).map(|route| route.number).collect();
         let field_list = String::new();
-        let requests =
-            Self { templates, routes, has_known_costs: true, fields, needed_keys, field_list, index };
+        let requests = Self {
+            templates,
+            routes,
+            has_known_costs: true,
+            fields,
+            needed_keys,
+            field_list,
+            index,
+            handing_routes,
+        };
         Self { field_list: requests.sent_fields().collect::<Vec<_>>().join(","), ..requests }
     }
 
@@ -94,6 +115,12 @@ impl Requests {
         &self.field_list
     }
 
+    /// Each domain that requests are handed on to, with the first route that does so.
+    pub fn targets(&self) -> impl Iterator<Item = (&str, &Route)> {
+        let routes = self.handing_routes.iter().map(|&number| &self.routes[number]);
+        routes.filter_map(|route| Some((route.domain.as_deref()?, route)))
+    }
+
     /// The domain's own, and then those of each route.
     pub fn all_templates(&self) -> impl Iterator<Item = &RequestTemplate> {
         self.templates.iter().chain(self.routes.iter().flat_map(|route| &route.templates))
@@ -103,7 +130,12 @@ impl Requests {
     pub fn fields_not_sent<'a>(&'a self, request: &Descriptor) -> impl Iterator<Item = &'a str> {
         let list = request.entries.first().map_or(&[][..], |entry| &entry.value);
         let has_all = list == self.field_list.as_bytes() || list == ALL_FIELDS.as_bytes();
-        let is_listed = |key| list.split(|&byte| byte == b',').any(|item| is_key(item.trim_ascii(), key));
+        let is_listed = |key: &str| {
+            let mut items = list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
+            items.any(|item| {
+                is_key(item, key) || item == ALL_HEADERS.as_bytes() && key.starts_with(HEADER_PREFIX)
+            })
+        };
         self.needed_keys().take_while(move |_| !has_all).filter(move |key| !is_listed(key))
     }
 
@@ -117,17 +149,18 @@ impl Requests {
         hits_addend: u32,
         is_exempt: impl Fn(&[Entry]) -> bool,
         made: &mut Vec<Descriptor>,
-    ) -> Option<&Route> {
+    ) -> Result<Option<&Route>, TooLarge> {
         debug_assert!(request.is_request());
         let values = FieldValues::new(&self.fields, request);
         let route = self.route_of(&values);
         if route.is_some_and(|route| route.action != Action::Limit) {
-            return route;
+            return Ok(route);
         }
         let times = request.hits(hits_addend).unsigned_abs();
         let mut buffer = BytesMut::with_capacity(USUAL_BYTES);
+        let mut room = MAX_BYTES;
         for template in self.templates_on(route).filter(|template| values.left_out(template).is_none()) {
-            let entries = values.fill(template, &mut buffer);
+            let entries = values.fill(template, &mut buffer, &mut room)?;
             if values.has_ambiguous_path(template) && is_exempt(&entries) {
                 continue;
             }
@@ -140,7 +173,7 @@ impl Requests {
                 ..Descriptor::default()
             });
         }
-        route
+        Ok(route)
     }
 
     /// The templates that give this request no descriptor, and why.
@@ -172,7 +205,9 @@ impl Requests {
         let Some(other_path) = target.other_reading() else { return route };
         let other = first(Some(&RoutedPath::new(&other_path, None)));
         let strictness = |route: Option<&Route>| {
-            route.map_or((Action::Limit, 1, 0), |it| (it.action, it.cost.unwrap_or(1), it.templates.len()))
+            route.map_or((Action::Limit, false, 1, 0), |it| {
+                (it.action, it.domain.is_some(), it.cost.unwrap_or(1), it.templates.len())
+            })
         };
         if strictness(other) > strictness(route) { other } else { route }
     }
@@ -256,19 +291,26 @@ impl<'f, 'a> FieldValues<'f, 'a> {
 
     /// A field's bytes only ever become part of one value. The keys are copied too, since to share the
     /// template's would make all threads count references to them.
-    fn fill(&self, template: &RequestTemplate, buffer: &mut BytesMut) -> Vec<Entry> {
+    fn fill(
+        &self,
+        template: &RequestTemplate,
+        buffer: &mut BytesMut,
+        room: &mut usize,
+    ) -> Result<Vec<Entry>, TooLarge> {
         let mut entries = Vec::with_capacity(template.entries.len());
         for (key, pieces) in &template.entries {
             buffer.extend_from_slice(key);
             let key = buffer.split().freeze();
             for piece in pieces {
-                buffer.extend_from_slice(match piece {
+                let bytes = match piece {
                     Piece::Text(text) => text,
                     Piece::Field(field) => self.get(*field).unwrap_or_default(),
-                });
+                };
+                *room = room.checked_sub(bytes.len()).ok_or(TooLarge)?;
+                buffer.extend_from_slice(bytes);
             }
             entries.push(Entry { key, value: buffer.split().freeze() });
         }
-        entries
+        Ok(entries)
     }
 }

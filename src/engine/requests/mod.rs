@@ -17,6 +17,6 @@ pub use self::{
     apply::{LeftOut, RequestTemplate, Requests},
     field::{Field, FieldError, FieldId},
     route::{Action, Condition, PathPattern, Route},
-    sent::{ALL_FIELDS, HEADER_PREFIX, HttpRequest, REQUEST_KEY, is_key, key, line_of},
+    sent::{ALL_FIELDS, ALL_HEADERS, HEADER_PREFIX, HttpRequest, REQUEST_KEY, is_key, key, line_of},
     typed::read_call,
 };

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{FieldId, RequestTemplate, spelling::Target};
-use crate::engine::wildcard;
+use crate::engine::{rules::Location, wildcard};
 
 #[derive(Debug)]
 pub struct Route {
@@ -12,7 +12,7 @@ pub struct Route {
     /// Its conditions in words, such as `method POST, path /login`.
     pub name: String,
     /// Its file and line.
-    pub location: String,
+    pub location: Location,
     /// Empty if any path matches.
     pub paths: Vec<PathPattern>,
     /// On all fields but the path.
@@ -22,6 +22,8 @@ pub struct Route {
     pub cost: Option<u64>,
     /// Those beside the domain's.
     pub templates: Vec<RequestTemplate>,
+    /// The domain whose `requests` apply too. It is looked up for each request, since it loads by itself.
+    pub domain: Option<String>,
 }
 
 /// In the order of their strictness.
@@ -123,6 +125,7 @@ impl Route {
         }
         words.extend(self.cost.map(|cost| format!("cost {cost}")));
         words.extend(self.templates.iter().map(|template| format!("descriptor {template}")));
+        words.extend(self.domain.iter().map(|domain| format!("hand on to {domain}")));
         if words.is_empty() { "no change".to_owned() } else { words.join(", ") }
     }
 }

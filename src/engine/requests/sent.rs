@@ -14,6 +14,9 @@ pub const REQUEST_KEY: &str = "ratelimitd.request";
 /// In place of that list, from a caller who gives every field that the request has.
 pub const ALL_FIELDS: &str = "*";
 
+/// An item of that list, from a caller who gives every header.
+pub const ALL_HEADERS: &str = "header.*";
+
 /// Starts the name of a field that is a request's header.
 pub const HEADER_PREFIX: &str = "header.";
 

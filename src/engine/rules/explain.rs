@@ -31,6 +31,9 @@ pub struct Explanation {
 pub struct RequestView {
     /// Its method and path, in their one spelling.
     pub request: String,
+    /// The domain that a route has handed it on to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
     /// The conditions of the route that applies.
     pub route: Option<String>,
     /// The route and what it does, in words.
@@ -42,6 +45,9 @@ pub struct RequestView {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Walk {
     pub descriptor: String,
+    /// Its domain, if a route has handed the request on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
     pub outcome: Ending,
     /// All of the rest but the limits, in words.
     pub summary: String,
@@ -239,14 +245,20 @@ impl LimitView {
 impl RuleSet {
     pub fn explain(&self, call: &Request) -> Explanation {
         let reached = call.descriptors.iter().filter(|descriptor| !brings_limit(descriptor));
-        let reached: Vec<_> =
-            reached.filter_map(|it| Some(self.domain(&call.domain)?.find(&it.entries)?.rule)).collect();
-        let replaced: HashSet<_> =
-            reached.iter().flat_map(|rule| &rule.limits).flat_map(|it| &it.replaces).collect();
+        let reached: Vec<_> = reached
+            .filter_map(|it| Some(self.domain(it.domain(&call.domain))?.find(&it.entries)?.rule))
+            .collect();
+        let mut replaced = HashSet::new();
+        for rule in &reached {
+            let names = rule.limits.iter().flat_map(|it| &it.replaces);
+            replaced.extend(names.map(|name| (rule.domain.as_bytes(), name.as_str())));
+        }
         let mut descriptors: Vec<_> = call.descriptors.iter().map(|it| self.walk(&call.domain, it)).collect();
-        for limit in descriptors.iter_mut().flat_map(|walk| &mut walk.limits) {
-            if replaced.contains(&limit.name) {
-                limit.description += ", replaced in this call";
+        for (walk, descriptor) in descriptors.iter_mut().zip(&call.descriptors) {
+            for limit in &mut walk.limits {
+                if replaced.contains(&(descriptor.domain(&call.domain), &*limit.name)) {
+                    limit.description += ", replaced in this call";
+                }
             }
         }
         let exempt = reached.iter().any(|rule| rule.exempt);
@@ -259,7 +271,9 @@ impl RuleSet {
         }
     }
 
+    /// `domain` is the call's.
     pub fn walk(&self, domain: &[u8], descriptor: &Descriptor) -> Walk {
+        let domain = descriptor.domain(domain);
         let mut walk = match self.domain(domain) {
             _ if descriptor.lease_token().is_some() => {
                 let summary = match descriptor.entries.len() {
@@ -287,7 +301,8 @@ impl RuleSet {
         if let Some(cost) = descriptor.hits_addend.filter(|_| descriptor.has_known_cost) {
             walk.summary += &format!("; costs {cost}");
         }
-        Walk { descriptor: notation::write(descriptor), ..walk }
+        let domain = descriptor.handed_to.as_deref().map(notation::write_text);
+        Walk { descriptor: notation::write(descriptor), domain, ..walk }
     }
 
     fn walk_tree(&self, domain: Domain<'_>, entries: &[Entry]) -> Walk {

@@ -139,6 +139,8 @@ impl Files {
             }
         }
         let mut loaded = builder.finish()?;
+        Problems::refuse(&loaded.rules.circles())?;
+        loaded.warnings.add_faults(&loaded.rules.missing_targets());
         if loaded.rules.domain_count() == 0 {
             if let Some((path, bytes)) = with_manifest {
                 if let Some(fault) = yaml::foreign::recognise(&String::from_utf8_lossy(bytes)) {

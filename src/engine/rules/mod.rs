@@ -13,6 +13,7 @@ mod credit;
 mod explain;
 mod files;
 mod forward_auth;
+mod handing;
 mod label;
 mod level;
 mod limits;

@@ -158,12 +158,13 @@ impl Validator {
         Ok(Route {
             number,
             name: if words.is_empty() { "any request".to_owned() } else { words.join(", ") },
-            location: source.locate(spec.span).to_string(),
+            location: source.locate(spec.span),
             paths,
             conditions,
             action,
             cost: cost(spec.cost)?,
             templates: self.templates("a route", &spec.templates)?,
+            domain: spec.domain.as_ref().map(|name| name.value.clone()),
         })
     }
 
@@ -192,7 +193,11 @@ impl Validator {
 }
 
 fn action(spec: &RouteSpec) -> Result<Action, Fault> {
-    let charges = [("cost", span_of(&spec.cost)), ("descriptors", spec.templates.first().map(|it| it.span))];
+    let charges = [
+        ("cost", span_of(&spec.cost)),
+        ("descriptors", spec.templates.first().map(|it| it.span)),
+        ("domain", span_of(&spec.domain)),
+    ];
     refuse_beside("exempt", spec.exempt, &[("refuse", spec.refuse)])?;
     refuse_beside("exempt", spec.exempt, &charges)?;
     refuse_beside("refuse", spec.refuse, &charges)?;

@@ -96,6 +96,7 @@ pub struct RouteSpec {
     pub refuse: Flag,
     pub cost: Number,
     pub templates: Vec<TemplateSpec>,
+    pub domain: Text,
 }
 
 #[derive(Default)]

@@ -158,7 +158,7 @@ impl Decider {
     /// Counts the decision in the metrics.
     #[inline]
     fn record(&self, call: &Call, matches: &Matches<'_>, decision: &Decision<'_>, room: &RoomToWait) {
-        self.drift.count_misses(call, matches);
+        self.drift.count_misses(call, matches, decision);
         self.recorder.count_hits(call, decision, matches!(room, RoomToWait::Full));
         for observer in &self.observers {
             observer.observe(call, decision);

@@ -15,7 +15,7 @@ use tracing::warn;
 use super::{Call, Origin};
 use crate::{
     engine::{
-        decision::{Matches, Miss},
+        decision::{Decision, Matches, Miss},
         descriptor::{Descriptor, notation},
         requests::key,
         rules::RuleSet,
@@ -86,17 +86,21 @@ impl Drift {
 
     /// Counts the call's descriptors that reach no limit.
     #[inline]
-    pub fn count_misses(&self, call: &Call, matches: &Matches<'_>) {
-        for (place, miss) in matches.misses() {
-            if self.count(call, miss) {
-                log_miss(call, &call.request.descriptors[place], miss);
+    pub fn count_misses(&self, call: &Call, matches: &Matches<'_>, decision: &Decision<'_>) {
+        // A descriptor with no rule is the way to tell a queue's webhook about the request.
+        let may_be_queued = || decision.results().any(|result| result.request.enqueue);
+        for (place, miss) in matches.misses().filter(|&(_, miss)| miss != Miss::NoRule || !may_be_queued()) {
+            let descriptor = &call.request.descriptors[place];
+            let domain = descriptor.domain(&call.request.domain);
+            if self.count(call, domain, miss) {
+                log_miss(domain, descriptor, miss);
             }
         }
     }
 
     /// Counts a request whose gateway is out of date.
-    pub fn count_fields_not_sent(&self, call: &Call, fields: &[&str]) {
-        if !self.count(call, Miss::FieldNotSent) {
+    pub fn count_fields_not_sent(&self, call: &Call, domain: &[u8], fields: &[&str]) {
+        if !self.count(call, domain, Miss::FieldNotSent) {
             return;
         }
         let advice = match call.origin {
@@ -111,14 +115,14 @@ impl Drift {
                  print its configuration again with `ratelimitd gateway`"
             }
         };
-        let domain = notation::write_short_text(&call.request.domain);
+        let domain = notation::write_short_text(domain);
         warn!(domain, field = fields.join(","), reason = Miss::FieldNotSent.name(), "{advice}");
     }
 
     /// Returns whether to log it. A replay has a report for that.
-    fn count(&self, call: &Call, miss: Miss) -> bool {
+    fn count(&self, call: &Call, domain: &[u8], miss: Miss) -> bool {
         let by_domain = self.by_domain.load();
-        let tally = match by_domain.get(&*call.request.domain) {
+        let tally = match by_domain.get(domain) {
             _ if miss == Miss::UnknownDomain => &self.of_unknown_domains,
             Some(tallies) => &tallies[miss as usize],
             None => return false,
@@ -131,9 +135,9 @@ impl Drift {
 }
 
 /// Names the keys and not the values, which may be secrets.
-fn log_miss(call: &Call, descriptor: &Descriptor, miss: Miss) {
+fn log_miss(domain: &[u8], descriptor: &Descriptor, miss: Miss) {
     let cause = match miss {
-        Miss::UnknownDomain => "a call names a domain that the rules lack",
+        Miss::UnknownDomain => "a call or a route names a domain that the rules lack",
         Miss::NoRequests => "a gateway sends a request, but its domain has no `requests`",
         Miss::NoRule => "a descriptor has a key that no rule has in that place",
         Miss::NoLimit => "a descriptor stops short of the rules that have limits",
@@ -142,7 +146,7 @@ fn log_miss(call: &Call, descriptor: &Descriptor, miss: Miss) {
     let keys =
         descriptor.entries.iter().take(MAX_KEYS_LOGGED).map(|entry| notation::write_short_text(&entry.key));
     warn!(
-        domain = notation::write_short_text(&call.request.domain),
+        domain = notation::write_short_text(domain),
         keys = keys.collect::<Vec<_>>().join(","),
         reason = miss.name(),
         "{cause}, so it is not limited; `ratelimitd unmatched` lists such descriptors"

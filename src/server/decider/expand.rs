@@ -20,8 +20,8 @@ impl Decider {
     ) -> Result<Option<Expansion<'a>>, DecideError> {
         let block = if call.origin == Origin::ForwardAuth { Block::ForwardAuth } else { Block::Requests };
         let expansion = expand(rules, block, &mut call.request)?;
-        if let Some(expansion) = expansion.as_ref().filter(|it| !it.fields_not_sent.is_empty()) {
-            self.drift.count_fields_not_sent(call, &expansion.fields_not_sent);
+        for (domain, fields) in expansion.iter().flat_map(|it| &it.fields_not_sent) {
+            self.drift.count_fields_not_sent(call, domain.as_bytes(), fields);
         }
         Ok(expansion)
     }
@@ -31,7 +31,7 @@ impl Decider {
         let rules: &ActiveRules = &self.rules();
         let mut request = request.clone();
         let expansion = expand(rules, Block::Requests, &mut request).map_err(|error| error.to_string())?;
-        if let Some(field) = expansion.as_ref().and_then(|it| it.fields_not_sent.first()) {
+        if let Some(field) = expansion.as_ref().and_then(|it| it.fields_not_sent.first()?.1.first()) {
             return Err(format!("the rules need the field {field}, which is not in the request's list"));
         }
         let matches = self.matches(rules, &request, None);

@@ -43,16 +43,13 @@ pub(super) fn fold_statuses(response: &mut Response, decision: &Decision<'_>, ex
     if expansion.parts.iter().all(|part| part.descriptors.len() == 1) {
         return;
     }
-    let folded = expansion.parts.iter().map(|part| match (telling_descriptor(decision, part), part.route) {
+    let folded = expansion.parts.iter().map(|part| match (telling_descriptor(decision, part), part.action) {
         (Some(descriptor), _) => mem::take(&mut statuses[descriptor]),
-        (None, route) => {
-            let action = route.map(|route| route.action);
-            DescriptorStatus {
-                code: code(action == Some(Action::Refuse)),
-                limit_remaining: if action == Some(Action::Exempt) { u32::MAX } else { 0 },
-                ..DescriptorStatus::default()
-            }
-        }
+        (None, action) => DescriptorStatus {
+            code: code(action == Some(Action::Refuse)),
+            limit_remaining: if action == Some(Action::Exempt) { u32::MAX } else { 0 },
+            ..DescriptorStatus::default()
+        },
     });
     *statuses = folded.collect();
 }

@@ -34,7 +34,7 @@ impl From<RateLimitRequest> for Request {
             }),
             hits_addend: sent.hits_addend,
             is_negative_hits: sent.is_negative_hits,
-            has_known_cost: false,
+            ..Descriptor::default()
         };
         Self { domain, descriptors: descriptors.into_iter().map(descriptor).collect(), hits_addend }
     }

@@ -1,17 +1,24 @@
 //! A queued call as it is stored, and as the webhook is told it.
 
+use bytes::Bytes;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use prost::Message;
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    engine::{clock::Moment, descriptor::Descriptor},
+    engine::{
+        clock::Moment,
+        descriptor::{Descriptor, Request},
+    },
     server::{decider::Call, messages::RateLimitRequest},
 };
 
 /// A record's first byte; the rest is [`StoredCall`].
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
+
+/// For a call that needs nothing of version 2, so that an older replica can still deliver it.
+const FIRST_VERSION: u8 = 1;
 
 #[derive(Message)]
 struct StoredCall {
@@ -22,6 +29,9 @@ struct StoredCall {
     request: RateLimitRequest,
     #[prost(string, optional, tag = "3")]
     payload: Option<String>,
+    /// Since version 2: for each descriptor, the domain that it was handed on to, or nothing.
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    handed_to: Vec<Bytes>,
 }
 
 pub struct QueuedCall {
@@ -48,23 +58,32 @@ pub struct WebhookBody {
 
 pub fn encode(call: &Call, time: Moment) -> Vec<u8> {
     let payload = call.payload.as_ref().map(|payload| payload.get().to_owned());
-    let stored = StoredCall { time: time.0, request: call.request.clone().into(), payload };
-    [&[VERSION][..], &stored.encode_to_vec()].concat()
+    let domains = call.request.descriptors.iter().map(|it| it.handed_to.clone().unwrap_or_default());
+    let (version, handed_to) = if domains.clone().all(|it| it.is_empty()) {
+        (FIRST_VERSION, Vec::new())
+    } else {
+        (VERSION, domains.collect())
+    };
+    let stored = StoredCall { time: time.0, request: call.request.clone().into(), payload, handed_to };
+    [&[version][..], &stored.encode_to_vec()].concat()
 }
 
 impl QueuedCall {
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
         let stored = match bytes.split_first() {
-            Some((&VERSION, rest)) => StoredCall::decode(rest).map_err(|_| RecordError::Damaged)?,
+            Some((FIRST_VERSION..=VERSION, rest)) => {
+                StoredCall::decode(rest).map_err(|_| RecordError::Damaged)?
+            }
             Some((&version, _)) if version > VERSION => return Err(RecordError::Newer),
             _ => return Err(RecordError::Damaged),
         };
         let payload =
             stored.payload.map(RawValue::from_string).transpose().map_err(|_| RecordError::Damaged)?;
-        Ok(Self {
-            time: Moment(stored.time),
-            call: Call { payload, ..Call::recorded(stored.request.into(), None) },
-        })
+        let mut request = Request::from(stored.request);
+        for (descriptor, domain) in request.descriptors.iter_mut().zip(stored.handed_to) {
+            descriptor.handed_to = Some(domain).filter(|domain| !domain.is_empty());
+        }
+        Ok(Self { time: Moment(stored.time), call: Call { payload, ..Call::recorded(request, None) } })
     }
 
     pub fn into_webhook_body(self, id: &str) -> WebhookBody {
@@ -88,6 +107,9 @@ fn descriptor_json(descriptor: &Descriptor) -> Value {
         object
     });
     let mut object = json!({"entries": entries.collect::<Value>()});
+    if let Some(domain) = &descriptor.handed_to {
+        put_text(&mut object, "domain", domain);
+    }
     if let Some(limit) = &descriptor.limit {
         object["limit"] = json!({"requestsPerUnit": limit.requests_per_unit, "unit": limit.unit_name()});
         if let Some(multiplier) = limit.unit_multiplier {
@@ -133,9 +155,21 @@ mod tests {
     }
 
     #[test]
+    fn version_2_has_the_domain_of_each_descriptor() {
+        let fixture = include_bytes!("../../../tests/fixtures/queued-call-v2.bin");
+        let record = QueuedCall::decode(fixture).unwrap();
+        assert_eq!(encode(&record.call, record.time), fixture);
+        let entries = json!([{"key": "k", "value": "v"}]);
+        assert_eq!(
+            record.into_webhook_body("7").call,
+            json!({"domain": "edge", "descriptors": [{"entries": entries}, {"entries": entries, "domain": "jobs"}]})
+        );
+    }
+
+    #[test]
     fn a_later_version_is_told_from_damage() {
         let read = |bytes: &[u8]| QueuedCall::decode(bytes).err();
-        assert_eq!(read(&[&[2], &FIXTURE[1..]].concat()), Some(RecordError::Newer));
+        assert_eq!(read(&[&[3], &FIXTURE[1..]].concat()), Some(RecordError::Newer));
         assert_eq!(read(&FIXTURE[..FIXTURE.len() - 1]), Some(RecordError::Damaged));
         assert_eq!(read(&[]), Some(RecordError::Damaged));
     }

@@ -175,7 +175,7 @@ impl<'a> Metered<'a> {
         let rule_limit = matches.rule_limits(request.descriptor).get(usize::from(request.position))?;
         let metering = rule_limit.metering.as_ref()?;
         Some(Self {
-            domain: checks.domain,
+            domain: checks.domain_of(request),
             counter: checks.counters[check.counter].key,
             request,
             name: &rule_limit.name,

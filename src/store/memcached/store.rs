@@ -150,8 +150,10 @@ impl RemoteStore for MemcachedStore {
         recorded: Option<Moment>,
     ) -> RemoteCounter<MemcachedKey> {
         let now = recorded.unwrap_or_else(|| self.time.wall());
-        let bytes =
-            keys::counter(&self.prefix, checks.domain, checks.request_on(&checks.counters[index]), now);
+        let bytes = {
+            let request = checks.request_on(&checks.counters[index]);
+            keys::counter(&self.prefix, checks.domain_of(request), request, now)
+        };
         let server = self.servers[keys::server_of(&bytes, self.servers.len())].clone();
         RemoteCounter { index, key: MemcachedKey { bytes, server, now }, now }
     }

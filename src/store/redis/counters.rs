@@ -10,6 +10,7 @@ use super::{
     keys::RedisKey,
     lua,
     lua::{COUNTERS, COUNTERS_WITH_RESTRICTIONS, REMOVE},
+    quotas::Quotas,
     restrictions,
     restrictions::take,
 };
@@ -75,12 +76,10 @@ pub fn check_and_charge(
         .flat_map(|(number, counter)| checks.checks_on(counter.index).map(move |check| (number, check)))
         .collect();
     numbered.sort_by_key(|(_, check)| check.request.descriptor);
-    let descriptors = numbered.chunk_by(|a, b| a.1.request.descriptor == b.1.request.descriptor);
-    let quotas =
-        descriptors.filter(|limits| is_whole && limits.iter().any(|(_, check)| check.request.quota)).count();
+    let quotas = if is_whole { Quotas::of(checks) } else { Quotas::default() };
 
     let operation = if receipt.is_some() { Operation::CheckAndChargeOnce } else { Operation::CheckAndCharge };
-    let mut packed = header(operation, recorded, [counters.len(), numbered.len(), quotas]);
+    let mut packed = header(operation, recorded, [counters.len(), numbered.len(), quotas.count]);
     let mut weight = 0;
     for counter in counters {
         let limit = checks.limit_on(counter.index);
@@ -90,7 +89,7 @@ pub fn check_and_charge(
     }
     for &(number, check) in &numbered {
         packed.put_u32_le(number);
-        packed.put_u32_le(if is_whole { role(check) } else { 0 });
+        packed.put_u32_le(if is_whole { quotas.role(check) } else { 0 });
         packed.put_u8(policy(check));
         room(check).into_iter().for_each(|number| packed.put_f64_le(number));
     }
@@ -360,15 +359,6 @@ pub fn put_counter(packed: &mut Vec<u8>, key: &RedisKey, limit: &Limit, charge: 
 fn split(level: Level, limit: &Limit) -> [f64; 2] {
     let scale = Level::from(limit.scale());
     [(level / scale) as f64, (level % scale) as f64]
-}
-
-/// How a check bears on the verdict: not at all, by itself, or as one of the call's quotas.
-fn role(check: &Check<'_>) -> u32 {
-    match (check.request.enforced(), check.request.quota) {
-        (false, _) => 0,
-        (true, false) => 1,
-        (true, true) => 2 + check.request.descriptor as u32,
-    }
 }
 
 /// A bit for each case in which the check is charged.

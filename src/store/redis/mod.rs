@@ -17,6 +17,7 @@ mod job;
 mod keys;
 mod lua;
 mod options;
+mod quotas;
 mod reservations;
 mod restrictions;
 mod router;

@@ -196,12 +196,12 @@ impl RemoteStore for RedisStore {
         let is_per_second = request.limit.period.seconds() == 1 && !request.limit.is_concurrency();
         let server = if is_per_second { self.installations.len() - 1 } else { 0 };
         let own_time = recorded.unwrap_or_else(|| self.clock.own.wall());
-        let key = match self.keys.go_key(checks.domain, request, own_time) {
+        let key = match self.keys.go_key(checks.domain_of(request), request, own_time) {
             Some(bytes) => RedisKey { bytes, server, is_go_key: true, now: own_time, restrictions: None },
             None => {
                 let now = recorded.unwrap_or_else(|| self.clock.now());
                 RedisKey {
-                    bytes: self.keys.native(checks.domain, request),
+                    bytes: self.keys.native(checks.domain_of(request), request),
                     server,
                     is_go_key: false,
                     now,

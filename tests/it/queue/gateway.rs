@@ -53,6 +53,8 @@ fn a_request_is_queued_as_its_descriptors(site: Site) {
     let [admitted, refused] = [(); 2].map(|()| ask());
     assert_eq!((admitted.status, refused.status), (200, 429));
 
+    assert_eq!(service.metrics().sum("ratelimitd_unmatched_total", &[]), 0.0);
+
     service.reload(&rules(9));
     let post = &site.webhook.accepted(1)[0];
     assert_eq!(post.id(), refused.header(QUEUED));

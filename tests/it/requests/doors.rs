@@ -93,7 +93,7 @@ fn over_json_and_auth() {
 }
 
 /// The example, sending whole requests of `domain`, and their leases when they end.
-fn envoy_for(service: &Service, domain: &str) -> Envoy {
+pub fn envoy_for(service: &Service, domain: &str) -> Envoy {
     let header = |name: &str, key: &str| json!({"request_headers": {"header_name": name, "descriptor_key": key, "skip_if_absent": true}});
     let request = json!([
         {"generic_key": {"descriptor_key": "ratelimitd.request", "descriptor_value": FIELD_LIST}},
@@ -177,7 +177,7 @@ fn in_replays() {
         }));
         run(ratelimitd().current_dir(&folder).arg("replay").args(args), &input).success()
     };
-    let answers = replay(&["--decisions"], STEPS.map(|step| as_json(&call(step))));
+    let answers = replay(&["--decisions", "-"], STEPS.map(|step| as_json(&call(step))));
     let mut answers = answers.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     assert_verdicts("--decisions", |_| answers.next().unwrap()["overallCode"] == "OK");
 

@@ -3,6 +3,7 @@
 mod commands;
 mod doors;
 mod drift;
+mod handing;
 mod spellings;
 
 use serde_json::{Value, json};

@@ -61,7 +61,9 @@ fn a_mistake_in_a_route_is_named() {
         ("{cost: -1}", "a whole number"),
         ("{cost: 1e30}", "out of range"),
         ("{paths: /a}", "did you mean `path`"),
-        ("{domain: payments}", "`domain` is not supported"),
+        ("{domain: }", "`domain` is empty"),
+        ("{domain: [a, b]}", "give one name"),
+        ("{domain: payments, exempt: true}", "does not go with"),
     ] {
         assert_error(with_routes(route), 2, words);
     }

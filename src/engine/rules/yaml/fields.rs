@@ -50,6 +50,8 @@ pub enum FieldSlot<S> {
     /// Each is a text or a map.
     Templates(fn(&mut S) -> &mut Vec<TemplateSpec>),
     PlainTemplates(fn(&mut S) -> &mut Vec<TemplateSpec>),
+    /// Like `Text`, but it may not be empty.
+    Name(fn(&mut S) -> &mut Text),
     /// Like `Texts`, but neither it nor any of them may be empty.
     Patterns(fn(&mut S) -> &mut Patterns),
     When(fn(&mut S) -> &mut PatternMap),

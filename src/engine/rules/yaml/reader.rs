@@ -131,6 +131,7 @@ impl<'a> SpecReader<'a> {
             FieldSlot::PlainTemplates(slot) => {
                 *slot(spec) = texts(name, node)?.into_iter().map(Into::into).collect();
             }
+            FieldSlot::Name(slot) => *slot(spec) = Some(request_reader::name(pair)?),
             FieldSlot::Patterns(slot) => *slot(spec) = request_reader::patterns(pair)?,
             FieldSlot::When(slot) => *slot(spec) = request_reader::when(node)?,
             FieldSlot::Cost(slot, _) => *slot(spec) = Some(self.cost(node)?),
@@ -175,7 +176,7 @@ impl<'a> SpecReader<'a> {
 
 /// A route's condition that was read as absent would make the route match more requests.
 fn may_be_empty<S>(field: &SpecField<S>) -> bool {
-    !matches!(field.slot, FieldSlot::Patterns(_) | FieldSlot::When(_))
+    !matches!(field.slot, FieldSlot::Name(_) | FieldSlot::Patterns(_) | FieldSlot::When(_))
 }
 
 fn set_limits(slot: &mut Vec<LimitSpec>, limits: Vec<LimitSpec>, pair: &Pair) -> Result<(), Fault> {

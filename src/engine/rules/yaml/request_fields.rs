@@ -48,7 +48,11 @@ pub static ROUTE: Shape<RouteSpec> = Shape {
             FieldSlot::Templates(|s| &mut s.templates),
             "More descriptors, beside the domain's.",
         ),
-        field("domain", FieldSlot::Unsupported, "give the route `descriptors` of this domain"),
+        field(
+            "domain",
+            FieldSlot::Name(|s| &mut s.domain),
+            "Another domain, whose requests and limits apply too.",
+        ),
     ],
 };
 

@@ -68,6 +68,13 @@ pub fn patterns(pair: &Pair) -> Result<Patterns, Fault> {
     Ok(patterns.into_iter().map(|At { value, span }| At { value: value.trim().to_owned(), span }).collect())
 }
 
+pub fn name(pair: &Pair) -> Result<At<String>, Fault> {
+    if matches!(pair.node.value, Value::List(_)) {
+        return Err(mismatch(&pair.key, &pair.node, "text", "give one name"));
+    }
+    Ok(patterns(pair)?.remove(0))
+}
+
 pub fn when(node: &YamlNode) -> Result<PatternMap, Fault> {
     let remedy = "write it as `when: {header.x-plan: free}`";
     let Value::Map(pairs) = &node.value else { return Err(mismatch("when", node, "a map", remedy)) };

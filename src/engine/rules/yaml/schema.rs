@@ -51,6 +51,7 @@ fn property<S>(field: &SpecField<S>) -> Value {
     let mut property = match field.slot {
         // A scalar keeps its text, whatever it looks like.
         FieldSlot::Text(_) => json!({"type": ["string", "number", "boolean", "null"]}),
+        FieldSlot::Name(_) => json!({"type": ["string", "number"]}),
         FieldSlot::Word(_, words) => {
             json!({"anyOf": [{"enum": words()}, {"type": "string", "pattern": any_case(&words())}]})
         }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use crate::engine::{
     descriptor::{Descriptor, Entry},
-    requests::{HEADER_PREFIX, REQUEST_KEY, Requests, key, spelling},
+    requests::{ALL_HEADERS, HEADER_PREFIX, REQUEST_KEY, Requests, key, spelling},
 };
 
 const FORWARDED_FOR: &str = "x-forwarded-for";
@@ -27,20 +27,35 @@ pub struct ForwardedRequest<'a> {
 }
 
 impl ForwardedRequest<'_> {
-    /// It has only the fields that `requests` need.
+    /// It has only the fields that `requests` need. If a route hands requests on, it has all, so that its cost does
+    /// not grow with the number of domains.
     pub fn descriptor(&self, requests: &Requests) -> Descriptor {
-        let mut buffer = BytesMut::with_capacity(USUAL_BYTES);
-        let mut copy = |bytes: &[u8]| {
-            buffer.extend_from_slice(bytes);
-            buffer.split().freeze()
-        };
+        if requests.targets().next().is_some() {
+            let standard = || key::ALWAYS_SENT.into_iter().filter(|key| self.is_sent(key));
+            let list = standard().chain([ALL_HEADERS]).collect::<Vec<_>>().join(",");
+            let headers: Vec<_> =
+                self.head.headers.keys().map(|name| [HEADER_PREFIX, name.as_str()].concat()).collect();
+            return self.with_fields(
+                &list,
+                standard().map(|key| -> &str { key }).chain(headers.iter().map(String::as_str)),
+            );
+        }
         let list: Cow<'_, str> = if requests.needed_keys().all(|key| self.is_sent(key)) {
             requests.field_list().into()
         } else {
             requests.needed_keys().filter(|key| self.is_sent(key)).collect::<Vec<_>>().join(",").into()
         };
+        self.with_fields(&list, requests.needed_keys())
+    }
+
+    fn with_fields<'k>(&self, list: &str, keys: impl Iterator<Item = &'k str>) -> Descriptor {
+        let mut buffer = BytesMut::with_capacity(USUAL_BYTES);
+        let mut copy = |bytes: &[u8]| {
+            buffer.extend_from_slice(bytes);
+            buffer.split().freeze()
+        };
         let mut entries = vec![Entry { key: REQUEST_KEY.into(), value: copy(list.as_bytes()) }];
-        for key in requests.needed_keys() {
+        for key in keys {
             if let Some(value) = self.field(key) {
                 entries.push(Entry { key: copy(key.as_bytes()), value: copy(&value) });
             }

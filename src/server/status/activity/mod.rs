@@ -165,8 +165,8 @@ impl Activity {
     }
 
     fn count_refusal(&self, call: &Call, index: usize, id: u64, column: usize, cause: &Cause<'_>) {
-        let domain = &call.request.domain;
         let descriptor = &call.request.descriptors[index];
+        let domain = descriptor.domain(&call.request.domain);
         let counts = [REFUSED, SHADOWED].map(|it| u64::from(it == column));
         let seen = Sighting { id, domain, descriptor, counts, at: call.received, cause: Some(cause) };
         self.refused.add(&seen, || cause.group());
@@ -188,7 +188,11 @@ impl Activity {
             }
             let LimitResult { request, rule_limit, .. } = longest;
             let own_period = rule_limit.is_none().then(|| request.limit.period.seconds());
-            let id = self.caller_id(&call.request.domain, request.subject, own_period);
+            let id = self.caller_id(
+                request.handed_to.unwrap_or(&call.request.domain),
+                request.subject,
+                own_period,
+            );
             let cause =
                 Cause { rule: decision.matched[index].rule(), rule_limit, limit: Some(request.limit) };
             self.count_refusal(call, index, id, column, &cause);
@@ -230,6 +234,7 @@ impl Observer for Activity {
         }
         let Request { domain, descriptors, .. } = &call.request;
         for (index, (descriptor, matched)) in descriptors.iter().zip(decision.matched).enumerate() {
+            let domain = descriptor.domain(domain);
             if decision.blocks(index) {
                 let column = if decision.shadow_mode { SHADOWED } else { REFUSED };
                 let id = match matched {

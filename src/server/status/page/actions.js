@@ -34,6 +34,13 @@ const pathOf = (id) => `overrides/${encodeURIComponent(id)}`;
 /** Entries that choose counters in several rules are explained once for each. @param {Explanation} explanation */
 const descriptorsOf = ({ descriptors }) => [...new Set(descriptors.map((it) => it.descriptor))];
 
+/** What belongs to one domain, of a request that routes have handed on. @param {Explanation} whole */
+export const partIn = (whole, domain = whole.domain) => ({
+  ...whole,
+  domain,
+  descriptors: whole.descriptors.filter((walk) => (walk.domain ?? whole.domain) === domain),
+});
+
 /** @param {string} domain @param {string[]} descriptors @param {string} reason */
 async function resetCounters(domain, descriptors, reason) {
   const { counters } = await send("POST", "reset", { domain, descriptors, reason });
@@ -227,7 +234,15 @@ export const resetButton = (explanation) =>
       ),
       reasonField(),
     ],
-    run: ({ reason }) => resetCounters(explanation.domain, descriptorsOf(explanation), reason),
+    async run({ reason }) {
+      const domains = new Set(explanation.descriptors.map((walk) => walk.domain ?? explanation.domain));
+      const outcomes = [];
+      for (const domain of domains) {
+        const outcome = await resetCounters(domain, descriptorsOf(partIn(explanation, domain)), reason);
+        outcomes.push(domains.size > 1 ? `${domain}: ${outcome}` : outcome);
+      }
+      return outcomes.join(" ");
+    },
   }));
 
 /** Says who else has an override, unless it is the walk's caller alone. @param {OverrideView} view @param {Walk} [walk] */

@@ -1,6 +1,6 @@
 // The panel that explains a call, follows its counters, and offers what can be done about it.
 
-import { blockButton, isCredit, raiseButton, removeButton, resetButton } from "./actions.js";
+import { blockButton, isCredit, partIn, raiseButton, removeButton, resetButton } from "./actions.js";
 import { get } from "./client.js";
 import { button, byId, code, dialogById, dotted, element, key, note, onSubmit } from "./dom.js";
 import { duration, ending, number, shortened, storeName } from "./format.js";
@@ -13,6 +13,9 @@ import { followUsage } from "./usage.js";
 /** @import { Caller, Counter, Explanation, Limit, RequestView, Walk } from "./types.js" */
 
 const panel = dialogById("panel");
+
+/** @param {Walk | RequestView} view */
+const inDomain = ({ domain, summary }) => (domain ? `in ${domain}: ${summary}` : summary);
 
 /** @type {?{domain: string, descriptor: string[]}} What was last asked, whatever the form holds by now. */
 let call = null;
@@ -82,13 +85,13 @@ function walkBlock(explanation, walk) {
       note(...dotted(ending(view.until), view.reason && element("q", view.reason), code(view.id))),
     ),
   );
-  const block = walk.outcome !== "unknown_domain" && blockButton(explanation.domain, walk);
+  const block = walk.outcome !== "unknown_domain" && blockButton(walk.domain ?? explanation.domain, walk);
   return element(
     "div.walk",
-    key(walk.descriptor),
+    key(walk.descriptor, walk.domain ?? ""),
     tally(code(shortened(walk.descriptor)), block),
-    note(walk.summary),
-    ...walk.limits.map((limit) => limitBlock(explanation, walk, limit)),
+    note(inDomain(walk)),
+    ...walk.limits.map((limit) => limitBlock(partIn(explanation, walk.domain), walk, limit)),
     ...overrides,
   );
 }
@@ -108,8 +111,8 @@ function verdict({ admitted, exempt, blocked, descriptors }) {
 }
 
 /** @param {RequestView} view */
-const requestBlock = ({ request, summary, notes }) =>
-  element("div.walk", code(shortened(request)), note(summary), ...notes.map((text) => note(text)));
+const requestBlock = (view) =>
+  element("div.walk", code(shortened(view.request)), note(inDomain(view)), ...view.notes.map((text) => note(text)));
 
 /** @param {Explanation} explanation */
 function show(explanation) {

@@ -34,12 +34,12 @@
  *   overrides: OverrideView[], limits: (Limit & Traffic & {overdrawn: number})[]}} Rule
  * @typedef {{matching: number, rules: Rule[]}} RuleList
  * @typedef {{descriptor: string, summary: string, outcome: string, rule: ?string, counted_as: ?string, limits: Limit[],
- *   overrides?: OverrideView[], partial?: boolean}} Walk
+ *   overrides?: OverrideView[], partial?: boolean, domain?: string}} Walk
  * @typedef {{id: string, summary: string, match?: ?string, rule?: ?string, limit?: ?string, until?: ?string,
  *   reason?: ?string}} OverrideView
  * @typedef {{domain: string, admitted: boolean, exempt: boolean, blocked?: boolean, store_trouble: ?string,
  *   requests?: RequestView[], descriptors: Walk[]}} Explanation
- * @typedef {{request: string, route: ?string, summary: string, notes: string[]}} RequestView
+ * @typedef {{request: string, domain?: string, route: ?string, summary: string, notes: string[]}} RequestView
  */
 
 /**

@@ -25,7 +25,7 @@ export function followUsage(explanation) {
   const { domain = "", descriptors = [] } = explanation ?? {};
   const found = descriptors.flatMap((walk) =>
     walk.outcome === "rule" && walk.rule
-      ? [{ domain, rule: walk.rule, entries: countedEntries(walk), isPartial: !!walk.partial }]
+      ? [{ domain: walk.domain ?? domain, rule: walk.rule, entries: countedEntries(walk), isPartial: !!walk.partial }]
       : [],
   );
   if (JSON.stringify(found) === JSON.stringify(callers)) return;

@@ -19,12 +19,29 @@ local function load(counter, now)
   counter.kind.load(counter, now)
 end
 
+-- Whether some domain has no quota left. Each has a range of `job.quotas` roles.
+local function lacks_quota(job, is_spent)
+  local has_room = {}
+  for _, check in ipairs(job.checks) do
+    if check.role > ORDINARY then
+      local domain = floor((check.role - ORDINARY - 1) / job.quotas)
+      has_room[domain] = has_room[domain] or not is_spent[check.role]
+    end
+  end
+  for _, room in pairs(has_room) do
+    if not room then
+      return true
+    end
+  end
+  return false
+end
+
 -- The verdict. It also notes for each counter in which case it is charged.
 -- A check's `policy` has a bit for each case that is charged: fits and admitted, fits and refused,
 -- and the same two for not fitting. Its `role` is 0 for a limit that cannot refuse, 1 for an
 -- ordinary one, and above that a quota's number.
 local function is_admitted(job)
-  local checks, refused, spent_quotas, last_spent = job.checks, false, 0, 0
+  local checks, refused, is_spent = job.checks, false, nil
   for index = 1, #checks do
     local check = checks[index]
     local counter, policy, room = check.counter, check.policy, check.room
@@ -34,14 +51,15 @@ local function is_admitted(job)
       table.insert(counter.exceeded, room)
       if check.role == ORDINARY then
         refused = true
-      elseif check.role > last_spent then
-        spent_quotas, last_spent = spent_quotas + 1, check.role
+      elseif check.role > ORDINARY then
+        is_spent = is_spent or {}
+        is_spent[check.role] = true
       end
     end
     counter.if_admitted = counter.if_admitted or policy % 2 == 1
     counter.if_refused = counter.if_refused or policy % 4 >= 2
   end
-  return not refused and (job.quotas == 0 or spent_quotas < job.quotas)
+  return not refused and not (is_spent and lacks_quota(job, is_spent))
 end
 
 -- Reports the counter as it is, and then charges it if the verdict says so.
