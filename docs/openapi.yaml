@@ -326,6 +326,11 @@ paths:
                       warning: {type: [string, "null"], description: "How the store can lose usage, while rules are metered"}
                       counters: {type: integer}
                       max_counters: {type: integer}
+                  reservations:
+                    type: object
+                    description: Since the replicas started. The estimate of an unsettled one stands
+                    required: [settled, unsettled]
+                    properties: {settled: {type: integer}, unsettled: {type: integer}}
                   domains: {type: integer}
                   rules: {type: integer}
                   rules_hash: {type: string}

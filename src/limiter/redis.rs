@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use futures_util::future::{join, join_all};
+use futures_util::future::{OptionFuture, join};
 use tokio::{
     runtime::Handle,
     time::{Instant, timeout},
@@ -21,13 +21,14 @@ use crate::{
         requests::HttpRequest,
     },
     storage::{
+        Settler,
         overrides::RedisOverrides,
         usage::{Meter, MeterOptions},
     },
     store,
     store::{
-        KeyLayout, RedisOptions, RedisSetupProblem, RedisStore, Settling, SharedStore, SharedStoreOptions,
-        Store, Timing, UrlError,
+        KeyLayout, RedisOptions, RedisSetupProblem, RedisStore, SharedStore, SharedStoreOptions, Store,
+        Timing, UrlError,
     },
 };
 
@@ -185,7 +186,7 @@ impl RedisLimiter {
         let expansion = Expansion::of(&rules, Block::Requests, domain.as_bytes(), descriptors, 1);
         let descriptors = expansion.as_ref().map_or(descriptors, |expansion| &expansion.descriptors);
         if descriptors.iter().any(|descriptor| descriptor.lease_token().is_some()) {
-            Box::pin(self.end_leases(&rules, domain, descriptors)).await;
+            Box::pin(self.end_leases(domain, descriptors)).await;
         }
         let mut matches =
             Matches::find(&rules, self.policy, domain.as_bytes(), descriptors).on_route(expansion.as_ref());
@@ -220,25 +221,27 @@ impl RedisLimiter {
     /// As [`Limiter::settle`](crate::Limiter::settle), for a lease from any limiter or service on this Redis. If
     /// Redis does not answer, this returns `false` and Redis is told later.
     pub async fn settle(&self, domain: &str, lease: &str, costs: &[(Descriptor, u64)]) -> bool {
-        self.end_leases(&self.rules.load_full(), domain, &super::settling(lease, costs)).await
+        self.end_leases(domain, &super::settling(lease, costs)).await
     }
 
     /// Frees the slots of the tokens that these descriptors bring back. Returns whether it also settled anything.
-    async fn end_leases(&self, rules: &ActiveRules, domain: &str, descriptors: &[Descriptor]) -> bool {
+    async fn end_leases(&self, domain: &str, descriptors: &[Descriptor]) -> bool {
         let timing = Timing::within(None);
-        let mut settling = Vec::new();
-        if let Some(settlements) = Settlements::of(descriptors, 0) {
-            let now = || self.time.now();
-            let matches = settlements.matches(rules, self.policy, domain.as_bytes(), &self.overrides, now);
-            let checks = matches.plan(0, self.store.secret(), None);
-            settling.extend(
-                settlements.list(&checks).into_iter().map(|it| self.store.settle(&checks, it, timing)),
-            );
-        }
+        let settler = Settler {
+            rules: self.rules.load_full(),
+            policy: self.policy,
+            overrides: self.overrides.clone(),
+            store: self.store.clone(),
+            meter: Some(self.meter.clone()),
+            domain: domain.to_owned().into(),
+            now: self.time.now(),
+            timing,
+        };
+        let settling = Settlements::of(descriptors, 0).map(|settlements| settler.settle(settlements));
         for token in LeaseToken::all_in(descriptors).flatten() {
             self.store.release(&token, timing).await;
         }
-        join_all(settling).await.iter().any(|settling| matches!(settling, Settling::Done(Some(_))))
+        OptionFuture::from(settling).await == Some(true)
     }
 
     /// Puts other rules in force. A limit keeps its counts unless its algorithm or period changes.

@@ -8,10 +8,12 @@ mod folder;
 pub mod overrides;
 #[cfg(feature = "server")]
 mod places;
+mod settler;
 #[cfg(feature = "server")]
 mod state_file;
 pub mod usage;
 
+pub use self::settler::Settler;
 #[cfg(feature = "server")]
 pub use self::{
     folder::{StateFolder, StateFolderError},

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod agentgateway;
 mod calendar_months;
 mod decisions;
 mod deploy;

@@ -16,20 +16,24 @@ use crate::{
 /// The headers that the recipes expect of an application. Ours copies each from `reply-<name>`.
 const REPORTS: [&str; 4] = ["x-cost-cents", "x-login-failed", "x-tokens-unused", "x-tokens-used"];
 
+pub fn yaml_blocks(heading: &str) -> Vec<String> {
+    let page = project_file("docs/recipes.md");
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    section.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect()
+}
+
 /// Serves a section's first YAML block as rules, with its second, if any, as Envoy's routes.
 fn serve(heading: &str) -> (Service, Envoy) {
     serve_changed(heading, str::to_owned)
 }
 
 fn serve_changed(heading: &str, change_rules: fn(&str) -> String) -> (Service, Envoy) {
-    let page = project_file("docs/recipes.md");
-    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
-    let mut blocks = section.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    let service = Service::with_rules(&change_rules(blocks.next().unwrap()));
+    let mut blocks = yaml_blocks(heading).into_iter();
+    let service = Service::with_rules(&change_rules(&blocks.next().unwrap()));
 
     let mut config = envoy::example_with_long_timeout();
     if let Some(routes) = blocks.next() {
-        envoy::virtual_host(&mut config, 0)["routes"] = serde_yaml::from_str(routes).unwrap();
+        envoy::virtual_host(&mut config, 0)["routes"] = serde_yaml::from_str(&routes).unwrap();
     }
     let echo = |name| json!({"header": {"key": name, "value": format!("%REQ(reply-{name})%")}});
     envoy::virtual_host(&mut config, 1)["routes"] = json!([{

@@ -55,9 +55,10 @@ impl Reservations {
         self.open.is_empty()
     }
 
-    /// The sum of the estimates that can still be settled.
-    pub fn held(&self, now: Moment) -> u64 {
-        self.iter().filter(|it| now < it.expiry).fold(0, |sum, it| add_hits(sum, it.estimate as i64))
+    /// The sum of the estimates that can still be settled, without those of a window that has ended.
+    pub fn held(&self, limit: &Limit, now: Moment) -> u64 {
+        let is_held = |it: &&Reservation| now < it.expiry && (limit.algorithm.is_bucket() || now < it.at);
+        self.iter().filter(is_held).fold(0, |sum, it| add_hits(sum, it.estimate as i64))
     }
 
     /// Lets go of the oldest, as far as they have expired. Their estimates stand.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use super::{Check, CheckResult, Checks, key::reservation_id};
 use crate::engine::{
-    algorithm::{LeaseId, Reservation},
+    algorithm::{CountRejected, LeaseId, Reservation},
     clock::Moment,
 };
 
@@ -42,6 +42,13 @@ impl Checks<'_> {
             (request.hits > 0).then(|| Reservation::new(id, request.hits.unsigned_abs(), request.limit, now))
         };
         self.reservation_ids(counter, |_| lease).filter_map(reservation).collect()
+    }
+
+    /// Reserves whatever the verdict is, for a request that will run all the same.
+    pub fn always_reserve(&mut self) {
+        for check in self.iter_mut().filter(|check| check.request.limit.reserves()) {
+            check.request.count_rejected = CountRejected::Always;
+        }
     }
 
     /// Whether the call, as it was decided, has reserved anything.

@@ -191,7 +191,7 @@ impl LoadedRestrictions {
             }
         }
         if checks.wants_held {
-            self.held.get_or_insert_with(|| reservations.held(now));
+            self.held.get_or_insert_with(|| reservations.held(checks.limit_on(counter), now));
         }
     }
 

@@ -29,9 +29,8 @@ impl ReservationStats {
         }
     }
 
-    /// By the names that the metric gives them.
-    pub fn counts(&self) -> [(&'static str, u64); 3] {
-        [("settled", &self.settled), ("unsettled", &self.unsettled), ("unknown", &self.unknown)]
-            .map(|(name, count)| (name, count.load(Relaxed)))
+    /// How many were settled and how many were not, and the settlements that found none.
+    pub fn counts(&self) -> [u64; 3] {
+        [&self.settled, &self.unsettled, &self.unknown].map(|count| count.load(Relaxed))
     }
 }

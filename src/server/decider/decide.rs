@@ -130,6 +130,9 @@ impl Decider {
         let deadline = call.deadline.map(clock::micros);
         let mut checks = matches.plan(call.request.hits_addend, self.store.secret(), deadline);
         checks.wants_more_in = self.wants_more_in || call.origin.is_http();
+        if self.policy.shadow_mode {
+            checks.always_reserve();
+        }
         let room = self.delayed.reserve(&mut checks);
         (checks, room)
     }

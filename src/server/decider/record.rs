@@ -157,6 +157,7 @@ fn note_peek(result: LimitResult<'_>, others_may_refuse: bool) {
         _ if result.request.postpaid || result.rule_limit.is_none() => false,
         // These cannot be postpaid.
         _ if result.request.limit.is_concurrency() || result.request.fair_by.is_some() => false,
+        _ if result.request.limit.reserves() => false,
         CountRejected::Never => true,
         CountRejected::Own => others_may_refuse,
         CountRejected::Always => false,

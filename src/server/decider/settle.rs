@@ -1,6 +1,7 @@
 //! The step of a call that brings tokens back: its slots are freed, and its reservations settled.
 
-use futures_util::future::{BoxFuture, join, join_all};
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, join};
 
 use super::{Call, Decider};
 use crate::{
@@ -8,6 +9,7 @@ use crate::{
         clock::{self, Moment},
         decision::Settlements,
     },
+    storage::Settler,
     store::Timing,
 };
 
@@ -23,7 +25,7 @@ impl Decider {
         if descriptors.iter().all(|descriptor| descriptor.lease_token().is_none()) {
             return None;
         }
-        // The call's own check follows, so these get a third of its time.
+        // The record of usage and the call's own check follow, so these get a third of its time.
         let mut timing = Timing::new(recorded, call.deadline);
         timing.timeout = timing.timeout.map(|timeout| timeout / 3);
         Some(Box::pin(async move {
@@ -34,11 +36,16 @@ impl Decider {
     async fn settle(&self, call: &Call, timing: Timing) {
         let request = &call.request;
         let Some(settlements) = Settlements::of(&request.descriptors, request.hits_addend) else { return };
-        let rules = self.rules();
-        let now = || timing.recorded.unwrap_or_else(clock::now);
-        let matches = settlements.matches(&rules, self.policy, &request.domain, self.overrides(), now);
-        let checks = matches.plan(0, self.store().secret(), None);
-        join_all(settlements.list(&checks).into_iter().map(|it| self.store().settle(&checks, it, timing)))
-            .await;
+        let settler = Settler {
+            rules: self.rules(),
+            policy: self.policy,
+            overrides: self.overrides().clone(),
+            store: self.store().clone(),
+            meter: self.meter.clone(),
+            domain: Bytes::copy_from_slice(&request.domain),
+            now: timing.recorded.unwrap_or_else(clock::now),
+            timing,
+        };
+        settler.settle(settlements).await;
     }
 }

@@ -197,7 +197,9 @@ impl RlqsBucket {
             return;
         }
         let store = context.decider.store();
-        let checks = Checks::new(store.secret(), &call.domain, &requests, None);
+        let mut checks = Checks::new(store.secret(), &call.domain, &requests, None);
+        // These hits have been served, so they are no estimates.
+        checks.lease_id = None;
         let Ok(checked) = store.check_and_charge(&checks, Timing::within(None)).await else {
             self.uncharged = hits;
             return;

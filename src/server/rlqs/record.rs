@@ -84,14 +84,17 @@ pub fn count(
 
 fn warn_of_unused_options(request: &LimitRequest<'_>, rule_limit: &RuleLimit, stats: &LimitStats) {
     let is_long = request.limit.period.seconds() > LONGEST_DIVIDED_SECONDS;
-    let implies_count_rejected =
-        rule_limit.metering.is_some() || rule_limit.enqueue || request.fair_by.is_some();
+    let implies_count_rejected = rule_limit.metering.is_some()
+        || rule_limit.enqueue
+        || request.fair_by.is_some()
+        || rule_limit.reserves();
     let options = [
         (request.limit.max_delay > 0, "delays"),
         (rule_limit.enqueue, "on_reject"),
         (request.lockout.is_some(), "lockout"),
         (request.limit.is_concurrency(), "concurrency"),
         (request.fair_by.is_some(), "fair_by"),
+        (rule_limit.reserves(), "reserve"),
         (rule_limit.postpaid, "postpaid costs"),
         (request.limit.ceiling > request.limit.capacity && !is_long, "soft_percent"),
         (rule_limit.count_rejected.is_some() && !implies_count_rejected, "count_rejected"),

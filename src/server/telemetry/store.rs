@@ -25,7 +25,10 @@ pub fn register(store: &Arc<dyn Store>, metrics: &Metrics) {
     let status = store.status();
     let reservations = status.reservations;
     let help = "Reservations that were settled or whose estimate stands, and settlements that found none.";
-    metrics.counters("ratelimitd_reservations", help, "outcome", move || reservations.counts());
+    metrics.counters("ratelimitd_reservations", help, "outcome", move || {
+        let [settled, unsettled, unknown] = reservations.counts();
+        [("settled", settled), ("unsettled", unsettled), ("unknown", unknown)]
+    });
     if status.saves.is_some() {
         let store = store.clone();
         metrics.counters("ratelimitd_snapshots", "Attempts to save the counters.", "result", move || {

@@ -137,21 +137,11 @@ pub struct Reported {
     pub charge: Option<(u64, Outcome, bool)>,
 }
 
-/// What a call that was charged an estimate has cost in the end.
-pub struct Settlement {
-    /// Of the window that took the estimate.
-    pub window_end: Moment,
-    pub estimate: u64,
-    pub cost: u64,
-    /// The counter afterwards, if its store has taken the settlement.
-    pub count: Option<u64>,
-}
-
 /// A counter as its store had it, before a charge and after it.
 #[derive(Clone, Copy)]
 pub(super) struct Count {
-    before: u64,
-    after: u64,
+    pub before: u64,
+    pub after: u64,
 }
 
 /// A metered limit that a call reaches.
@@ -161,7 +151,7 @@ pub(super) struct Metered<'a> {
     pub request: &'a LimitRequest<'a>,
     pub name: &'a str,
     pub plan: &'a str,
-    notify_at: &'a [u64],
+    pub notify_at: &'a [u64],
 }
 
 /// The shards that a call waits for, each with its ticket.
@@ -289,8 +279,13 @@ impl Meter {
         let is_in_store = !checked.degraded && !self.options.counts_later;
         let mut tickets = Tickets::default();
         for (check, outcome) in checks.iter().zip(&checked.outcomes) {
-            if let Some(metered) = Metered::of(matches, checks, check) {
-                let totals = totals_of(&decision, check, outcome, is_in_store);
+            if let Some(mut metered) = Metered::of(matches, checks, check) {
+                let mut totals = totals_of(&decision, check, outcome, is_in_store);
+                // An estimate is neither counted nor announced: see `settlements`.
+                if check.request.limit.reserves() {
+                    totals.counted = totals.counted.min(0);
+                    metered.notify_at = &[];
+                }
                 self.add_charge(&metered, totals, outcome, is_in_store, &mut tickets);
             }
         }
@@ -298,26 +293,11 @@ impl Meter {
         if checked.degraded { None } else { self.wait_for(tickets, time_left) }
     }
 
-    /// Replaces an estimate with its cost, under one of these checks. The future is as that of [`Self::note`].
-    pub fn note_settlement(
+    pub(super) fn wait_for(
         &self,
-        matches: &Matches<'_>,
-        checks: &Checks<'_>,
-        check: usize,
-        settlement: Settlement,
+        tickets: Tickets,
         time_left: Option<Duration>,
     ) -> Option<BoxFuture<'static, ()>> {
-        let metered = Metered::of(matches, checks, &checks[check])?;
-        let [estimate, cost] = [settlement.estimate, settlement.cost].map(|hits| hits.min(MAX_HITS) as i64);
-        let pending = if settlement.count.is_some() { 0 } else { cost };
-        let totals = Totals { used: cost - estimate, counted: cost, pending, ..Totals::default() };
-        let count = settlement.count.map(|after| Count { before: settlement.estimate, after });
-        let mut tickets = Tickets::default();
-        self.add(&metered, settlement.window_end, totals, count, &mut tickets);
-        self.wait_for(tickets, time_left)
-    }
-
-    fn wait_for(&self, tickets: Tickets, time_left: Option<Duration>) -> Option<BoxFuture<'static, ()>> {
         if tickets.0.is_empty() {
             return None;
         }
@@ -381,7 +361,7 @@ impl Meter {
             record.rate = metered.request.limit.rate;
             metered.plan.clone_into(&mut record.plan);
 
-            let is_all_in_counter = totals.used <= totals.counted - totals.pending;
+            let is_all_in_counter = totals.pending <= 0 && totals.used <= totals.counted;
             let count = counter.map(|count| count.after);
             let raises =
                 Alert::raise(&mut tally.alerts, record.rate, metered.notify_at, count, is_all_in_counter);

@@ -25,6 +25,7 @@ mod record;
 mod redis;
 mod roster;
 mod sending;
+mod settlements;
 #[cfg(all(test, feature = "server"))]
 mod tests;
 mod upkeep;
@@ -36,7 +37,7 @@ pub use self::meter::{Meter, MeterOptions};
 pub use self::{
     events::UsageEvent,
     gaps::Span,
-    meter::{Reported, Settlement, plan_of},
+    meter::{Reported, plan_of},
     reading::{Joined, RecordReader, Windows},
     record::{Record, hex_digest, key_of},
     upkeep::PAUSE_BETWEEN_PAGES,

@@ -1,4 +1,4 @@
-//! Lockouts, leases and fair shares that an earlier release stored still open.
+//! Lockouts, leases, fair shares and reservations that an earlier release stored still open.
 
 use std::fs;
 
@@ -32,11 +32,33 @@ fn a_snapshot_of_version_2_opens_whole_and_is_saved_whole() {
     assert_holds_the_fixture(&with_state_dir(&rules, folder.path()));
 }
 
-#[test]
-fn redis_keys_open_whole() {
+fn redis_with(fixture: &Value) -> Redis {
     let redis = Redis::start();
-    for command in fixture()["redis"].as_array().unwrap() {
+    for command in fixture["redis"].as_array().unwrap() {
         redis.cli(&Vec::from_iter(command.as_array().unwrap().iter().map(|word| word.as_str().unwrap())));
     }
+    redis
+}
+
+#[test]
+fn redis_keys_open_whole() {
+    let redis = redis_with(&fixture());
     assert_holds_the_fixture(&connected(on_redis(&fixture()["rules"].to_string(), &redis.url())));
+}
+
+#[test]
+fn a_reservation_is_settled_by_its_token_in_a_snapshot_of_version_3_and_in_redis() {
+    let fixture: Value = serde_yaml::from_str(&project_file("tests/fixtures/reservations-v1.yaml")).unwrap();
+    let rules = fixture["rules"].to_string();
+    let folder = temp_dir();
+    fs::copy(project_path("tests/fixtures/counters-v3.snapshot"), folder.path().join("counters.snapshot"))
+        .unwrap();
+    let redis = redis_with(&fixture);
+    for service in [with_state_dir(&rules, folder.path()), connected(on_redis(&rules, &redis.url()))] {
+        let used = |descriptor| explained(&service, descriptor)["counter"]["used"].take();
+        assert_eq!([used("team=a"), used("running=a")], [300, 1]);
+        let settling = format!("team=a,ratelimitd.lease={}", fixture["token"].as_str().unwrap());
+        service.grpc().call(&request("d", &[&settling]).costing(40));
+        assert_eq!([used("team=a"), used("running=a")], [40, 0]);
+    }
 }

@@ -28,9 +28,13 @@ impl Replica {
                 ends_at,
             )
         };
+        let own = this.decider.store().status().reservations.counts();
+        let [mut settled, mut unsettled, _] = if has_this { own } else { [0; 3] };
         let mut named = None;
         let fleet = sections.read_others(|member, section| {
             calls.add(&section.calls, member.state);
+            settled = settled.saturating_add(section.settled);
+            unsettled = unsettled.saturating_add(section.unsettled);
             if !has_this {
                 let uptime = now.duration_since(member.heartbeat.started_at).as_secs().max(0).unsigned_abs();
                 named = Some((
@@ -61,6 +65,7 @@ impl Replica {
                 "counters": section.counters,
                 "max_counters": section.max_counters,
             },
+            "reservations": {"settled": settled, "unsettled": unsettled},
             "domains": section.domains,
             "rules": heartbeat.rules,
             "rules_hash": heartbeat.rules_hash,

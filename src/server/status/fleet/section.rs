@@ -47,6 +47,11 @@ pub struct StatusSection {
     pub shadow_mode: bool,
     pub counters: usize,
     pub max_counters: usize,
+    /// Reservations, since the replica started.
+    #[serde(default)]
+    pub settled: u64,
+    #[serde(default)]
+    pub unsettled: u64,
     pub domains: usize,
     pub reload: LastReload,
     pub calls: Plot,
@@ -58,6 +63,7 @@ impl Section for StatusSection {
 
     fn of(this: &ThisReplica, most: usize) -> Self {
         let store = this.decider.store().status();
+        let [settled, unsettled, _] = store.reservations.counts();
         let mut reload = this.reloads.last();
         let history = this.activity.history();
         reload.errors.truncate(most);
@@ -67,6 +73,8 @@ impl Section for StatusSection {
             shadow_mode: this.shadow_mode,
             counters: store.counters,
             max_counters: store.max_counters,
+            settled,
+            unsettled,
             domains: this.decider.rules().domain_count(),
             reload,
             calls: Plot::unless_idle(&history.calls, history.ends_at),

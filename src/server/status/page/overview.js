@@ -44,7 +44,7 @@ function showAlerts({ reload, store, shadow_mode, fleet }) {
 }
 
 /** @param {Status} status */
-function showCalls({ calls, history }) {
+function showCalls({ calls, history, reservations: { settled, unsettled } }) {
   /** @param {"admitted" | "refused" | "shadowed"} kind */
   const rate = (kind) => element(`span.${kind}`, number(calls.per_second[kind]), " ", element("span.quiet", kind), " ");
   draw(
@@ -57,6 +57,7 @@ function showCalls({ calls, history }) {
       element("span", `peak ${number(peakOf(calls.history))} · `, element("span.legend", "change")),
       element("span", "now"),
     ),
+    settled + unsettled > 0 && note(`${counted(settled, "reservation")} settled, ${number(unsettled)} never settled`),
   );
 }
 

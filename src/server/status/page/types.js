@@ -11,6 +11,7 @@
  * @typedef {{kind: string, trouble: ?string}} Store
  * @typedef {{loaded_at: ?string, failed_at: ?string, errors: string[], warnings: string[]}} Reload
  * @typedef {{name: string, version: string, uptime_seconds: number, now: string, shadow_mode: boolean,
+ *   reservations: {settled: number, unsettled: number},
  *   calls: Traffic, history: {points: number, step_seconds: number, ends_at: string}, domains: number, rules: number,
  *   store: Store & {warning: ?string, counters: number, max_counters: number}, reload: Reload, queue: boolean,
  *   token: {name: ?string, read_only: boolean}, fleet: {warning: ?string}}} Status

@@ -14,9 +14,9 @@ use self::{
     fake_redis::{ONE_WAY, Path},
     replica::{Replica, SECOND, World},
 };
-use super::{Settlement, Span};
+use super::Span;
 use crate::{
-    engine::{budget::MemoryBudget, checks::Checks, clock::Moment, decision::Matches},
+    engine::{algorithm::Settled, budget::MemoryBudget, checks::Checks, clock::Moment, decision::Matches},
     store::Store,
 };
 
@@ -231,9 +231,9 @@ async fn a_settlement_on_another_replica_moves_the_record_up_or_down() {
         first.call(ADA, 100).await;
         let window_end = first.meter().reader("", "~").next().await.unwrap().unwrap()[0].end;
         let window_end = Moment::from_seconds(window_end);
-        let settlement = Settlement { window_end, estimate: 100, cost, count: Some(total) };
+        let settled = Settled { window_end, estimate: 100, hits: cost as i64 - 100, used: Some(total) };
         let settle = async |matches: &Matches<'_>, checks: &Checks<'_>| {
-            second.meter().note_settlement(matches, checks, 0, settlement, None).unwrap().await
+            second.meter().note_settlement(matches, checks, 0, settled, Some(cost), None).await;
         };
         second.with_call(ADA, 0, settle).await;
         assert_eq!(first.export().await.total(), total);

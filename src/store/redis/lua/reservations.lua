@@ -55,11 +55,11 @@ function reservations.undo(counter)
 end
 
 -- The sum of the estimates that can still be settled, as far as one run can afford to read them.
-function reservations.held(key, now)
+function reservations.held(counter, now)
   local sum = 0
-  for _, member in ipairs(oldest(key, 10000)) do
-    local estimate, expiry = fields_of(member)
-    sum = add_hits(sum, now < expiry and estimate or 0)
+  for _, member in ipairs(oldest(counter.held, 10000)) do
+    local estimate, expiry, at = fields_of(member)
+    sum = add_hits(sum, now < expiry and (counter.kind == bucket or now < at) and estimate or 0)
   end
   return sum
 end

@@ -20,7 +20,7 @@ local function report_restrictions(counter, now)
     .. (lock and lockout.report(lock) or '')
     .. (lease and leases.list(counter) or '')
     .. (share and pack('<dd', share.fits and 1 or 0, share.left) or '')
-    .. (held and pack('<d', counter.wants_held and reservations.held(held, now) or 0) or '')
+    .. (held and pack('<d', counter.wants_held and reservations.held(counter, now) or 0) or '')
 end
 
 -- Closes the check's room if the restrictions refuse the call. Jobs are reused, so it starts from what was sent.

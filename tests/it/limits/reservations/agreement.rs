@@ -13,6 +13,7 @@ const RULES: &str = "
     descriptors:
       - {key: window, rate_limit: {unit: minute, requests_per_unit: 900, reserve: true, lease: 90s}}
       - {key: bucket, rate_limit: {algorithm: token_bucket, unit: minute, requests_per_unit: 700, reserve: true, lease: 1m}}
+      - {key: credit, rate_limit: {name: credit, unit: lifetime, requests_per_unit: 2000, reserve: true}}
       - {key: shadow, shadow_mode: true, rate_limit: {unit: minute, requests_per_unit: 300, reserve: true}}
       - {key: locking, rate_limit: {unit: minute, requests_per_unit: 600, reserve: true, lockout: 5s}}
       - key: several
@@ -20,7 +21,7 @@ const RULES: &str = "
           - {name: all, count_by: [], unit: day, timezone: Asia/Seoul, requests_per_unit: 9000, reserve: true}
           - {algorithm: token_bucket, unit: second, requests_per_unit: 7, burst: 800, reserve: true, lease: 20s}
           - {algorithm: concurrency, max_in_flight: 900, lease: 30s}";
-const KEYS: [&str; 7] = ["window", "window", "bucket", "bucket", "shadow", "locking", "several"];
+const KEYS: [&str; 8] = ["credit", "window", "window", "bucket", "bucket", "shadow", "locking", "several"];
 
 fn random_calls(rng: &mut Rng) -> Vec<Value> {
     // A few minutes before midnight in Seoul.

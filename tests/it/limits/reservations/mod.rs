@@ -3,6 +3,7 @@
 mod agreement;
 mod outages;
 mod properties;
+mod usage;
 
 use std::thread;
 

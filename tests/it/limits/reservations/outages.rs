@@ -7,7 +7,7 @@ use crate::support::relay::Relay;
 
 const CALLERS: [&str; 2] = ["team=a", "org=a"];
 
-fn cut(relay: &Relay, replicas: &[&Service]) {
+pub fn cut(relay: &Relay, replicas: &[&Service]) {
     relay.cut();
     for replica in replicas {
         wait_until("Redis to be missed", || {

@@ -1,9 +1,12 @@
-//! No order of calls, settlements, repeats and window ends charges twice or gives anything for free.
+//! No order of calls, settlements, repeats, grants and window ends charges twice or gives anything for free.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use fastrand::Rng;
-use ratelimitd::{Descriptor, Limiter, LimiterConfig, ManualClock, Rules};
+use ratelimitd::{Descriptor, Limiter, LimiterConfig, ManualClock, Override, Rules};
 
 const BUDGET: u64 = 600;
 const PERIOD: u64 = 60;
@@ -23,6 +26,8 @@ struct Run {
     clock: ManualClock,
     now: u64,
     admitted: Vec<Admitted>,
+    /// What grants have added, by their ids.
+    granted: BTreeMap<u8, u64>,
 }
 
 impl Admitted {
@@ -37,12 +42,13 @@ fn team(name: &str) -> Descriptor {
 
 impl Run {
     fn new(limit: &str) -> Self {
-        let limit = format!("{{{limit}, requests_per_unit: {BUDGET}, reserve: true, lease: {LEASE}s}}");
+        let limit =
+            format!("{{name: n, {limit}, requests_per_unit: {BUDGET}, reserve: true, lease: {LEASE}s}}");
         let rules =
             Rules::from_yaml(&format!("{{domain: d, descriptors: [{{key: team, rate_limit: {limit}}}]}}"));
         let clock = ManualClock::new(SystemTime::UNIX_EPOCH);
         let limiter = Limiter::with_config(rules.unwrap(), LimiterConfig::default().clock(clock.clone()));
-        Self { limiter, clock, now: 0, admitted: Vec::new() }
+        Self { limiter, clock, now: 0, admitted: Vec::new(), granted: BTreeMap::new() }
     }
 
     fn remaining(&self) -> u64 {
@@ -82,6 +88,14 @@ impl Run {
         }
     }
 
+    /// Sends a grant, which may be one that has been sent before.
+    fn grant(&mut self, rng: &mut Rng) {
+        let id = rng.u8(..40);
+        let add = *self.granted.entry(id).or_insert(rng.u64(1..400));
+        let grant = format!(r#"{{"domain": "d", "match": "team=a", "limit": "n", "add": {add}}}"#);
+        self.limiter.set_override(&id.to_string(), Override::from_json(&grant).unwrap()).unwrap();
+    }
+
     /// What a bucket would hold now, had it been charged these hits at these times.
     fn level_after(&self, mut charges: Vec<(u64, u64)>) -> u64 {
         charges.push((self.now, 0));
@@ -94,15 +108,21 @@ impl Run {
 }
 
 #[test]
-fn a_window_holds_exactly_what_its_own_calls_owe() {
-    for seed in 0..40 {
+fn a_window_or_a_credit_holds_exactly_what_its_own_calls_owe() {
+    for (seed, (unit, period)) in
+        (0..40).zip([("unit: minute", PERIOD), ("unit: lifetime", u64::MAX)].iter().cycle())
+    {
         let mut rng = Rng::with_seed(seed);
-        let mut run = Run::new("unit: minute");
+        let mut run = Run::new(unit);
         for step in 0..300 {
+            if rng.u8(..15) == 0 {
+                run.grant(&mut rng);
+            }
             run.step(&mut rng);
-            let its_own = run.admitted.iter().filter(|call| call.at / PERIOD == run.now / PERIOD);
+            let its_own = run.admitted.iter().filter(|call| call.at / period == run.now / period);
             let owed: u64 = its_own.map(Admitted::owes).sum();
-            assert_eq!(run.remaining(), BUDGET.saturating_sub(owed), "seed {seed}, step {step}");
+            let budget = BUDGET + run.granted.values().sum::<u64>();
+            assert_eq!(run.remaining(), budget.saturating_sub(owed), "seed {seed}, step {step}");
         }
     }
 }

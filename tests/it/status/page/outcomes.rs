@@ -26,6 +26,8 @@ descriptors:
     rate_limit: {name: yearly, unit: year, requests_per_unit: 5, metered: true}
     plans: {internal: [{unlimited: true}]}
   - {key: team, rate_limit: {name: credit, unit: lifetime}}
+  - {key: llm, rate_limit: {unit: year, requests_per_unit: 900, reserve: true}}
+  - {key: brief, rate_limit: {unit: year, requests_per_unit: 900, reserve: true, lease: 1ms}}
   - key: api
     descriptors:
       - key: customer
@@ -42,6 +44,7 @@ fn an_operator_is_told_the_real_outcome() {
     usage_outlasts_an_unlimited_plan_and_stands_out_of_other_rules(&browser, &service);
     a_quota_is_raised_by_a_grant(&browser, &service);
     a_block_has_no_end(&browser, &service);
+    estimates_show_while_they_are_held_and_when_nobody_settles_them(&browser, &service);
     assert_no_script_errors(&browser);
 }
 
@@ -55,6 +58,14 @@ fn explain(browser: &Browser, descriptor: &str) {
 
 fn set(service: &Service, line: &str) {
     ask(service, &Vec::from_iter(["overrides", "set", "shop"].into_iter().chain(line.split(' ')))).success();
+}
+
+fn estimates_show_while_they_are_held_and_when_nobody_settles_them(browser: &Browser, service: &Service) {
+    service.grpc().call(&request("shop", &["llm=a", "brief=a"]).costing(400));
+    open(browser, service);
+    browser.wait_for_text("#calls", "0 reservations settled, 1 never settled");
+    explain(browser, "llm=a");
+    browser.wait_for_text("#explanation", "400 used (400 held as estimates)");
 }
 
 fn a_raise_that_does_not_help_offers_a_reset(browser: &Browser, service: &Service) {

@@ -1,0 +1,92 @@
+//! Records of usage and their events show what was settled.
+
+use std::time::Duration;
+
+use super::{outages::cut, *};
+use crate::support::{
+    relay::Relay,
+    webhook::{ACCEPT, Webhook},
+};
+
+const RULES: &str = "
+    domain: d
+    descriptors:
+      - {key: team, rate_limit: {name: credit, unit: lifetime, requests_per_unit: 1000, reserve: true, metered: true}}
+      - {key: brief, rate_limit: {name: brief, unit: second, requests_per_unit: 1000, reserve: true, metered: true}}
+      - {key: closed, rate_limit: {unit: day, requests_per_unit: 0}}";
+
+/// The `used` of each row of a limit.
+fn billed(service: &Service, limit: &str) -> Vec<u64> {
+    let export =
+        http::get(service.address("admin"), &format!("/api/usage?domain=d&period=all&limit={limit}"), &[])
+            .json();
+    export["usage"].as_array().into_iter().flatten().map(|row| row["used"].as_u64().unwrap()).collect()
+}
+
+fn records_and_announces_costs(start: impl Fn(&str, &[&str]) -> Vec<Service>) {
+    let webhook = Webhook::start(ACCEPT);
+    let rules = RULES.replacen("metered: true", "metered: true, notify_at: [50, 100]", 1);
+    let replicas = start(&rules, &["--events-webhook", &webhook.url()]);
+    let [first, second] = [replicas.first(), replicas.last()].map(Option::unwrap);
+    let tokens = [(); 3].map(|()| reserve(first, "team=a", 300));
+    assert_eq!(billed(second, "credit"), [900], "an estimate stands until it is settled");
+    for (token, cost, total) in [(&tokens[0], 10, 610), (&tokens[1], 510, 820), (&tokens[2], 700, 1_220)] {
+        settle(second, "team=a", token, cost);
+        settle(first, "team=a", token, 1);
+        assert_eq!(billed(first, "credit"), [total]);
+    }
+    let events = webhook.accepted(2).into_iter().map(|post| post.json());
+    let mut events =
+        Vec::from_iter(events.map(|event| format!("{}% at {}", event["percent"], event["used"])));
+    events.sort();
+    assert_eq!(events, ["100% at 1220", "50% at 520"]);
+
+    let token = reserve(first, "brief=a", 600);
+    wait_until("the window to end", || free(second, "brief=a") == 1_000);
+    settle(second, "brief=a", &token, 800);
+    assert_eq!(free(second, "brief=a"), 1_000);
+    wait_until("the window's record to have the cost", || billed(first, "brief") == [800]);
+}
+
+#[test]
+fn costs_are_recorded_and_announced_in_memory() {
+    records_and_announces_costs(|rules, args| vec![Service::builder().rules(rules).args(args).start()]);
+}
+
+#[test]
+fn costs_are_recorded_and_announced_across_replicas() {
+    let redis = Redis::start();
+    records_and_announces_costs(|rules, args| {
+        [(); 2].map(|()| connected(on_redis(rules, &redis.url()).args(args))).into()
+    });
+}
+
+#[test]
+fn a_cost_is_recorded_once_although_redis_was_away_or_its_reply_was_lost() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.address());
+    let [far, near] = [relay.url(), redis.url()].map(|url| connected(on_redis(RULES, &url)));
+    let [warm, lost, waiting] = [(); 3].map(|()| reserve(&near, "team=a", 100));
+    settle(&far, "team=a", &warm, 1);
+
+    relay.delay(Duration::from_secs(30));
+    let settling = request("d", &[&format!("team=a,ratelimitd.lease={lost}")]).costing(2);
+    let _ = far.grpc().try_call(&settling, Duration::from_secs(3));
+    wait_until("Redis to have settled it", || free(&near, "team=a") == 897);
+    cut(&relay, &[&far]);
+    settle(&far, "team=a", &waiting, 4);
+    settle(&far, "team=a", &reserve(&far, "team=a", 100), 8);
+
+    relay.delay(Duration::ZERO);
+    wait_until("the record to have the costs", || billed(&near, "credit") == [15]);
+    wait_until("the counter to have them", || used_and_held(&near, "team=a") == [15, 0]);
+}
+
+#[test]
+fn a_request_that_only_shadow_mode_lets_through_is_settled_too() {
+    let service = Service::builder().rules(RULES).args(["--shadow-mode"]).start();
+    for token in [(); 3].map(|()| reserve(&service, "team=a", 900)) {
+        settle(&service, "team=a", &token, 10);
+    }
+    assert_eq!((billed(&service, "credit"), free(&service, "team=a")), (vec![30], 970));
+}
