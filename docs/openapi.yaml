@@ -342,6 +342,18 @@ paths:
                       failed_at: {type: [string, "null"], format: date-time}
                       errors: {type: array, items: {type: string}}
                       warnings: {type: array, items: {type: string}, description: About the rules in force}
+                      broken:
+                        type: array
+                        description: The domains whose newest rules were refused
+                        items:
+                          type: object
+                          required: [domain, since, errors, has_rules, prevents_start]
+                          properties:
+                            domain: {type: string}
+                            since: {type: string, format: date-time}
+                            errors: {type: array, items: {type: string}}
+                            has_rules: {type: boolean, description: Whether its last good rules are in force}
+                            prevents_start: {type: boolean, description: Whether no replica can start for it}
                   token:
                     type: object
                     description: That of this request
@@ -551,6 +563,7 @@ paths:
                         rules_differ: {type: boolean}
                         degraded: {type: boolean}
                         quiet: {type: boolean}
+                        broken_domains: {type: array, items: {type: string}, maxItems: 50}
                         problems: {type: array, items: {type: string}, description: In sentences}
                   fleet: {$ref: "#/components/schemas/Fleet"}
         default: {$ref: "#/components/responses/Error"}
@@ -591,6 +604,7 @@ paths:
                             properties: {domain: {type: string}, rule: {type: string}}
                         rules_hash: {type: string, description: Of a reload}
                         previous_hash: {type: string, description: Of a reload}
+                        domain: {type: [string, "null"], description: "Of a failed reload, unless all rules were refused"}
                         added: {type: integer, description: Of a reload}
                         changed: {type: integer, description: Of a reload}
                         removed: {type: integer, description: Of a reload}

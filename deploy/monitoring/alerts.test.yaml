@@ -90,6 +90,30 @@ tests:
             exp_annotations: {summary: "a refused its newest rules. Its status page and log say why."}
       - {eval_time: 8m, alertname: RatelimitdReloadFailed}
 
+  - name: a broken domain fires once for all replicas, under its own name
+    interval: 1m
+    input_series:
+      - {series: 'ratelimitd_last_reload_successful{instance="a"}', values: 1 0x5 1x5}
+      - {series: 'ratelimitd_domain_broken{instance="a", domain="search"}', values: 0 1x5 0x5}
+      - {series: 'ratelimitd_domain_broken{instance="b", domain="search"}', values: 0 1x5 0x5}
+      - {series: 'ratelimitd_domain_broken{instance="a", domain="payments"}', values: 0x11}
+      - {series: 'ratelimitd_domain_prevents_start{instance="a", domain="search"}', values: 0x11}
+      - {series: 'ratelimitd_domain_prevents_start{instance="b", domain="ads"}', values: 0 1x5 0x5}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: RatelimitdDomainBroken
+        exp_alerts:
+          - exp_labels: {domain: search, severity: warning}
+            exp_annotations: {summary: "The newest rules of search are refused. The status page and the log say why."}
+      - eval_time: 5m
+        alertname: RatelimitdCannotStart
+        exp_alerts:
+          - exp_labels: {domain: ads, severity: critical}
+            exp_annotations: {summary: "ads is broken and has no last good rules, so no replica can start. Mend or remove its file."}
+      - {eval_time: 5m, alertname: RatelimitdReloadFailed}
+      - {eval_time: 8m, alertname: RatelimitdDomainBroken}
+      - {eval_time: 8m, alertname: RatelimitdCannotStart}
+
   - name: counters are near the cap above nine tenths of it
     interval: 1m
     input_series:

@@ -54,11 +54,26 @@ groups:
           summary: "Redis evicts keys, and an evicted counter starts again from 0. Raise its maxmemory."
 
       - alert: RatelimitdReloadFailed
-        expr: ratelimitd_last_reload_successful == 0
+        expr: ratelimitd_last_reload_successful == 0 unless on (namespace, job, instance) ratelimitd_domain_broken == 1
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} refused its newest rules. Its status page and log say why."
+
+      # Route this one by its `domain` label to the team that owns the file.
+      - alert: RatelimitdDomainBroken
+        expr: max by (namespace, job, domain) (ratelimitd_domain_broken) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The newest rules of {{ $labels.domain }} are refused. The status page and the log say why."
+
+      - alert: RatelimitdCannotStart
+        expr: max by (namespace, job, domain) (ratelimitd_domain_prevents_start) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.domain }} is broken and has no last good rules, so no replica can start. Mend or remove its file."
 
       - alert: RatelimitdCountersNearCap
         expr: ratelimitd_counters / ratelimitd_max_counters > 0.9

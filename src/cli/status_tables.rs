@@ -124,7 +124,7 @@ pub fn print_changes(list: ChangeList) -> io::Result<()> {
             ChangeSource::Reload { rules_hash, replicas, .. } => {
                 format!("reload to {rules_hash} on {}: {summary}", in_short(&replicas))
             }
-            ChangeSource::FailedReload { replicas } => {
+            ChangeSource::FailedReload { replicas, .. } => {
                 format!("reload failed on {}: {summary}", in_short(&replicas))
             }
             ChangeSource::Override { token, reason, .. } | ChangeSource::Reset { token, reason } => {

@@ -10,6 +10,8 @@ pub mod overrides;
 mod places;
 mod settler;
 #[cfg(feature = "server")]
+pub mod rules;
+#[cfg(feature = "server")]
 mod state_file;
 pub mod usage;
 

@@ -40,6 +40,7 @@ mod shutdown;
 mod startup;
 mod state_folder;
 mod status;
+mod teams;
 mod warnings;
 mod xds;
 

@@ -4,18 +4,28 @@ use std::{collections::HashMap, ops::Deref, sync::Arc};
 
 use crate::engine::{
     checks::Owner,
-    rules::{Rule, RuleLimit, RuleSet},
+    rules::{ByIndex, Domain, Rule, RuleLimit, RuleSet},
     stats::{LimitLabels, LimitRegistry, LimitStats},
 };
 
 #[derive(Default)]
 pub struct ActiveRules {
     rules: Arc<RuleSet>,
-    /// By `RuleLimit::index`; `None` for an unlimited one.
-    limits: Vec<Option<ActiveLimit>>,
-    /// For the limits that descriptors bring themselves, by domain.
-    own_limits: HashMap<Box<[u8]>, ActiveLimit>,
+    by_name: HashMap<Box<[u8]>, Arc<ActiveDomain>>,
+    /// The same by `RuleLimit::index`.
+    by_index: ByIndex<Arc<ActiveDomain>>,
     pub has_metered: bool,
+}
+
+/// What one domain's limits need. It lasts until the domain's rules change.
+pub struct ActiveDomain {
+    /// The index of its first limit, if it has any.
+    first_index: Option<usize>,
+    /// In the order of their indexes; `None` for an unlimited one.
+    limits: Vec<Option<ActiveLimit>>,
+    /// For the limits that descriptors bring themselves.
+    own_limits: ActiveLimit,
+    has_metered: bool,
 }
 
 pub(super) struct ActiveLimit {
@@ -26,37 +36,26 @@ pub(super) struct ActiveLimit {
 impl ActiveRules {
     /// Gives each limit its figures, which carry on from rules that had the same labels.
     pub fn new(rules: impl Into<Arc<RuleSet>>, registry: &LimitRegistry) -> Self {
+        Self::default().followed_by(rules, registry)
+    }
+
+    /// The same, with no work for the domains that `rules` share with these.
+    pub fn followed_by(&self, rules: impl Into<Arc<RuleSet>>, registry: &LimitRegistry) -> Self {
         let rules = rules.into();
-        let active = |labels: LimitLabels| ActiveLimit {
-            owner: Owner::named([&labels.domain, &labels.rule, &labels.limit]),
-            stats: registry.stats(labels),
+        let activate = |domain: Domain<'_>| {
+            let name = domain.name().as_bytes();
+            let kept = self.by_name.get(name).filter(|_| self.shares(domain)).cloned();
+            (name.into(), kept.unwrap_or_else(|| Arc::new(ActiveDomain::new(domain, registry))))
         };
-        let mut limits = Vec::with_capacity(rules.rules().iter().flat_map(Rule::all_limits).count());
-        for rule in rules.rules() {
-            for (plan, list) in rule.limit_lists() {
-                limits.extend(list.iter().map(|limit| {
-                    labels(rule, plan, list, limit).map(active).map(|active| {
-                        if limit.metering.is_some() || limit.is_credit() {
-                            ActiveLimit { owner: active.owner.pinned(), ..active }
-                        } else {
-                            active
-                        }
-                    })
-                }));
-            }
-        }
-        let for_own_limits = |domain: &str| {
-            let rule = "(override)".to_owned();
-            let limit = String::new();
-            (
-                domain.as_bytes().into(),
-                active(LimitLabels { domain: domain.into(), rule, limit, dry_run: false }),
-            )
-        };
-        let own_limits = rules.domains().map(|domain| for_own_limits(domain.name())).collect();
-        let has_metered =
-            rules.rules().iter().flat_map(Rule::all_limits).any(|limit| limit.metering.is_some());
-        Self { rules, has_metered, limits, own_limits }
+        let by_name: HashMap<_, _> = rules.domains().map(activate).collect();
+        let by_index = by_name.values().filter_map(|it| Some((it.first_index?, it.clone()))).collect();
+        let has_metered = by_name.values().any(|domain| domain.has_metered);
+        Self { rules, by_name, by_index, has_metered }
+    }
+
+    /// In no order.
+    pub fn active_domains(&self) -> impl Iterator<Item = &Arc<ActiveDomain>> {
+        self.by_name.values()
     }
 
     /// A limit's figures. `None` for an unlimited one.
@@ -65,13 +64,52 @@ impl ActiveRules {
     }
 
     /// What a limit needs at run time. `None` for an unlimited one.
+    #[inline]
     pub(super) fn active(&self, limit: &RuleLimit) -> Option<&ActiveLimit> {
-        self.limits.get(limit.index)?.as_ref()
+        let (domain, offset) = self.by_index.find(limit.index)?;
+        domain.limits.get(offset)?.as_ref()
     }
 
     /// The same for the limits that a domain's descriptors bring themselves.
     pub(super) fn own_limits_of(&self, domain: &[u8]) -> Option<&ActiveLimit> {
-        self.own_limits.get(domain)
+        self.by_name.get(domain).map(|domain| &domain.own_limits)
+    }
+}
+
+impl ActiveDomain {
+    fn new(domain: Domain<'_>, registry: &LimitRegistry) -> Self {
+        let activate = |labels: LimitLabels, is_pinned: bool| {
+            let owner = Owner::named([&labels.domain, &labels.rule, &labels.limit]);
+            ActiveLimit {
+                owner: if is_pinned { owner.pinned() } else { owner },
+                stats: registry.stats(labels),
+            }
+        };
+        let is_pinned = |limit: &RuleLimit| limit.metering.is_some() || limit.is_credit();
+        let all_limits = || domain.rules().iter().flat_map(Rule::all_limits);
+        let mut limits = Vec::with_capacity(all_limits().count());
+        for rule in domain.rules() {
+            for (plan, list) in rule.limit_lists() {
+                let active = |limit| Some(activate(labels(rule, plan, list, limit)?, is_pinned(limit)));
+                limits.extend(list.iter().map(active));
+            }
+        }
+        let own_labels = LimitLabels {
+            domain: domain.name().into(),
+            rule: "(override)".to_owned(),
+            ..LimitLabels::default()
+        };
+        Self {
+            first_index: all_limits().next().map(|limit| limit.index),
+            limits,
+            own_limits: activate(own_labels, false),
+            has_metered: all_limits().any(|limit| limit.metering.is_some()),
+        }
+    }
+
+    /// The figures of its rules' limits.
+    pub fn stats(&self) -> impl Iterator<Item = &Arc<LimitStats>> {
+        self.limits.iter().flatten().map(|limit| &limit.stats)
     }
 }
 

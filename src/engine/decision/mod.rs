@@ -15,7 +15,7 @@ mod settlements;
 mod tests;
 
 pub use self::{
-    active_rules::ActiveRules,
+    active_rules::{ActiveDomain, ActiveRules},
     expansion::{Block, ExpandedPart, Expansion, Stop},
     explain::RuleInForce,
     matching::{Matched, Matches, Policy},

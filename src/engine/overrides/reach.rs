@@ -32,11 +32,12 @@ impl<'a> RuleGroups<'a> {
     pub fn of(rules: &'a RuleSet) -> Self {
         let mut by_domain: HashMap<_, Vec<RuleGroup<'_>>> = HashMap::new();
         let mut places = HashMap::new();
-        let mut place_of_rule = Vec::with_capacity(rules.rules().len());
+        let mut place_of_rule = Vec::new();
         let mut sampled = HashSet::new();
         for rule in rules.rules() {
             let groups = by_domain.entry(&*rule.domain).or_default();
-            let above: Option<usize> = rule.parent().map(|parent| place_of_rule[parent]);
+            place_of_rule.truncate(rule.place());
+            let above: Option<usize> = rule.parent_place().map(|parent| place_of_rule[parent]);
             let place = *places.entry((&*rule.domain, above, &*rule.key)).or_insert_with(|| {
                 let mut keys = above.map_or_else(Vec::new, |above| groups[above].keys.clone());
                 keys.push(&rule.key);

@@ -3,20 +3,16 @@
 
 use std::collections::HashSet;
 
-use super::{Domain, Matcher, Rule, RuleSet, rule::RuleSettings, sharing::Shared};
+use super::{Domain, Matcher, Rule, rule::RuleSettings, sharing::Shared, tree::Tree};
 use crate::engine::{descriptor::Piece, requests::key};
 
 const CLIENT_PREFIX: u8 = 64;
 
 /// Gives each rule for such a key an `ipv6_prefix`, unless it has its own.
-pub fn set_default_prefixes(set: &mut RuleSet, shared: &mut Shared<RuleSettings>) {
-    let filled: HashSet<_> = set.domains().flat_map(keys_filled_with_an_address).collect();
-    let holds_address = |rule: &Rule| {
-        rule.key == key::REMOTE_ADDRESS
-            || !filled.is_empty()
-                && filled.contains(&(rule.domain.to_string(), rule.key.clone().into_bytes()))
-    };
-    for rule in set.rules_mut() {
+pub fn set_default_prefixes(tree: &mut Tree, shared: &mut Shared<RuleSettings>) {
+    let filled = keys_filled_with_an_address(tree.as_domain());
+    let holds_address = |rule: &Rule| rule.key == key::REMOTE_ADDRESS || filled.contains(rule.key.as_bytes());
+    for rule in tree.rules_mut() {
         if rule.prefixes.ipv6.is_none()
             && holds_address(rule)
             && let Some(length) = default_prefix(&rule.matcher)
@@ -28,14 +24,14 @@ pub fn set_default_prefixes(set: &mut RuleSet, shared: &mut Shared<RuleSettings>
     }
 }
 
-/// The domain's name with each key whose whole value, in one of its templates, is an address.
-fn keys_filled_with_an_address(domain: Domain<'_>) -> Vec<(String, Vec<u8>)> {
+/// Each key whose whole value, in one of the domain's templates, is an address.
+fn keys_filled_with_an_address(domain: Domain<'_>) -> HashSet<Vec<u8>> {
     let of_forward_auth = domain.forward_auth().and_then(|it| it.requests.as_ref());
-    let mut keys = Vec::new();
+    let mut keys = HashSet::new();
     for requests in domain.requests().into_iter().chain(of_forward_auth) {
         for (key, value) in requests.all_templates().flat_map(|template| &template.entries) {
             if matches!(&value[..], [Piece::Field(id)] if requests.field(*id).is_address()) {
-                keys.push((domain.name().to_owned(), key.to_vec()));
+                keys.insert(key.to_vec());
             }
         }
     }

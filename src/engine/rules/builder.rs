@@ -1,8 +1,8 @@
-//! Validates rules from any source, and grows the tree from them.
+//! Validates a domain's rules from any source, and grows its tree from them.
 
 use std::{
-    collections::{HashMap, HashSet},
-    iter, mem,
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt, iter, mem,
     sync::Arc,
 };
 
@@ -19,7 +19,8 @@ use super::{
     requests,
     rule::RuleSettings,
     sharing::Shared,
-    spec::{DomainSpec, ForwardAuthSpec, LimitSpec, Number, RequestsSpec, RuleSpec, refuse_beside},
+    spec::{At, DomainSpec, ForwardAuthSpec, LimitSpec, Number, RequestsSpec, RuleSpec, refuse_beside},
+    tree::Tree,
 };
 use crate::engine::{Capabilities, algorithm::Calendar};
 
@@ -36,6 +37,8 @@ const MAX_METADATA_DEPTH: usize = 24;
 pub struct Options {
     /// Whether a domain may be defined in several places.
     pub merge_domains: bool,
+    /// Whether files load as in the Go service: one broken file stops all, and a domain's folder is no one place.
+    pub all_or_nothing: bool,
     /// Whether `::ffff:192.0.2.1` is another value than `192.0.2.1`, but to a rule for networks.
     pub keep_mapped_addresses: bool,
     /// Whether each IPv6 address has a counter of its own, unless its rule has an `ipv6_prefix`.
@@ -56,118 +59,182 @@ pub struct Loaded {
     pub warnings: Problems,
 }
 
+/// How much of the bounds the domains that share them have used.
 #[derive(Default)]
-pub struct Builder {
-    pub report: Report,
-    options: Options,
-    set: RuleSet,
-    domains: HashMap<Arc<str>, Location>,
-    /// The rules with a pattern or regex, by domain and path. The tree finds other duplicates.
-    patterns: HashMap<(Arc<str>, String), usize>,
-    prefixes: OpenPrefixes,
+pub(super) struct BuildTotals {
     regexes: Regexes,
+    path_bytes: usize,
+}
+
+pub(super) struct Builder<'t> {
+    report: Report,
+    /// Whether errors have been taken out of the report.
+    has_failed: bool,
+    options: Options,
+    tree: Tree,
+    /// Where the domain was first named.
+    location: Option<Location>,
+    /// The rules with a pattern or regex, by path. The tree finds other duplicates.
+    patterns: HashMap<String, usize>,
+    prefixes: OpenPrefixes,
     rule_settings: Shared<RuleSettings>,
     limit_settings: Shared<LimitSettings>,
     limit_count: usize,
-    path_bytes: usize,
+    totals: &'t mut BuildTotals,
 }
 
 /// Where in the sources, and in the tree, a rule is being added.
 #[derive(Clone, Copy)]
 struct Position<'a> {
     source: &'a Source,
-    domain: &'a Arc<str>,
     parent: Option<usize>,
 }
 
-impl Builder {
-    pub fn new(options: Options) -> Self {
-        let mut builder = Self { options, ..Self::default() };
-        builder.set.keep_mapped_addresses = options.keep_mapped_addresses;
-        builder
+/// Builds all domains or none, for a source that is not files. `errors` are those that it has found itself.
+pub fn compile(
+    specs: Vec<(Source, DomainSpec)>,
+    mut errors: Problems,
+    options: Options,
+) -> Result<Loaded, Problems> {
+    let mut by_domain: BTreeMap<Arc<str>, Vec<_>> = BTreeMap::new();
+    for (source, spec) in specs {
+        match domain_of(&spec) {
+            Ok(name) => by_domain.entry(name.as_str().into()).or_default().push((source, spec)),
+            Err(fault) => errors.add(&source, fault),
+        }
+    }
+    let mut totals = BuildTotals::default();
+    let mut trees = Vec::new();
+    let mut warnings = Problems::warnings();
+    for (domain, specs) in by_domain {
+        let mut builder = Builder::new(&domain, options, &mut totals);
+        specs.into_iter().for_each(|(source, spec)| builder.add(&source, spec));
+        errors.extend(&builder.take_errors());
+        let (tree, of_domain) = builder.finish();
+        trees.extend(tree);
+        warnings.extend(&of_domain);
+    }
+    if errors.is_empty() { Ok(Loaded { rules: RuleSet::of(trees), warnings }) } else { Err(errors) }
+}
+
+pub(super) fn domain_of(spec: &DomainSpec) -> Result<&At<String>, Fault> {
+    let remedy = "add `domain:` with the name that Envoy's rate-limit filter sends";
+    spec.domain.as_ref().ok_or_else(|| spec.span.fault("these rules have no `domain`", remedy))
+}
+
+/// The cause and the remedy.
+pub(super) fn already_defined(domain: &str, first: impl fmt::Display) -> (String, &'static str) {
+    let cause = format!("the domain {} is already defined at {first}", quoted(domain));
+    (cause, "keep its rules in one place, or pass --merge-domains")
+}
+
+impl BuildTotals {
+    fn are_past_a_bound(&self) -> bool {
+        self.path_bytes > MAX_PATH_BYTES || self.regexes.are_too_many()
+    }
+}
+
+impl<'t> Builder<'t> {
+    pub fn new(domain: &Arc<str>, options: Options, totals: &'t mut BuildTotals) -> Self {
+        Self {
+            report: Report::default(),
+            has_failed: false,
+            options,
+            tree: Tree::new(domain.clone(), options.keep_mapped_addresses),
+            location: None,
+            patterns: HashMap::new(),
+            prefixes: OpenPrefixes::default(),
+            rule_settings: Shared::default(),
+            limit_settings: Shared::default(),
+            limit_count: 0,
+            totals,
+        }
     }
 
+    /// Adds a document of this domain.
     pub fn add(&mut self, source: &Source, mut spec: DomainSpec) {
-        let domain = match self.add_domain(source, &spec) {
-            Ok(domain) => domain,
-            Err(fault) => return self.report.errors.add(source, fault),
-        };
-        let first_rule = self.set.rules().len();
-        self.set.reserve(count(&spec.rules));
-        self.add_rules(Position { source, domain: &domain, parent: None }, mem::take(&mut spec.rules));
-        if let Some(Err(faults)) = spec.requests.as_ref().map(|it| self.add_requests(source, &domain, it)) {
+        if let Err(fault) = self.admit(source, &spec) {
+            return self.report.errors.add(source, fault);
+        }
+        let first_rule = self.tree.rules().len();
+        self.tree.reserve(count(&spec.rules));
+        self.add_rules(Position { source, parent: None }, mem::take(&mut spec.rules));
+        if let Some(Err(faults)) = spec.requests.as_ref().map(|it| self.add_requests(source, it)) {
             for fault in faults {
                 self.report.errors.add(source, fault);
             }
         }
-        if let Some(Err(fault)) =
-            spec.forward_auth.as_ref().map(|it| self.add_forward_auth(&domain, it, &spec))
-        {
+        if let Some(Err(fault)) = spec.forward_auth.as_ref().map(|it| self.add_forward_auth(it, &spec)) {
             self.report.errors.add(source, fault);
         }
-        if self.report.errors.is_empty() && (spec.requests.is_some() || spec.forward_auth.is_some()) {
-            self.warn_of_requests(source, &domain, &spec, first_rule);
+        if self.is_sound() && (spec.requests.is_some() || spec.forward_auth.is_some()) {
+            self.warn_of_requests(source, &spec, first_rule);
         }
     }
 
-    pub fn finish(mut self) -> Result<Loaded, Problems> {
-        if !self.report.errors.is_empty() {
-            return Err(self.report.errors);
+    /// Those of the documents that were added since it was last asked.
+    pub fn take_errors(&mut self) -> Problems {
+        self.has_failed = !self.is_sound();
+        mem::replace(&mut self.report.errors, Problems::errors())
+    }
+
+    /// The tree, unless there were errors, and the warnings.
+    pub fn finish(mut self) -> (Option<Tree>, Problems) {
+        if !self.is_sound() {
+            return (None, self.report.warnings);
         }
         self.warn_of_unknown_replaces();
         if !self.options.whole_addresses {
-            super::address_keys::set_default_prefixes(&mut self.set, &mut self.rule_settings);
+            super::address_keys::set_default_prefixes(&mut self.tree, &mut self.rule_settings);
         }
-        self.set.index_patterns(&mut self.regexes);
-        Ok(Loaded { rules: self.set, warnings: self.report.warnings })
+        self.tree.index_patterns(&mut self.totals.regexes);
+        (Some(self.tree), self.report.warnings)
     }
 
-    fn add_domain(&mut self, source: &Source, spec: &DomainSpec) -> Result<Arc<str>, Fault> {
-        let Some(name) = &spec.domain else {
-            let remedy = "add `domain:` with the name that Envoy's rate-limit filter sends";
-            return Err(spec.span.fault("these rules have no `domain`", remedy));
-        };
-        if let Some(first) = self.domains.get(name.as_str()).filter(|_| !self.options.merge_domains) {
-            let cause = format!("the domain {} is already defined at {first}", quoted(name));
-            return Err(name.span.fault(cause, "keep its rules in one place, or pass --merge-domains"));
-        }
-        let domain: Arc<str> = name.as_str().into();
-        self.domains.insert(domain.clone(), source.locate(name.span));
-        self.set.add_domain(&domain);
-        Ok(domain)
+    fn is_sound(&self) -> bool {
+        !self.has_failed && self.report.errors.is_empty()
     }
 
-    fn add_requests(&mut self, source: &Source, domain: &str, spec: &RequestsSpec) -> Result<(), Vec<Fault>> {
-        match self.set.requests_mut(domain).replace(requests::validate(source, spec)?) {
+    fn admit(&mut self, source: &Source, spec: &DomainSpec) -> Result<(), Fault> {
+        let name = domain_of(spec)?;
+        if let Some(first) = self.location.as_ref().filter(|_| !self.options.merge_domains) {
+            let (cause, remedy) = already_defined(name, first);
+            return Err(name.span.fault(cause, remedy));
+        }
+        self.location.get_or_insert_with(|| source.locate(name.span));
+        if self.totals.are_past_a_bound() && self.is_sound() {
+            let cause = "the rules beside these have used up the room for regexes or paths";
+            return Err(name.span.fault(cause, "make those smaller"));
+        }
+        Ok(())
+    }
+
+    fn add_requests(&mut self, source: &Source, spec: &RequestsSpec) -> Result<(), Vec<Fault>> {
+        match self.tree.requests.replace(requests::validate(source, spec)?) {
             Some(_) => Err(vec![spec.span.fault("this domain already has `requests`", "keep one")]),
             None => Ok(()),
         }
     }
 
-    fn add_forward_auth(
-        &mut self,
-        domain: &str,
-        spec: &ForwardAuthSpec,
-        document: &DomainSpec,
-    ) -> Result<(), Fault> {
+    fn add_forward_auth(&mut self, spec: &ForwardAuthSpec, document: &DomainSpec) -> Result<(), Fault> {
         // Its `requests` may be in another document, or have been refused.
-        let may_have_requests = self.options.merge_domains || !self.report.errors.is_empty();
+        let may_have_requests = self.options.merge_domains || !self.is_sound();
         if spec.templates.is_empty() && document.requests.is_none() && !may_have_requests {
             let cause = "`forward_auth` has no `descriptors`, and the domain has no `requests`";
             let remedy = r#"add `requests: {descriptors: ["remote_address={client_ip}"]}` to the domain"#;
             return Err(spec.span.fault(cause, remedy));
         }
-        match self.set.forward_auth_mut(domain).replace(ForwardAuth::validate(spec)?) {
+        match self.tree.forward_auth.replace(ForwardAuth::validate(spec)?) {
             Some(_) => Err(spec.span.fault("this domain already has `forward_auth`", "keep one")),
             None => Ok(()),
         }
     }
 
     /// The rules of the document `spec` begin at `first_rule`.
-    fn warn_of_requests(&mut self, source: &Source, domain: &str, spec: &DomainSpec, first_rule: usize) {
-        let domain = self.set.domain(domain.as_bytes()).expect("the domain was added");
+    fn warn_of_requests(&mut self, source: &Source, spec: &DomainSpec, first_rule: usize) {
+        let domain = self.tree.as_domain();
         let mut warnings =
-            RequestWarnings::new(domain, &self.set.rules()[first_rule..], self.options.merge_domains);
+            RequestWarnings::new(domain, &self.tree.rules()[first_rule..], self.options.merge_domains);
         if let Some(forward_auth) = &spec.forward_auth {
             warnings.check_forward_auth(forward_auth);
         }
@@ -187,7 +254,7 @@ impl Builder {
 
     fn add_rules(&mut self, position: Position<'_>, specs: Vec<RuleSpec>) {
         for mut spec in specs {
-            if self.path_bytes > MAX_PATH_BYTES || self.regexes.are_too_many() {
+            if self.totals.are_past_a_bound() {
                 return;
             }
             match self.add_rule(position, &mut spec) {
@@ -203,16 +270,16 @@ impl Builder {
         let Some(key) = &spec.key else {
             return Err(spec.span.fault("this descriptor has no `key`", "add the `key` that Envoy sends"));
         };
-        let matcher = Matcher::new(spec, &mut self.regexes)?;
+        let matcher = Matcher::new(spec, &mut self.totals.regexes)?;
         check_flags(spec, key, &matcher)?;
         check_metadata(spec)?;
         for warning in warnings(spec).chain(literal_values::warning(spec)) {
             self.warn(position, spec, warning);
         }
-        let index = self.set.rules().len();
+        let index = self.tree.rules().len();
         let path = self.path(position.parent, &matcher.step(key), spec.span)?;
         let settings = RuleSettings {
-            domain: position.domain.clone(),
+            domain: self.tree.name().clone(),
             key: key.value.clone(),
             prefixes: Prefixes {
                 ipv4: prefix("ipv4_prefix", spec.ipv4_prefix, 32)?,
@@ -229,7 +296,8 @@ impl Builder {
         };
         let rule = Rule {
             index,
-            parent: position.parent.map(|parent| parent as u32),
+            place: index as u32,
+            parent_distance: position.parent.map_or(0, |parent| (index - parent) as u32),
             matcher,
             path,
             location: position.source.locate(spec.span),
@@ -238,7 +306,7 @@ impl Builder {
         };
         let wider = self.prefixes.add(&rule);
         self.insert(rule, spec.span)?;
-        if let Some(wider) = wider.map(|wider| &self.set.rules()[wider]) {
+        if let Some(wider) = wider.map(|wider| &self.tree.rules()[wider]) {
             let cause = format!("this rule is never reached: {} comes first", quoted(&wider.path));
             let remedy = format!("move it above the rule at {}", wider.location);
             self.warn(position, spec, spec.span.fault(cause, remedy));
@@ -261,7 +329,7 @@ impl Builder {
         if let Some(key) = spec.key.as_ref().filter(|_| fault.span.line == 0) {
             let step = spec.value.as_ref().map_or(key.to_string(), |value| format!("{}={}", **key, **value));
             let above =
-                position.parent.map(|parent| format!(" under {}", quoted(&self.set.rules()[parent].path)));
+                position.parent.map(|parent| format!(" under {}", quoted(&self.tree.rules()[parent].path)));
             fault.cause = format!("in {}{}, {}", quoted(&step), above.unwrap_or_default(), fault.cause);
         }
         fault
@@ -269,11 +337,11 @@ impl Builder {
 
     fn path(&mut self, parent: Option<usize>, step: &str, span: Span) -> Result<String, Fault> {
         let path = match parent {
-            Some(parent) => [&self.set.rules()[parent].path, ",", step].concat(),
+            Some(parent) => [&self.tree.rules()[parent].path, ",", step].concat(),
             None => step.to_owned(),
         };
-        self.path_bytes += path.len();
-        if self.path_bytes > MAX_PATH_BYTES {
+        self.totals.path_bytes += path.len();
+        if self.totals.path_bytes > MAX_PATH_BYTES {
             let cause =
                 format!("the paths of all rules together are limited to {} MiB", MAX_PATH_BYTES >> 20);
             return Err(span.fault(cause, "shorten the keys and values above this rule"));
@@ -284,16 +352,14 @@ impl Builder {
     fn insert(&mut self, rule: Rule, span: Span) -> Result<(), Fault> {
         let index = rule.index;
         let same_pattern = match rule.matcher {
-            Matcher::Pattern(_) | Matcher::Regex(_) => {
-                self.patterns.insert((rule.domain.clone(), rule.path.clone()), index)
-            }
+            Matcher::Pattern(_) | Matcher::Regex(_) => self.patterns.insert(rule.path.clone(), index),
             _ => None,
         };
-        let Some(rival) = self.set.add(rule).or(same_pattern) else {
+        let Some(rival) = self.tree.add(rule).or(same_pattern) else {
             return Ok(());
         };
-        let rule = &self.set.rules()[index];
-        let first = &self.set.rules()[rival].location;
+        let rule = &self.tree.rules()[index];
+        let first = &self.tree.rules()[rival].location;
         let cause = match rule.matcher {
             Matcher::Cidr(_) => {
                 format!("a network of {} already has a rule at {first}", quoted(&rule.path))
@@ -373,7 +439,7 @@ impl Builder {
     }
 
     fn keys_down_to<'a>(&'a self, position: Position<'_>, rule: &'a RuleSpec) -> Vec<&'a str> {
-        let rules = self.set.rules();
+        let rules = self.tree.rules();
         let above = iter::successors(position.parent, |&index| rules[index].parent());
         let own = rule.key.iter().map(|key| key.as_str());
         let mut keys: Vec<_> = own.chain(above.map(|index| rules[index].key.as_str())).collect();
@@ -383,11 +449,11 @@ impl Builder {
 
     fn warn_of_unknown_replaces(&mut self) {
         let limits =
-            || self.set.rules().iter().flat_map(|rule| rule.all_limits().map(move |limit| (rule, limit)));
+            || self.tree.rules().iter().flat_map(|rule| rule.all_limits().map(move |limit| (rule, limit)));
         let named = limits().filter(|(_, limit)| !limit.name.is_empty());
-        let names: HashSet<_> = named.map(|(rule, limit)| (&rule.domain, &limit.name)).collect();
+        let names: HashSet<_> = named.map(|(_, limit)| &limit.name).collect();
         for (rule, limit) in limits() {
-            for name in limit.replaces.iter().filter(|name| !names.contains(&(&rule.domain, *name))) {
+            for name in limit.replaces.iter().filter(|name| !names.contains(name)) {
                 let mut cause =
                     format!("`replaces` names {}, but no limit of this domain has that name", quoted(name));
                 if rule.location.line.is_none() {

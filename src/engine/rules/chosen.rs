@@ -74,18 +74,17 @@ impl<'a> Choice<'a> {
     }
 }
 
-impl RuleSet {
-    /// The rules from the top down to this one.
-    fn path_to<'a>(&'a self, rule: &'a Rule) -> Vec<&'a Rule> {
-        let parent = |step: &&Rule| step.parent().map(|index| &self.rules()[index]);
-        let mut path: Vec<_> = iter::successors(Some(rule), parent).collect();
-        path.reverse();
-        path
-    }
+/// The rules from the top down to this one.
+fn path_to<'a>(rule: &'a Rule, parent_of: impl Fn(&Rule) -> Option<&'a Rule>) -> Vec<&'a Rule> {
+    let mut path: Vec<_> = iter::successors(Some(rule), |step| parent_of(step)).collect();
+    path.reverse();
+    path
+}
 
+impl RuleSet {
     /// The entries that every descriptor which reaches this rule has.
     pub fn fixed_entries(&self, rule: &Rule) -> Vec<Entry> {
-        self.path_to(rule).into_iter().filter_map(fixed_entry).collect()
+        path_to(rule, |step| self.rules().get(step.parent()?)).into_iter().filter_map(fixed_entry).collect()
     }
 }
 
@@ -102,7 +101,7 @@ impl<'a> Domain<'a> {
         let is_a_call = self.find(entries).is_some_and(|Match { rule, .. }| {
             is_searched(rule) && (rule.exempt || rule.all_limits().next().is_some())
         });
-        let rules = self.rule_set().rules().iter().filter(|rule| *rule.domain == *self.name());
+        let rules = self.rules().iter();
         let mut choices: Vec<Choice<'a>> = Vec::new();
         for rule in rules.filter(|rule| is_searched(rule) && rule.all_limits().next().is_some()) {
             let Some(choice) = self.choice_in(rule, entries) else { continue };
@@ -123,7 +122,7 @@ impl<'a> Domain<'a> {
         let mut unplaced: Vec<_> = entries.iter().collect();
         let mut choice =
             Choice { rule, descriptor: Descriptor::default(), subject: Vec::new(), sources: Vec::new() };
-        for step in self.rule_set().path_to(rule) {
+        for step in path_to(rule, |step| self.parent_of(step)) {
             let given = unplaced.iter().position(|entry| entry.key == step.key.as_bytes());
             let entry = given.map(|place| unplaced.remove(place).clone()).or_else(|| fixed_entry(step));
             let (source, part) = match &entry {

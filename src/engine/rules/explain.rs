@@ -358,9 +358,7 @@ impl RuleSet {
         parent: Option<&Rule>,
         key: Option<&[u8]>,
     ) -> (Vec<String>, String) {
-        let level = self.rules().iter().filter(|rule| {
-            rule.parent() == parent.map(|parent| parent.index) && *rule.domain == *domain.name()
-        });
+        let level = domain.rules().iter().filter(|rule| rule.parent() == parent.map(|parent| parent.index));
         let start = parent.map_or(0, |parent| parent.path.len() + 1);
         let mut same_key = level.clone().filter(|rule| Some(rule.key.as_bytes()) == key).peekable();
         if same_key.peek().is_some() {

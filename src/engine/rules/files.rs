@@ -1,25 +1,28 @@
 //! Finds and reads rule files.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     ffi::OsStr,
-    fs::{self, File},
+    fs,
     hash::Hash,
-    io::{self, ErrorKind, Read},
+    io::{self, ErrorKind},
     path::{self, Path, PathBuf},
+    sync::Arc,
 };
 
 use siphasher::sip128::{Hasher128, SipHasher13};
 use walkdir::WalkDir;
 
 use super::{
-    Loaded, Options, Problems,
-    builder::Builder,
+    Loaded, Loader, Options, Problems, RuleFile, RulePath,
     problem::{Source, Span},
+    rule_file::{name_of, refusal, unreadable},
     yaml,
 };
 
+/// For each file or folder in the rule folder, so that none can take all of `MAX_BYTES_IN_ALL`.
 const MAX_BYTES: u64 = 64 << 20;
+const MAX_BYTES_IN_ALL: u64 = 256 << 20;
 const MAX_ENTRIES: usize = 200_000;
 
 const MAX_NAMES_SHOWN: usize = 10;
@@ -27,13 +30,13 @@ const MAX_NAMES_SHOWN: usize = 10;
 const BACKUP_ENDINGS: [&str; 10] =
     ["~", "#", ".bak", ".orig", ".rej", ".swo", ".swp", ".tmp", "___jb_old___", "___jb_tmp___"];
 
-/// Of files that people keep beside their rules.
-const OTHER_EXTENSIONS: [&str; 4] = ["md", "txt", "rst", "sh"];
-
 /// The bytes of every rule file.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Files {
-    contents: Vec<(PathBuf, Vec<u8>)>,
+    /// In the order of their paths. Some may not have been readable.
+    contents: Vec<Arc<RuleFile>>,
+    /// Those that are still to be read.
+    found: Vec<RulePath>,
     /// What a folder holds that cannot be read as a file, and why.
     skipped: Vec<(PathBuf, &'static str)>,
     /// The files and folders that were asked for.
@@ -76,43 +79,67 @@ impl Files {
     }
 
     pub fn read_selected(paths: &[PathBuf], selection: &Selection) -> Result<Self, Problems> {
-        Self::find(paths, selection)?.fill()
+        let files = Self::find(paths, selection)?.fill(|path, room| RuleFile::read(path, room).map(Arc::new));
+        match files.contents.iter().find_map(|file| file.contents().err()) {
+            Some(problems) => Err(problems.clone()),
+            None => Ok(files),
+        }
     }
 
-    /// Finds the files, and leaves them empty.
+    /// Finds the files, and reads none yet.
     pub fn find(paths: &[PathBuf], selection: &Selection) -> Result<Self, Problems> {
         let mut finder = FileFinder::default();
         paths.iter().try_for_each(|path| finder.walk(path, selection))?;
-        finder.files.contents.sort();
+        finder.files.found.sort();
         finder.files.roots = paths.to_vec();
         Ok(finder.files)
     }
 
-    /// Reads the files that were found.
-    pub fn fill(mut self) -> Result<Self, Problems> {
-        let mut room = MAX_BYTES;
-        for (path, bytes) in &mut self.contents {
-            let read = File::open(&path).and_then(|file| {
-                bytes.reserve_exact(file.metadata()?.len().min(room + 1) as usize);
-                file.take(room + 1).read_to_end(bytes)
+    /// Reads the files that were found. `read` is as [`RuleFile::read`], but may know a file already.
+    pub fn fill(mut self, mut read: impl FnMut(&RulePath, u64) -> Option<Arc<RuleFile>>) -> Self {
+        let mut room_in_all = MAX_BYTES_IN_ALL;
+        let mut rooms = HashMap::new();
+        for path in std::mem::take(&mut self.found) {
+            let room = rooms.entry(path.top().to_owned()).or_insert(MAX_BYTES);
+            let file = read(&path, room_in_all.min(*room)).unwrap_or_else(|| {
+                let cause = if *room <= room_in_all {
+                    format!(
+                        "a rule file, or a folder in the rule folder, is limited to {} MiB",
+                        MAX_BYTES >> 20
+                    )
+                } else {
+                    format!("rule files are limited to {} MiB in all", MAX_BYTES_IN_ALL >> 20)
+                };
+                let remedy = "move out what is not a rule file, or use patterns for fewer rules";
+                Arc::new(RuleFile::refused(path.clone(), refusal(&path.whole, &cause, remedy)))
             });
-            let length = read.map_err(|error| unreadable(path, &error))?;
-            room = room.checked_sub(length as u64).ok_or_else(|| {
-                let cause = format!("rule files are limited to {} MiB in all", MAX_BYTES >> 20);
-                refusal(path, &cause, "move out what is not a rule file, or use patterns for fewer rules")
-            })?;
+            *room -= file.length();
+            room_in_all -= file.length();
+            self.contents.push(file);
         }
-        Ok(self)
+        self.contents.sort_by(|a, b| a.path.cmp(&b.path));
+        self
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.contents.iter().map(|(path, _)| &**path)
+    pub fn all(&self) -> &[Arc<RuleFile>] {
+        &self.contents
+    }
+
+    /// These files, but one that has changed since `just_before` is as it was in `earlier`, or is left out.
+    pub fn settled(&self, just_before: &Self, earlier: &Self) -> Self {
+        let steady: HashSet<_> = just_before.contents.iter().map(|file| file.digest).collect();
+        let earlier: HashMap<_, _> = earlier.contents.iter().map(|file| (&file.path.whole, file)).collect();
+        let settled = |file| Some(file).filter(|file: &&Arc<RuleFile>| steady.contains(&file.digest));
+        let contents =
+            self.contents.iter().filter_map(|file| settled(file).or(earlier.get(&file.path.whole).copied()));
+        Self { contents: contents.cloned().collect(), ..self.clone() }
     }
 
     /// Files with equal hashes compile to equal rules. An editor's swap file, which comes and goes, is no change.
     pub fn hash(&self) -> u128 {
         let mut hasher = SipHasher13::new();
-        (&self.contents, &self.skipped).hash(&mut hasher);
+        self.contents.iter().for_each(|file| file.digest.hash(&mut hasher));
+        self.skipped.hash(&mut hasher);
         hasher.finish128().as_u128()
     }
 
@@ -120,49 +147,31 @@ impl Files {
         self.contents.is_empty()
     }
 
+    /// Fails if any domain is broken.
     pub fn compile(&self, options: Options) -> Result<Loaded, Problems> {
-        let mut builder = Builder::new(options);
+        Loader::new(options).load(self).whole()
+    }
+
+    /// Those about no one domain.
+    pub(super) fn warnings(&self, define_nothing: bool) -> Problems {
+        let mut warnings = Problems::warnings();
         for (path, cause) in &self.skipped {
             let fault = Span::default().fault(*cause, "it is left out; mend or remove it");
-            builder.report.warnings.add(&Source::named(name_of(path)), fault);
+            warnings.add(&Source::named(name_of(path)), fault);
         }
-        let mut totals = yaml::ReadTotals::default();
-        let mut with_manifest = None;
-        for (path, bytes) in &self.contents {
-            let errors_before = builder.report.errors.count();
-            if yaml::load(&name_of(path), bytes, &mut totals, &mut builder) {
-                with_manifest = Some((path, bytes));
-            }
-            if path.extension().is_some_and(|it| OTHER_EXTENSIONS.iter().any(|other| it == *other)) {
-                let remedy = "every file in the rule folder is read; move this one out if it holds no rules";
-                builder.report.errors.advise(errors_before, remedy);
-            }
+        if let Some(root) = self.roots.first().filter(|_| define_nothing) {
+            let fault =
+                Span::default().fault("no domain is defined, so nothing is limited", self.what_was_read());
+            warnings.add(&Source::named(name_of(root)), fault);
         }
-        let mut loaded = builder.finish()?;
-        Problems::refuse(&loaded.rules.circles())?;
-        loaded.warnings.add_faults(&loaded.rules.missing_targets());
-        if loaded.rules.domain_count() == 0 {
-            if let Some((path, bytes)) = with_manifest {
-                if let Some(fault) = yaml::foreign::recognise(&String::from_utf8_lossy(bytes)) {
-                    return Err(refusal(path, &fault.cause, &fault.remedy));
-                }
-                let cause = "this is a Kubernetes manifest, but no ConfigMap in it holds rules";
-                return Err(refusal(path, cause, "a rule file is an entry under `data` that has a `domain`"));
-            }
-            if let Some(root) = self.roots.first() {
-                let fault = Span::default()
-                    .fault("no domain is defined, so nothing is limited", self.what_was_read());
-                loaded.warnings.add(&Source::named(name_of(root)), fault);
-            }
-        }
-        Ok(loaded)
+        warnings
     }
 
     pub fn tests(&self) -> Result<Vec<super::TestCase>, Problems> {
         let mut totals = yaml::ReadTotals::default();
         let mut report = super::problem::Report::default();
-        let read = |(path, bytes): &(PathBuf, Vec<u8>)| {
-            yaml::read_tests(&name_of(path), bytes, &mut totals, &mut report)
+        let read = |file: &Arc<RuleFile>| {
+            yaml::read_tests(&file.name(), file.contents().unwrap_or_default(), &mut totals, &mut report)
         };
         let tests = self.contents.iter().flat_map(read).collect();
         if report.errors.is_empty() { Ok(tests) } else { Err(report.errors) }
@@ -172,7 +181,7 @@ impl Files {
     pub fn what_was_read(&self) -> String {
         let roots =
             self.roots.iter().map(|root| name_of(&path::absolute(root).unwrap_or_else(|_| root.clone())));
-        let mut text = match list(self.contents.iter().map(|(path, _)| name_of(path))) {
+        let mut text = match list(self.contents.iter().map(|file| name_of(&file.path.whole))) {
             none if none.is_empty() => format!("found no rule files in {}", list(roots)),
             names => format!("read {} and found no rules in {names}", list(roots)),
         };
@@ -183,14 +192,12 @@ impl Files {
         text
     }
 
-    /// For files that are there, but define nothing.
-    pub fn refuse_as_blank(&self) -> Option<Problems> {
-        let remedy = "if a write was cut short, write it again; to limit nothing, leave a `domain:` line";
-        self.contents.first().map(|(path, _)| refusal(path, "no rule file defines a domain any more", remedy))
-    }
-
+    /// The names are taken to lie in a rule folder.
     pub fn of(files: &[(&str, impl AsRef<[u8]>)]) -> Self {
-        let contents = files.iter().map(|(name, bytes)| (name.into(), bytes.as_ref().to_vec())).collect();
+        let file = |name: &str, bytes: &[u8]| {
+            RuleFile::new(RulePath::under(Path::new(""), name.into()), bytes.into())
+        };
+        let contents = files.iter().map(|(name, bytes)| Arc::new(file(name, bytes.as_ref()))).collect();
         Self { contents, ..Self::default() }
     }
 }
@@ -234,7 +241,9 @@ impl FileFinder {
             }
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => {}
-                Ok(entry) if entry.file_type().is_file() => self.add_file(entry.into_path())?,
+                Ok(entry) if entry.file_type().is_file() => {
+                    self.add_file(RulePath::under(root, entry.into_path()))
+                }
                 Ok(entry) => self.files.skipped.push((entry.into_path(), "this is not a regular file")),
                 Err(error) => {
                     let path = error.path().unwrap_or(root);
@@ -242,7 +251,7 @@ impl FileFinder {
                         .file_name()
                         .is_none_or(|name| selection.passes_over(name, error.depth()).is_none())
                     {
-                        self.skip_broken_link(path, &error)?;
+                        self.note_unreadable(root, path, &error)?;
                     }
                 }
             }
@@ -250,23 +259,33 @@ impl FileFinder {
         Ok(())
     }
 
-    fn skip_broken_link(&mut self, path: &Path, error: &walkdir::Error) -> Result<(), Problems> {
+    /// Only a rule folder that cannot be read itself is an error of all rules.
+    fn note_unreadable(&mut self, root: &Path, path: &Path, error: &walkdir::Error) -> Result<(), Problems> {
         // A link back to a folder above leads only to files that are read anyway.
         let Some(error) = error.io_error() else {
             return Ok(());
         };
-        if error.kind() == ErrorKind::PermissionDenied || !path.is_symlink() || path.exists() {
+        if path == root {
             return Err(unreadable(path, error));
         }
-        self.files.skipped.push((path.to_owned(), "this link leads nowhere"));
+        if error.kind() == ErrorKind::PermissionDenied || !path.is_symlink() || path.exists() {
+            self.refuse(RulePath::under(root, path.to_owned()), error);
+        } else {
+            self.files.skipped.push((path.to_owned(), "this link leads nowhere"));
+        }
         Ok(())
     }
 
-    fn add_file(&mut self, path: PathBuf) -> Result<(), Problems> {
-        if self.seen.insert(fs::canonicalize(&path).map_err(|error| unreadable(&path, &error))?) {
-            self.files.contents.push((path, Vec::new()));
+    fn add_file(&mut self, path: RulePath) {
+        match fs::canonicalize(&path.whole) {
+            Ok(real) => self.files.found.extend(self.seen.insert(real).then_some(path)),
+            Err(error) => self.refuse(path, &error),
         }
-        Ok(())
+    }
+
+    fn refuse(&mut self, path: RulePath, error: &io::Error) {
+        let problems = unreadable(&path.whole, error);
+        self.files.contents.push(Arc::new(RuleFile::refused(path, problems)));
     }
 }
 
@@ -274,16 +293,4 @@ fn list(items: impl ExactSizeIterator<Item = String>) -> String {
     let more = items.len().saturating_sub(MAX_NAMES_SHOWN);
     let first = items.take(MAX_NAMES_SHOWN).collect::<Vec<_>>().join(", ");
     if more == 0 { first } else { format!("{first} and {more} more") }
-}
-
-fn name_of(path: &Path) -> String {
-    path.to_string_lossy().replace(char::is_control, "\u{fffd}")
-}
-
-fn refusal(path: &Path, cause: &str, remedy: &str) -> Problems {
-    Problems::error(&Source::named(name_of(path)), Span::default().fault(cause, remedy))
-}
-
-fn unreadable(path: &Path, error: &io::Error) -> Problems {
-    refusal(path, &format!("cannot be read: {error}"), "check the path and its permissions")
 }

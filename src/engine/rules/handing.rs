@@ -2,10 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{
-    Domain, Location, Problems, RuleSet,
-    problem::{Report, quoted},
-};
+use super::{Domain, Location, Problems, RuleSet, problem::quoted};
 use crate::engine::requests::Route;
 
 /// A route that leads nowhere, or back to its own domain.
@@ -26,7 +23,7 @@ impl Problems {
 
     /// Fails with these as errors, if there are any.
     pub fn refuse(faults: &[HandingFault<'_>]) -> Result<(), Self> {
-        let mut errors = Report::default().errors;
+        let mut errors = Self::errors();
         errors.add_faults(faults);
         if errors.is_empty() { Ok(()) } else { Err(errors) }
     }
@@ -85,6 +82,6 @@ impl RuleSet {
     }
 }
 
-fn targets_of(domain: Domain<'_>) -> impl Iterator<Item = (&str, &Route)> {
+pub(super) fn targets_of(domain: Domain<'_>) -> impl Iterator<Item = (&str, &Route)> {
     domain.requests().into_iter().flat_map(|requests| requests.targets())
 }

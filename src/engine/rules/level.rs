@@ -15,7 +15,7 @@ use super::{
 
 const FEW: usize = 3;
 
-/// Holds indexes of rules. The limits on rule files keep those far below 2^32.
+/// Holds the places of rules in their domain. The limits on rule files keep those far below 2^32.
 pub enum Level {
     /// Most levels are this small, and their rules lie beside their parent. None has a `cidr`.
     Few {
@@ -56,7 +56,7 @@ impl Level {
                         pair => matches!(pair, (Matcher::Any, Matcher::Any)),
                     },
                 );
-                let rival = rival.map(|rival| rival.index);
+                let rival = rival.map(|rival| rival.place());
                 indexes[usize::from(*count)] = index as u32;
                 *count += 1;
                 rival
@@ -74,7 +74,7 @@ impl Level {
         match self {
             Self::ByKey(by_key) => by_key.get(key).map(Siblings::all).unwrap_or_default(),
             Self::Few { count, indexes } => {
-                with_key(rules, &indexes[..usize::from(*count)], key).map(|rule| rule.index).collect()
+                with_key(rules, &indexes[..usize::from(*count)], key).map(|rule| rule.place()).collect()
             }
         }
     }
@@ -104,9 +104,9 @@ impl Level {
         let mut has_patterns = false;
         for rule in with_key(rules, indexes, key) {
             match &rule.matcher {
-                Matcher::Exact(text) if text.as_bytes() == value => return Some(rule.index),
-                Matcher::Exact(text) if Some(text.as_bytes()) == ipv4 => other_spelling = Some(rule.index),
-                Matcher::Any => any = Some(rule.index),
+                Matcher::Exact(text) if text.as_bytes() == value => return Some(rule.place()),
+                Matcher::Exact(text) if Some(text.as_bytes()) == ipv4 => other_spelling = Some(rule.place()),
+                Matcher::Any => any = Some(rule.place()),
                 Matcher::Pattern(_) | Matcher::Regex(_) => has_patterns = true,
                 Matcher::Exact(_) | Matcher::Cidr(_) => {}
             }
@@ -119,7 +119,7 @@ impl Level {
 
 impl Siblings {
     fn add(&mut self, rules: &[Rule], rule: &Rule) -> Option<usize> {
-        let index = rule.index as u32;
+        let index = rule.place() as u32;
         match &rule.matcher {
             Matcher::Any => self.any.replace(index).map(|rival| rival as usize),
             Matcher::Exact(value) => self.exact(rules, value.as_bytes()).or_else(|| {
@@ -129,7 +129,7 @@ impl Siblings {
             }),
             Matcher::Cidr(list) => {
                 let known = self.networks.get_or_insert_default();
-                list.networks.iter().filter_map(|network| known.insert(*network, rule.index)).min()
+                list.networks.iter().filter_map(|network| known.insert(*network, rule.place())).min()
             }
             Matcher::Pattern(_) | Matcher::Regex(_) => {
                 self.patterns.push(index);
@@ -160,7 +160,7 @@ impl Siblings {
             return first_to_cover((0..self.patterns.len()).map(rule_at), value, ipv4);
         };
         let first = |value| index.first_to_cover(value, |position| rule_at(position).matcher.covers(value));
-        [value].into_iter().chain(ipv4).filter_map(first).min().map(|position| rule_at(position).index)
+        [value].into_iter().chain(ipv4).filter_map(first).min().map(|position| rule_at(position).place())
     }
 
     fn exact(&self, rules: &[Rule], value: &[u8]) -> Option<usize> {
@@ -202,7 +202,7 @@ fn first_to_cover<'a>(
 ) -> Option<usize> {
     let covers =
         |rule: &&Rule| rule.matcher.covers(value) || ipv4.is_some_and(|ipv4| rule.matcher.covers(ipv4));
-    rules.find(covers).map(|rule| rule.index)
+    rules.find(covers).map(|rule| rule.place())
 }
 
 fn value_of(rules: &[Rule], index: u32) -> &[u8] {

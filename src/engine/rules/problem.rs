@@ -62,7 +62,7 @@ pub struct Span {
 }
 
 /// A problem whose source the finder does not know.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fault {
     pub span: Span,
     pub cause: String,
@@ -111,19 +111,19 @@ pub struct Report {
 
 impl Default for Report {
     fn default() -> Self {
-        Self { errors: Problems::new(Level::ERROR), warnings: Problems::new(Level::WARNING) }
+        Self { errors: Problems::errors(), warnings: Problems::warnings() }
     }
 }
 
 /// Either errors or warnings.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Problems {
     level: Level<'static>,
     shown: Vec<Problem>,
     left_out: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Problem {
     location: Location,
     fault: Fault,
@@ -136,8 +136,16 @@ impl Problems {
         Self { level, shown: Vec::new(), left_out: 0 }
     }
 
+    pub fn errors() -> Self {
+        Self::new(Level::ERROR)
+    }
+
+    pub fn warnings() -> Self {
+        Self::new(Level::WARNING)
+    }
+
     pub(super) fn error(source: &Source, fault: Fault) -> Self {
-        let mut errors = Self::new(Level::ERROR);
+        let mut errors = Self::errors();
         errors.add(source, fault);
         errors
     }
@@ -157,6 +165,13 @@ impl Problems {
         }
         let excerpt = excerpt(source, fault.span);
         self.shown.push(Problem { location, fault, excerpt });
+    }
+
+    /// Adds all of `others` after its own.
+    pub fn extend(&mut self, others: &Self) {
+        let room = MAX_SHOWN - self.shown.len();
+        self.shown.extend(others.shown.iter().take(room).cloned());
+        self.left_out += others.count() - others.shown.len().min(room);
     }
 
     /// For a problem of which only the line is still known.

@@ -15,9 +15,12 @@ const _: () = assert!(size_of::<Rule>() <= 128);
 
 #[derive(Debug)]
 pub struct Rule {
-    /// This rule's place in `RuleSet::rules`.
+    /// What `RuleSet::rules` finds it by. The rules of a set that was built at once are numbered from 0, in their
+    /// order. After a reload there are gaps, since the domains that have not changed keep their indexes.
     pub index: usize,
-    pub(super) parent: Option<u32>,
+    pub(super) place: u32,
+    /// How many places before it its parent is, or 0 at the top.
+    pub(super) parent_distance: u32,
     pub matcher: Matcher,
     /// The matchers from the root down, such as `path=/login,user`. Unique in its domain.
     pub path: String,
@@ -59,7 +62,18 @@ pub struct RulePlan {
 impl Rule {
     /// The index of the rule one level up.
     pub fn parent(&self) -> Option<usize> {
-        self.parent.map(|index| index as usize)
+        (self.parent_distance > 0).then(|| self.index - self.parent_distance as usize)
+    }
+
+    /// Its place in `Domain::rules`.
+    #[inline]
+    pub fn place(&self) -> usize {
+        self.place as usize
+    }
+
+    /// The place of the rule one level up.
+    pub fn parent_place(&self) -> Option<usize> {
+        (self.parent_distance > 0).then(|| (self.place - self.parent_distance) as usize)
     }
 
     /// Dry runs aside. With plans it would depend on the plan, and a counter's key must not. A metered
@@ -89,7 +103,7 @@ impl Rule {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleLimit {
-    /// Numbers the limits of a `RuleSet` from 0, in the order of its rules.
+    /// Numbers the limits of a `RuleSet` as `Rule::index` does its rules.
     pub index: usize,
     pub(super) settings: Arc<LimitSettings>,
 }

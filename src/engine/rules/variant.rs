@@ -8,7 +8,7 @@ use crate::engine::algorithm::{Algorithm, Limit, MAX_LIMIT, Period};
 impl RuleSet {
     /// Every limit keeps its rate and period, and those of its other fields that suit `algorithm`.
     pub fn under(mut self, algorithm: Algorithm) -> Self {
-        for limits in self.rules_mut().iter_mut().flat_map(Rule::limit_lists_mut) {
+        for limits in self.rules_mut().flat_map(Rule::limit_lists_mut) {
             limits
                 .iter_mut()
                 .for_each(|rule_limit| Arc::make_mut(&mut rule_limit.settings).switch_to(algorithm));
@@ -19,7 +19,7 @@ impl RuleSet {
 
     /// `rate_of` gives a new `requests_per_unit` for a limit's index.
     pub fn with_rates(mut self, rate_of: impl Fn(usize) -> Option<u64>) -> Self {
-        for rule_limit in self.rules_mut().iter_mut().flat_map(Rule::limit_lists_mut).flatten() {
+        for rule_limit in self.rules_mut().flat_map(Rule::limit_lists_mut).flatten() {
             if let Some(rate) = rate_of(rule_limit.index) {
                 let settings = Arc::make_mut(&mut rule_limit.settings);
                 settings.size.requests_per_unit = rate;
@@ -31,7 +31,7 @@ impl RuleSet {
 
     /// No limit refuses, so each counts as if it were the only one.
     pub fn in_shadow_mode(mut self) -> Self {
-        self.rules_mut().iter_mut().for_each(|rule| Arc::make_mut(&mut rule.settings).shadow_mode = true);
+        self.rules_mut().for_each(|rule| Arc::make_mut(&mut rule.settings).shadow_mode = true);
         self
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     borrow::Borrow,
     cmp::Ordering,
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64},
@@ -35,13 +35,15 @@ pub struct LimitStats {
     pub warned_of_quota: AtomicBool,
 }
 
+/// By domain.
 #[derive(Default)]
-pub struct LimitRegistry(Mutex<BTreeSet<ByLabels>>);
+pub struct LimitRegistry(Mutex<BTreeMap<Arc<str>, BTreeSet<ByLabels>>>);
 
 impl LimitRegistry {
     /// The figures under these labels, which carry on through a reload.
     pub fn stats(&self, labels: LimitLabels) -> Arc<LimitStats> {
-        let mut all = self.0.lock();
+        let mut domains = self.0.lock();
+        let all = domains.entry(labels.domain.clone()).or_default();
         if let Some(ByLabels(known)) = all.get(&labels) {
             return known.clone();
         }
@@ -50,12 +52,26 @@ impl LimitRegistry {
         fresh
     }
 
-    /// The figures of every limit that some rule set still has.
+    /// The figures of every limit that some rule set still has, in the order of their labels.
     pub fn live(&self) -> Vec<Arc<LimitStats>> {
-        let mut all = self.0.lock();
-        all.retain(|ByLabels(stats)| Arc::strong_count(stats) > 1);
-        all.iter().map(|ByLabels(stats)| stats.clone()).collect()
+        let mut domains = self.0.lock();
+        domains.retain(|_, all| keep_used(all));
+        domains.values().flatten().map(|ByLabels(stats)| stats.clone()).collect()
     }
+
+    /// Lets go of a domain's figures that no rule set has any more.
+    pub fn forget_unused(&self, domain: &str) {
+        let mut domains = self.0.lock();
+        if domains.get_mut(domain).is_some_and(|all| !keep_used(all)) {
+            domains.remove(domain);
+        }
+    }
+}
+
+/// Returns whether any are left.
+fn keep_used(all: &mut BTreeSet<ByLabels>) -> bool {
+    all.retain(|ByLabels(stats)| Arc::strong_count(stats) > 1);
+    !all.is_empty()
 }
 
 /// Compares as its labels do, which a map would have to keep a second time.

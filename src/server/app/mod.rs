@@ -123,7 +123,7 @@ async fn start(settings: &Settings, tasks: &Tasks) -> anyhow::Result<Serving> {
     };
     let decider: &Decider = Box::leak(Decider::new(parts, &settings.decision, &metrics).into());
     let reloads = Arc::new(ReloadLog::default());
-    rules.start(decider, reloads.clone(), &health, &metrics, tasks).await?;
+    rules.start(decider, reloads.clone(), &storage, &health, &metrics, tasks).await?;
 
     // The work that needs the decider and its rules.
     if let Some(queue) = queue.clone() {

@@ -5,21 +5,25 @@ use std::{sync::Arc, thread, time::Duration};
 use arc_swap::ArcSwap;
 
 use super::Decider;
-use crate::engine::{decision::ActiveRules, rules::RuleSet};
+use crate::engine::rules::RuleSet;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Decider {
     /// Puts these rules in force. Calls that are under way finish on the rules that they began with.
     pub fn install(&self, rules: impl Into<Arc<RuleSet>>) {
-        let rules = Arc::new(ActiveRules::new(rules, &self.limit_stats));
+        let old = self.rules();
+        let rules = Arc::new(old.followed_by(rules, &self.limit_stats));
+        let changed = old.domains().filter(|domain| !rules.shares(*domain));
+        let changed: Vec<_> = changed.map(|domain| domain.name().to_owned()).collect();
+        drop(old);
         for observer in &self.observers {
             observer.reloaded(Some(&rules));
         }
         self.drift.follow(&rules);
         replace_and_free(&self.rules, rules);
         // Lets go of the figures of limits that are gone, even if nobody ever scrapes.
-        self.limit_stats.live();
+        changed.iter().for_each(|domain| self.limit_stats.forget_unused(domain));
     }
 
     /// Notes that newer rules were refused.

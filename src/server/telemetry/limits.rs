@@ -1,6 +1,7 @@
 //! The metrics of each limit.
 
 use std::{
+    collections::HashSet,
     fmt,
     sync::{
         Arc,
@@ -16,7 +17,7 @@ use prometheus_client::{
 use super::Metrics;
 use crate::engine::stats::{LimitLabels, LimitRegistry, LimitStats};
 
-/// With more limits than this, a series appears only once it has counted something.
+/// Past this many limits, a series of the largest domains appears only once it has counted something.
 const MAX_LIMITS_SHOWN_IDLE: usize = 1_000;
 
 type StatField = fn(&LimitStats) -> &AtomicU64;
@@ -48,12 +49,13 @@ pub fn register(metrics: &Metrics) -> Arc<LimitRegistry> {
 }
 
 fn encode(live: &[Arc<LimitStats>], page: &mut DescriptorEncoder<'_>) -> fmt::Result {
+    let shown_idle = domains_shown_idle(live);
     for (name, help, field) in SERIES {
         let mut metric = page.encode_descriptor(name, help, None, MetricType::Counter)?;
         for stats in live {
             let count = field(stats).load(Relaxed);
             let LimitLabels { domain, rule, limit, dry_run } = &stats.labels;
-            if count > 0 || live.len() <= MAX_LIMITS_SHOWN_IDLE {
+            if count > 0 || shown_idle.contains(&**domain) {
                 let dry_run = if *dry_run { "true" } else { "false" };
                 let labels = [("domain", &**domain), ("rule", rule), ("limit", limit), ("dry_run", dry_run)];
                 metric.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
@@ -61,4 +63,16 @@ fn encode(live: &[Arc<LimitStats>], page: &mut DescriptorEncoder<'_>) -> fmt::Re
         }
     }
     Ok(())
+}
+
+/// The smallest come first, so that one domain's many limits do not hide another's. `live` is in order.
+fn domains_shown_idle(live: &[Arc<LimitStats>]) -> HashSet<&str> {
+    let mut domains: Vec<_> = live.chunk_by(|a, b| a.labels.domain == b.labels.domain).collect();
+    domains.sort_by_key(|limits| limits.len());
+    let mut shown = 0;
+    let fitting = domains.into_iter().take_while(|limits| {
+        shown += limits.len();
+        shown <= MAX_LIMITS_SHOWN_IDLE
+    });
+    fitting.map(|limits| &*limits[0].labels.domain).collect()
 }

@@ -9,6 +9,7 @@ use crate::support::{
         request,
     },
     memcached::{Memcached, year_start},
+    process::Signal,
     redis::Redis,
     service::Service,
     wait_until, write_file,
@@ -130,4 +131,14 @@ fn the_backend_may_be_memcached() {
     assert_eq!(service.grpc().codes(&request("example", &["user=ada"]), 3), [Ok, Ok, OverLimit]);
     let key = format!("p&example_user_ada_{}", year_start());
     wait_until("the count", || server.count(&key) == Some(3));
+}
+
+#[test]
+fn one_broken_file_stops_every_reload() {
+    let service = in_memory("").file(RULE_FILE, TWO_A_YEAR).start();
+    write_file(&service.path("data/ratelimit/config/other.yaml"), "domain: other\nmistake: true");
+    write_file(&service.path(RULE_FILE), TWO_A_YEAR.replace("per_unit: 2", "per_unit: 9"));
+    service.process.signal(Signal::HUP);
+    wait_until("the failure", || !service.logged("rules not reloaded").is_empty());
+    assert_eq!(service.grpc().codes(&request("example", &["user=ada"]), 3), [Ok, Ok, OverLimit]);
 }

@@ -28,7 +28,7 @@ fn one_whose_rules_differ_or_did_not_load_is_pointed_out() {
     reload(&b, &RULES.replace("per_unit: 100", "per_unit: 10"));
     write_file(&a.path(RULE_FILE), "domain: [");
     let problems = json!([
-        [false, "its last reload failed"],
+        [false, "its last reload failed for shop"],
         [true, "its rules differ from those of the others"],
         [false, null]
     ]);

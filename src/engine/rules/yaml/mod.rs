@@ -23,32 +23,40 @@ pub use node::{Value as YamlValue, YamlNode};
 pub use schema::schema;
 pub use test_reader::read_tests;
 
+use std::sync::Arc;
+
 use super::{
-    builder::Builder,
     problem::{Fault, Report, Source, Span},
+    spec::DomainSpec,
 };
 
-/// Returns whether the file has a Kubernetes manifest.
-pub fn load(name: &str, bytes: &[u8], totals: &mut ReadTotals, builder: &mut Builder) -> bool {
-    let Some(source) = open(name, bytes, &mut builder.report) else { return false };
+/// What a rule file holds.
+#[derive(Default)]
+pub struct FileSpecs {
+    pub documents: Vec<(Arc<Source>, DomainSpec)>,
+    pub has_manifest: bool,
+}
+
+pub fn read(name: &str, bytes: &[u8], totals: &mut ReadTotals, report: &mut Report) -> FileSpecs {
+    let mut specs = FileSpecs::default();
+    let Some(source) = open(name, bytes, report).map(Arc::new) else { return specs };
     if let Some(fault) = foreign::fault(&source) {
-        builder.report.errors.add(&source, fault);
-        return false;
+        report.errors.add(&source, fault);
+        return specs;
     }
-    let mut has_manifest = false;
-    for document in parse(&source, totals, &mut builder.report) {
+    for document in parse(&source, totals, report) {
         if manifest::is_manifest(&document) {
-            has_manifest = true;
-            for entry in manifest::rule_files(&source, &document, totals, &mut builder.report) {
-                for document in parse(&entry, totals, &mut builder.report) {
-                    add(&entry, document, builder);
+            specs.has_manifest = true;
+            for entry in manifest::rule_files(&source, &document, totals, report).into_iter().map(Arc::new) {
+                for document in parse(&entry, totals, report) {
+                    specs.add(&entry, &document, report);
                 }
             }
         } else {
-            add(&source, document, builder);
+            specs.add(&source, &document, report);
         }
     }
-    has_manifest
+    specs
 }
 
 fn open(name: &str, bytes: &[u8], report: &mut Report) -> Option<Source> {
@@ -63,15 +71,13 @@ fn parse(source: &Source, totals: &mut ReadTotals, report: &mut Report) -> Vec<Y
     documents.map_err(|fault| report.errors.add(source, fault)).unwrap_or_default()
 }
 
-fn add(source: &Source, document: YamlNode, builder: &mut Builder) {
-    // Tests name their domain without defining it.
-    let is_only_tests = document.get("tests").is_some()
-        && ["descriptors", "requests"].into_iter().all(|field| document.get(field).is_none());
-    let spec = reader::SpecReader::new(source, &mut builder.report).document(&document);
-    // Freed first, so that the nodes and the tree are never held together.
-    drop(document);
-    if let Some(spec) = spec.filter(|_| !is_only_tests) {
-        builder.add(source, spec);
+impl FileSpecs {
+    fn add(&mut self, source: &Arc<Source>, document: &YamlNode, report: &mut Report) {
+        // Tests name their domain without defining it.
+        let is_only_tests = document.get("tests").is_some()
+            && ["descriptors", "requests"].into_iter().all(|field| document.get(field).is_none());
+        let spec = reader::SpecReader::new(source, report).document(document);
+        self.documents.extend(spec.filter(|_| !is_only_tests).map(|spec| (source.clone(), spec)));
     }
 }
 

@@ -54,13 +54,15 @@ impl ChangeSum {
                 ChangeSource::Reload { previous_hash, rules_hash, replicas, .. } => {
                     (vec![previous_hash.clone(), rules_hash.clone()], replicas)
                 }
-                ChangeSource::FailedReload { replicas } => (new.details.clone(), replicas),
+                ChangeSource::FailedReload { domain, replicas } => {
+                    (domain.iter().chain(&new.details).cloned().collect(), replicas)
+                }
                 _ => continue,
             };
             *replicas = vec![replica.to_owned()];
             let alike = self.reloads.entry(identity).or_default();
             let open = alike.iter_mut().filter_map(|Change { time, source, .. }| match source {
-                ChangeSource::Reload { replicas, .. } | ChangeSource::FailedReload { replicas }
+                ChangeSource::Reload { replicas, .. } | ChangeSource::FailedReload { replicas, .. }
                     if !replicas.iter().any(|name| name == replica) =>
                 {
                     Some((time.duration_since(new.time).abs(), time, replicas))

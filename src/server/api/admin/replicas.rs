@@ -39,6 +39,8 @@ pub struct ReplicaRow {
     pub rules_differ: bool,
     pub degraded: bool,
     pub quiet: bool,
+    #[serde(default)]
+    pub broken_domains: Vec<String>,
     pub problems: Vec<String>,
 }
 
@@ -76,7 +78,10 @@ fn row(Member { name, is_this, state, silence, heartbeat, .. }: Member, usual_ru
         }),
         heartbeat.store.trouble.as_ref().map(|trouble| format!("it is degraded: {trouble}")),
         rules_differ.then(|| "its rules differ from those of the others".to_owned()),
-        heartbeat.reload_failed.then(|| "its last reload failed".to_owned()),
+        heartbeat.reload_failed.then(|| match heartbeat.broken_domains.join(", ") {
+            none if none.is_empty() => "its last reload failed".to_owned(),
+            names => format!("its last reload failed for {names}"),
+        }),
     ];
     ReplicaRow {
         name,
@@ -90,6 +95,7 @@ fn row(Member { name, is_this, state, silence, heartbeat, .. }: Member, usual_ru
         seen_seconds_ago: silence.as_secs(),
         per_second: if quiet { [0.0; 3] } else { heartbeat.per_second }.into(),
         rules_differ,
+        broken_domains: heartbeat.broken_domains,
         quiet,
         problems: problems.into_iter().flatten().collect(),
     }

@@ -33,7 +33,7 @@ use self::{
 use crate::{
     engine::{
         decision::{ActiveRules, Decision, Matched},
-        rules::{Match, Rule},
+        rules::{ByIndex, Match, Rule},
         stats::StripedCounter,
     },
     server::{
@@ -79,7 +79,13 @@ impl ServiceCounts {
 struct Prepared {
     /// The address of the rules that this was made for. During a reload, calls may have others.
     rules: usize,
-    /// By `Rule::index`; `None` for a rule with no limit.
+    domains: ByIndex<Arc<DomainSeries>>,
+}
+
+struct DomainSeries {
+    /// The address of the domain's rules, which stays the same until they change.
+    rules: usize,
+    /// By `Rule::place`; `None` for a rule with no limit.
     series: Vec<Option<RuleSeries>>,
 }
 
@@ -152,7 +158,8 @@ impl CompatStats {
 
     fn with_series(&self, rules: &ActiveRules, found: &Match<'_>, count: impl FnOnce(&StatSeries)) {
         let prepared = self.prepared.load();
-        let ready = prepared.series.get(found.rule.index).filter(|_| prepared.rules == address(rules));
+        let domain = prepared.domains.find(found.rule.index).filter(|_| prepared.rules == address(rules));
+        let ready = domain.and_then(|(domain, place)| domain.series.get(place));
         let series = match ready {
             Some(Some(series)) => series,
             _ => &self.prepare(rules, found.rule),
@@ -218,13 +225,25 @@ impl Observer for CompatStats {
             return;
         };
         let prepare = |rule: &Rule| rule.all_limits().next().map(|_| self.prepare(rules, rule));
-        let series = rules.rules().iter().map(prepare).collect();
-        replace_and_free(&self.prepared, Arc::new(Prepared { rules: address(rules), series }));
+        let old = self.prepared.load_full();
+        let domains = rules.domains().filter_map(|domain| {
+            let first = domain.rules().first()?;
+            let kept =
+                old.domains.find(first.index).map(|(kept, _)| kept).filter(|it| it.rules == address(first));
+            let fresh = || DomainSeries {
+                rules: address(first),
+                series: domain.rules().iter().map(prepare).collect(),
+            };
+            Some((first.index, kept.cloned().unwrap_or_else(|| Arc::new(fresh()))))
+        });
+        let prepared = Prepared { rules: address(rules), domains: domains.collect() };
+        drop(old);
+        replace_and_free(&self.prepared, Arc::new(prepared));
         self.table.forget_unused();
         self.service.loads.fetch_add(1, Relaxed);
     }
 }
 
-fn address(rules: &ActiveRules) -> usize {
+fn address<T>(rules: &T) -> usize {
     ptr::from_ref(rules).addr()
 }

@@ -28,10 +28,10 @@ use self::{ranking::Ranking, sketch::Sighting};
 use crate::{
     engine::{
         clock,
-        decision::{ActiveRules, Decision, LimitResult, Matched},
+        decision::{ActiveDomain, ActiveRules, Decision, LimitResult, Matched},
         descriptor::{Descriptor, Part, Pooling, Request, notation},
         rules::Rule,
-        stats::{LimitStats, StripedCounter},
+        stats::StripedCounter,
     },
     server::decider::{Call, Observer},
 };
@@ -45,7 +45,7 @@ pub struct Activity {
     admitted_calls: StripedCounter,
     refused_calls: StripedCounter,
     /// Those of the rules in force.
-    limits: ArcSwap<Vec<Arc<LimitStats>>>,
+    domains: ArcSwap<Vec<Arc<ActiveDomain>>>,
     refused: Ranking,
     unmatched: Ranking,
     history: Mutex<History>,
@@ -60,7 +60,7 @@ impl Activity {
             hasher: RandomState::default(),
             admitted_calls: StripedCounter::default(),
             refused_calls: StripedCounter::default(),
-            limits: ArcSwap::default(),
+            domains: ArcSwap::default(),
             refused: Ranking::new(HOUR, MAX_REFUSED, |_, cause| cause.rule.clone()),
             unmatched: Ranking::new(RECENT, MAX_UNMATCHED, |sample, _| keys_of(&sample.descriptor)),
             call_rates: ArcSwap::default(),
@@ -87,7 +87,7 @@ impl Activity {
         history.ends_at = clock::wall();
         history.calls.advance([self.admitted_calls.get(), self.refused_calls.get(), 0], now - last);
         self.call_rates.store(Arc::new(history.calls.rates()));
-        history.advance(self.limits.load_full().iter(), now - last);
+        history.advance(self.domains.load_full().iter().flat_map(|domain| domain.stats()), now - last);
         now
     }
 
@@ -216,8 +216,7 @@ fn keys_of(descriptor: &Descriptor) -> String {
 impl Observer for Activity {
     fn reloaded(&self, rules: Option<&ActiveRules>) {
         if let Some(rules) = rules {
-            let limits = rules.rules().iter().flat_map(Rule::all_limits);
-            self.limits.store(Arc::new(limits.filter_map(|limit| rules.stats(limit).cloned()).collect()));
+            self.domains.store(Arc::new(rules.active_domains().cloned().collect()));
         }
     }
 

@@ -1,4 +1,4 @@
-//! The differences between two sets of rules, in one pass over each.
+//! The differences between two sets of rules, in one pass over the domains that they do not share.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,7 @@ use super::{
 use crate::engine::{
     descriptor::notation,
     requests::Route,
-    rules::{Rule, RuleSet, quoted},
+    rules::{Domain, Rule, RuleSet, quoted},
 };
 
 const MAX_LINES: usize = 20;
@@ -59,29 +59,31 @@ impl Lines {
 impl RuleDiff {
     pub fn between(old: &RuleSet, new: &RuleSet) -> Self {
         let [mut changed, mut removed, mut added] = <[Lines; 3]>::default();
-        let mut gone: HashMap<_, _> = old.rules().iter().map(|rule| (name(rule), rule)).collect();
+        let old_rules = || not_shared(old, new).flat_map(|domain| domain.rules());
+        let mut gone: HashMap<_, _> = old_rules().map(|rule| (name(rule), rule)).collect();
         let mut order = TryingOrder::default();
-        // Of each of the new rules, where it was among the old.
+        // Of each of a domain's new rules, where it was among the old.
         let mut old_places = Vec::new();
-        for rule in new.rules() {
+        for rule in not_shared(new, old).flat_map(|domain| domain.rules()) {
             let earlier = gone.remove(&name(rule));
-            old_places.push(earlier.map(|earlier| earlier.index));
+            old_places.truncate(rule.place());
+            old_places.push(earlier.map(Rule::place));
             let Some(earlier) = earlier else {
                 added.add(&rule.domain, Some(rule), || format!("added{}", whole_rule(rule)));
                 continue;
             };
             let moved_ahead =
-                order.before(rule).filter(|before| old_places[before.index] > Some(earlier.index));
+                order.before(rule).filter(|before| old_places[before.place()] > Some(earlier.place()));
             if moved_ahead.is_some() || rule_digest(earlier) != rule_digest(rule) {
                 let moved = moved_ahead.map(|before| format!("now tried after {}", quoted(&before.path)));
                 changed.add(&rule.domain, Some(rule), || rule_changes(earlier, rule, moved));
             }
         }
-        for rule in old.rules().iter().filter(|rule| gone.contains_key(&name(rule))) {
+        for rule in old_rules().filter(|rule| gone.contains_key(&name(rule))) {
             removed.add(&rule.domain, Some(rule), || format!("removed{}", whole_rule(rule)));
         }
         let counts = (added.count, removed.count);
-        for domain in new.domains() {
+        for domain in not_shared(new, old) {
             let earlier = old.domain(domain.name().as_bytes());
             let changes = setting_changes(
                 |visit| domain_settings(earlier, visit),
@@ -114,6 +116,10 @@ impl RuleDiff {
             counts.iter().filter(|it| it.0 > 0).map(|(n, what)| format!("{n} {what}")).collect();
         if said.is_empty() { "no rule changed".to_owned() } else { said.join(", ") }
     }
+}
+
+fn not_shared<'a>(rules: &'a RuleSet, others: &RuleSet) -> impl Iterator<Item = Domain<'a>> {
+    rules.domains().filter(|domain| !others.shares(*domain))
 }
 
 /// A route is known by its conditions. Of two with the same ones, only the first is ever reached.

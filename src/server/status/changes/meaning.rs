@@ -190,8 +190,20 @@ impl<'a> TryingOrder<'a> {
 
 /// Files, lines, comments and any order that decides nothing are no part of it.
 pub fn rules_hash(rules: &RuleSet) -> String {
+    format!("{:016x}", rules.domains().map(|domain| domain.digest(domain_digest)).fold(0, u64::wrapping_add))
+}
+
+fn domain_digest(domain: Domain<'_>) -> u64 {
+    let own = digest(|visit| {
+        visit("domain", &domain.name());
+        domain_settings(Some(domain), visit);
+        for route in routes_of(domain) {
+            visit("route", &route.name);
+            visit("effects", &route.effects());
+        }
+    });
     let mut order = TryingOrder::default();
-    let of_rules = rules.rules().iter().map(|rule| {
+    let of_rules = domain.rules().iter().map(|rule| {
         digest(|visit| {
             visit("domain", &rule.domain);
             visit("rule", &rule.path);
@@ -199,15 +211,5 @@ pub fn rules_hash(rules: &RuleSet) -> String {
             visit("settings", &rule_digest(rule));
         })
     });
-    let of_domains = rules.domains().map(|domain| {
-        digest(|visit| {
-            visit("domain", &domain.name());
-            domain_settings(Some(domain), visit);
-            for route in routes_of(domain) {
-                visit("route", &route.name);
-                visit("effects", &route.effects());
-            }
-        })
-    });
-    format!("{:016x}", of_rules.chain(of_domains).fold(0, u64::wrapping_add))
+    of_rules.fold(own, u64::wrapping_add)
 }

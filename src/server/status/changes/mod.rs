@@ -46,6 +46,9 @@ pub enum ChangeSource {
     },
     /// Its errors are the details.
     FailedReload {
+        /// `None` if all rules were refused.
+        #[serde(default)]
+        domain: Option<String>,
         replicas: Vec<String>,
     },
     Reset {

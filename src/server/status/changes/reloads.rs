@@ -1,6 +1,6 @@
 //! How the latest attempt to load rules went, and what the latest reloads changed.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Change, ChangeSource, RuleDiff, rules_hash};
 use crate::engine::{
     clock,
-    rules::{Problems, RuleSet},
+    rules::{Broken, Problems, RuleSet, quoted},
 };
 
 const MAX_RELOADS: usize = 100;
@@ -24,6 +24,25 @@ pub struct LastReload {
     pub errors: Vec<String>,
     /// About the rules in force.
     pub warnings: Vec<String>,
+    /// Those of them that are about one domain.
+    #[serde(skip)]
+    pub warnings_by_domain: BTreeMap<String, Vec<String>>,
+    /// In the order of their names. `errors` has their errors too.
+    #[serde(default)]
+    pub broken: Vec<BrokenDomain>,
+}
+
+/// A domain whose newest rules were refused.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BrokenDomain {
+    pub domain: String,
+    /// When these errors were first found.
+    pub since: Timestamp,
+    pub errors: Vec<String>,
+    /// Whether its last good rules are in force.
+    pub has_rules: bool,
+    /// Whether a replica that started now would fail for it.
+    pub prevents_start: bool,
 }
 
 pub struct ReloadLog(Mutex<Reloads>);
@@ -74,7 +93,7 @@ impl ReloadLog {
     }
 
     /// The first rules are no change, and neither are rules that mean the same as those before.
-    pub fn succeeded(&self, rules_hash: &str, diff: &RuleDiff, warnings: Vec<String>) {
+    pub fn succeeded(&self, rules_hash: &str, diff: &RuleDiff) {
         let mut reloads = self.lock();
         let time = clock::wall().to_timestamp();
         let previous_hash = std::mem::replace(&mut reloads.rules_hash, rules_hash.to_owned());
@@ -92,27 +111,75 @@ impl ReloadLog {
                 rules: diff.lines.iter().filter_map(|line| line.rule.clone()).collect(),
             });
         }
-        reloads.last = LastReload { loaded_at: Some(time), warnings, ..LastReload::default() };
+        reloads.last.loaded_at = Some(time);
     }
 
-    /// Trying the same broken rules again is no further change.
+    /// Notes the warnings about the rules in force, each with its domain if it has one.
+    pub fn warned(&self, warnings: Vec<(Option<&str>, String)>) {
+        let last = &mut self.lock().last;
+        last.warnings_by_domain.clear();
+        for (domain, line) in warnings.iter().filter_map(|(domain, line)| Some(((*domain)?, line))) {
+            last.warnings_by_domain.entry(domain.to_owned()).or_default().push(line.clone());
+        }
+        last.warnings = warnings.into_iter().map(|(_, line)| line).collect();
+    }
+
+    /// Notes which domains are broken now, and returns those whose errors are news.
+    pub fn broke<'a>(&self, broken: &'a [Broken]) -> Vec<&'a Broken> {
+        let mut reloads = self.lock();
+        let time = clock::wall().to_timestamp();
+        let before = std::mem::take(&mut reloads.last.broken);
+        let mut news = Vec::new();
+        for entry @ &Broken { has_rules, prevents_start, .. } in broken {
+            let domain = entry.domain.to_string();
+            let errors: Vec<_> = entry.errors.lines().collect();
+            let place = before.binary_search_by(|old| old.domain.cmp(&domain)).ok();
+            let known = place.map(|place| &before[place]).filter(|old| old.errors == errors);
+            if known.is_none() {
+                let state = if has_rules { "stays on its last good rules" } else { "has no rules in force" };
+                reloads.add_failure(
+                    time,
+                    Some(domain.clone()),
+                    format!("{} {state}", quoted(&domain)),
+                    &errors,
+                );
+                news.push(entry);
+            }
+            let since = known.map_or(time, |old| old.since);
+            reloads.last.broken.push(BrokenDomain { domain, since, errors, has_rules, prevents_start });
+        }
+        let last = &mut reloads.last;
+        let mut seen = HashSet::new();
+        last.failed_at = last.broken.iter().map(|it| it.since).max();
+        last.errors =
+            last.broken.iter().flat_map(|it| &it.errors).filter(|it| seen.insert(*it)).cloned().collect();
+        news
+    }
+
+    /// Notes that all rules were refused. Trying the same broken rules again is no further change.
     pub fn failed(&self, problems: &Problems) {
         let mut reloads = self.lock();
         let time = clock::wall().to_timestamp();
         let errors: Vec<_> = problems.lines().collect();
         if errors != reloads.last.errors {
-            let details: Vec<_> = errors.iter().take(MAX_ERRORS_SHOWN).cloned().collect();
-            reloads.failures.truncate(MAX_RELOADS - 1);
-            reloads.failures.push_front(Change {
-                time,
-                source: ChangeSource::FailedReload { replicas: Vec::new() },
-                summary: "the rules in force are kept".to_owned(),
-                more: errors.len() - details.len(),
-                details,
-                rules: Vec::new(),
-            });
+            reloads.add_failure(time, None, "the rules in force are kept".to_owned(), &errors);
         }
         reloads.last.failed_at = Some(time);
         reloads.last.errors = errors;
+    }
+}
+
+impl Reloads {
+    fn add_failure(&mut self, time: Timestamp, domain: Option<String>, summary: String, errors: &[String]) {
+        let details: Vec<_> = errors.iter().take(MAX_ERRORS_SHOWN).cloned().collect();
+        self.failures.truncate(MAX_RELOADS - 1);
+        self.failures.push_front(Change {
+            time,
+            source: ChangeSource::FailedReload { domain, replicas: Vec::new() },
+            summary,
+            more: errors.len() - details.len(),
+            details,
+            rules: Vec::new(),
+        });
     }
 }

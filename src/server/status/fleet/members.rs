@@ -21,6 +21,7 @@ pub(super) const QUIET_AFTER: Duration = Duration::from_secs(10);
 const GONE_AFTER: Duration = Duration::from_secs(5 * 60);
 
 const MAX_TROUBLE_CHARS: usize = 300;
+const MAX_BROKEN_DOMAINS: usize = 50;
 
 /// A stored format.
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,6 +34,9 @@ pub struct Heartbeat {
     pub rules: usize,
     pub loaded_at: Option<Timestamp>,
     pub reload_failed: bool,
+    /// The first few.
+    #[serde(default)]
+    pub broken_domains: Vec<String>,
     pub store: StoreHealth,
     pub per_second: RatePoint,
     /// By each section's name, a number that changes when the section does.
@@ -70,6 +74,7 @@ impl ThisReplica {
         let store = self.decider.store().status();
         let reload = self.reloads.last();
         let trouble = store.trouble.map(|trouble| trouble.chars().take(MAX_TROUBLE_CHARS).collect());
+        let broken = reload.broken.iter().take(MAX_BROKEN_DOMAINS);
         Heartbeat {
             name: self.name.clone(),
             version: version().to_owned(),
@@ -79,6 +84,7 @@ impl ThisReplica {
             rules: self.decider.rules().rules().len(),
             loaded_at: reload.loaded_at,
             reload_failed: reload.failed_at.is_some(),
+            broken_domains: broken.map(|it| it.domain.chars().take(MAX_TROUBLE_CHARS).collect()).collect(),
             store: StoreHealth { kind: store.kind.to_owned(), trouble },
             per_second: round(self.activity.call_rates()),
             sections: BTreeMap::new(),

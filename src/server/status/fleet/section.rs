@@ -68,6 +68,8 @@ impl Section for StatusSection {
         let history = this.activity.history();
         reload.errors.truncate(most);
         reload.warnings.truncate(most);
+        reload.broken.truncate(most);
+        reload.broken.iter_mut().for_each(|broken| broken.errors.truncate(most));
         Self {
             host: env::var("HOSTNAME").ok(),
             shadow_mode: this.shadow_mode,

@@ -7,7 +7,7 @@ import { draw } from "./patch.js";
 import { peakOf, plot } from "./plot.js";
 import { state } from "./state.js";
 
-/** @import { Reload, Status } from "./types.js" */
+/** @import { Broken, Reload, Status } from "./types.js" */
 
 const NEARLY_FULL = 0.9;
 
@@ -30,11 +30,21 @@ const alert = (level, title, lines = []) =>
     ...folded(lines.map((line) => element("p", code(line)))),
   );
 
+/** @param {Broken} broken */
+function brokenAlert({ domain, since, errors, has_rules, prevents_start }) {
+  const without = prevents_start ? "It has no rules in force, so no replica can start" : "It has no rules in force";
+  const outcome = has_rules ? "It stays on its last good rules" : without;
+  return alert("error", `New rules were refused for ${domain} at ${when(since)}. ${outcome}`, errors);
+}
+
 /** @param {Status} status */
 function showAlerts({ reload, store, shadow_mode, fleet }) {
+  const ofDomains = new Set(reload.broken.flatMap(({ errors }) => errors));
+  const others = reload.errors.filter((line) => !ofDomains.has(line));
   draw(
     "alerts",
-    reload.failed_at && alert("error", `New rules were refused at ${when(reload.failed_at)}`, reload.errors),
+    reload.failed_at && others.length > 0 && alert("error", `New rules were refused at ${when(reload.failed_at)}`, others),
+    ...reload.broken.map(brokenAlert),
     store.trouble && alert("error", `Calls are being decided without ${storeName(store)}`, [store.trouble]),
     store.warning && alert("warning", "The store can lose usage", [store.warning]),
     shadow_mode && alert("warning", "Shadow mode is on: every call is let through"),

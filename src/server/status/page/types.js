@@ -9,7 +9,8 @@
  * @typedef {{per_second: Split<number>, history: Split<number[]>}} Traffic
  * @typedef {{refused: number, shadowed: number}} Refusals
  * @typedef {{kind: string, trouble: ?string}} Store
- * @typedef {{loaded_at: ?string, failed_at: ?string, errors: string[], warnings: string[]}} Reload
+ * @typedef {{domain: string, since: string, errors: string[], has_rules: boolean, prevents_start: boolean}} Broken
+ * @typedef {{loaded_at: ?string, failed_at: ?string, errors: string[], warnings: string[], broken: Broken[]}} Reload
  * @typedef {{name: string, version: string, uptime_seconds: number, now: string, shadow_mode: boolean,
  *   reservations: {settled: number, unsettled: number},
  *   calls: Traffic, history: {points: number, step_seconds: number, ends_at: string}, domains: number, rules: number,

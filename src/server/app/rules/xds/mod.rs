@@ -125,7 +125,11 @@ impl Subscriber {
                 }
                 _ => {
                     let resources = resources.clone();
-                    reloader.run(move |reloader| reloader.reload(rules::compile(&resources, options))).await?
+                    reloader
+                        .run(move |reloader| {
+                            reloader.reload(rules::compile(&resources, options).map(Into::into))
+                        })
+                        .await?
                 }
             };
             if refusal.is_none() {

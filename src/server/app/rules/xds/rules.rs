@@ -5,7 +5,7 @@ use prost_types::Any;
 
 use crate::{
     engine::rules::{
-        Builder, Fault, Loaded, Options, Problems, Source, Span, quoted,
+        self, Fault, Loaded, Options, Problems, Source, Span, quoted,
         spec::{At, DomainSpec, Flag, LimitSpec, ReplacesSpec, RuleSpec, Text},
     },
     server::{
@@ -15,7 +15,8 @@ use crate::{
 };
 
 pub fn compile(resources: &[Any], options: Options) -> Result<Loaded, Problems> {
-    let mut builder = Builder::new(options);
+    let mut specs = Vec::new();
+    let mut errors = Problems::errors();
     let mut configs: Vec<_> = resources.iter().map(decode).enumerate().collect();
     // A control plane may shuffle its resources, and the same rules must give the same report.
     configs.sort_by_cached_key(|(_, config)| config.as_ref().ok().map(|config| config.domain.clone()));
@@ -28,12 +29,12 @@ pub fn compile(resources: &[Any], options: Options) -> Result<Loaded, Problems> 
                 let source = known_as.map_or_else(numbered, named);
                 let spec =
                     DomainSpec { domain: text(domain), rules: rules(descriptors), ..Default::default() };
-                builder.add(&source, spec);
+                specs.push((source, spec));
             }
-            Err(fault) => builder.report.errors.add(&numbered(), fault),
+            Err(fault) => errors.add(&numbered(), fault),
         }
     }
-    builder.finish()
+    rules::compile(specs, errors, options)
 }
 
 fn decode(resource: &Any) -> Result<Config, Fault> {
