@@ -98,6 +98,10 @@ impl Process {
         Ok(kill_process(Pid::from_child(&self.child), Signal::STOP)?)
     }
 
+    pub fn hang_up(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::HUP)?)
+    }
+
     pub fn cpu_time(&self) -> Result<Duration> {
         Ok(os::cpu_time(self.child.id())?)
     }

@@ -19,6 +19,7 @@ mod requests;
 mod siblings;
 mod sync;
 mod table;
+mod teams;
 mod workload;
 
 use std::{
@@ -104,6 +105,7 @@ enum Part {
     Memory,
     Flood,
     RuleLoad,
+    TeamEdit,
     OpenLoop,
     Pauses,
     Snapshots,
@@ -146,6 +148,7 @@ impl Bench {
             Part::Memory => self.each_build(memory::per_counter),
             Part::Flood => self.each_build(memory::flood),
             Part::RuleLoad => self.each_build(memory::rule_load),
+            Part::TeamEdit => self.each_build(teams::one_edit),
             Part::OpenLoop => latency::open_loop(self),
             Part::Pauses => self.each_build(latency::pauses),
             Part::Snapshots => self.each_build(latency::snapshots),

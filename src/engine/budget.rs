@@ -2,7 +2,8 @@
 //!
 //! Each kind of thing has an [`Account`], which notes what each rule holds. A rule may grow while it holds less than
 //! three times what is still free. So one flood takes three quarters at most, and a rule that holds little always
-//! finds room, without anything being taken from another.
+//! finds room, without anything being taken from another. However many rules of one domain flood, they leave an
+//! eighth for the other domains.
 
 use std::sync::{
     Arc, Weak,
@@ -16,6 +17,9 @@ use super::checks::Owner;
 
 /// A holder may have this many times what is free.
 const HELD_PER_FREE: usize = 3;
+
+/// For this much that a domain's other rules hold, a rule must leave one more unit free.
+const HELD_PER_SPARED: usize = 7;
 
 /// Rules whose owners are this far apart share their figures.
 const RULE_SLOTS: usize = 8_191;
@@ -37,6 +41,7 @@ pub struct Account {
     budget: MemoryBudget,
     max_items: usize,
     total: CachePadded<Tally>,
+    by_domain: [Tally; Owner::DOMAIN_SLOTS as usize],
     by_rule: Box<[Tally]>,
 }
 
@@ -81,6 +86,7 @@ impl MemoryBudget {
             budget: self.clone(),
             max_items,
             total: CachePadded::default(),
+            by_domain: Default::default(),
             by_rule,
         });
         let mut accounts = self.0.accounts.lock();
@@ -139,8 +145,13 @@ impl Account {
         let held = self.held_by(rule);
         let items = self.held().items.saturating_add(more.items);
         let past_cap = items.saturating_sub(self.max_items);
-        let is_within_cap = past_cap == 0 || past_cap + held.items <= self.max_items.div_ceil(4);
-        is_within_cap && self.budget.allows(held.bytes + more.bytes * (HELD_PER_FREE + 1))
+        let of_domain = self.held_by_domain_of(rule);
+        let spared = |all: usize, own: usize| all.saturating_sub(own) / HELD_PER_SPARED;
+        let claimed_items = past_cap + held.items + spared(of_domain.items, held.items);
+        let is_within_cap = past_cap == 0 || claimed_items <= self.max_items.div_ceil(4);
+        let claimed_bytes = held.bytes + more.bytes * (HELD_PER_FREE + 1);
+        is_within_cap
+            && self.budget.allows(claimed_bytes + spared(of_domain.bytes, held.bytes) * HELD_PER_FREE)
     }
 
     /// Notes that something has changed its size, for a table that keeps no [`Room`] for each entry.
@@ -152,7 +163,7 @@ impl Account {
         // A difference below zero wraps, and adding it wraps back.
         let items = new.items.wrapping_sub(old.items);
         let bytes = new.bytes.wrapping_sub(old.bytes);
-        for tally in [&*self.total, self.tally_of(rule)] {
+        for tally in [&*self.total, &self.by_domain[rule.domain_slot()], self.tally_of(rule)] {
             tally.items.fetch_add(items, Relaxed);
             tally.bytes.fetch_add(bytes, Relaxed);
         }
@@ -166,6 +177,10 @@ impl Account {
 
     pub fn held_by(&self, rule: Owner) -> Size {
         self.tally_of(rule).read()
+    }
+
+    pub fn held_by_domain_of(&self, rule: Owner) -> Size {
+        self.by_domain[rule.domain_slot()].read()
     }
 
     /// The most that any one rule holds, as a share of what it may hold now. At 1, that rule gives way.
@@ -244,6 +259,16 @@ mod tests {
         let account = MemoryBudget::of(100_000).account("leases", usize::MAX);
         let _held: Vec<_> = (0..2_000).map(|rule| flood(&account, rule)).collect();
         assert!((99_000..=100_000).contains(&account.held().bytes));
+    }
+
+    #[test]
+    fn however_many_rules_of_one_domain_flood_another_domain_finds_room() {
+        for (budget, cap) in [(1_000_000, usize::MAX), (usize::MAX, 10_000)] {
+            let account = MemoryBudget::of(budget).account("leases", cap);
+            let owner = |domain, rule: u32| Owner::named([domain, &rule.to_string(), ""]).0;
+            let _held: Vec<_> = (0..500).map(|rule| flood(&account, owner("search", rule))).collect();
+            assert!(flood(&account, owner("payments", 0)).len() > 500);
+        }
     }
 
     #[test]

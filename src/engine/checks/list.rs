@@ -19,7 +19,7 @@ use crate::engine::{
 pub type Few<T> = SmallVec<[T; 4]>;
 
 /// Tells one rule's counters from another's when room has to be made. It is a hash of the rule's
-/// name, so that it outlives a reload and a restart.
+/// name, so that it outlives a reload and a restart. Its last bits depend only on the domain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Owner(pub u16);
 
@@ -27,13 +27,22 @@ impl Owner {
     /// Owners from here on are pinned: their counters are never evicted.
     const FIRST_PINNED: u16 = 0xf000;
 
+    /// Domains whose names hash to the same of these slots share their room as the rules of one domain do.
+    pub const DOMAIN_SLOTS: u16 = 32;
+
+    /// The first name is the domain's.
     pub fn named(names: [&str; 3]) -> Self {
         let mut hasher = SipHasher13::new();
-        for name in names {
+        let [domain, _, whole] = names.map(|name| {
             hasher.write(name.as_bytes());
             hasher.write_u8(0xff);
-        }
-        Self(hasher.finish() as u16).unpinned()
+            hasher.finish() as u16
+        });
+        Self(whole - whole % Self::DOMAIN_SLOTS + domain % Self::DOMAIN_SLOTS).unpinned()
+    }
+
+    pub fn domain_slot(self) -> usize {
+        usize::from(self.0 % Self::DOMAIN_SLOTS)
     }
 
     /// The owner for a rule whose counters must never be evicted, such as a metered one.

@@ -50,6 +50,8 @@ pub struct Options {
     pub no_events: bool,
     /// How many entries a sliding log can have and stay exact, if there is such a bound.
     pub max_log_entries: Option<usize>,
+    /// The bytes that loading one file or folder may take, if there is such a bound and there are others beside it.
+    pub memory_to_load: Option<usize>,
     /// What the store can do. Rules that need more are refused.
     pub capabilities: Capabilities,
 }

@@ -67,6 +67,11 @@ impl Occupancy {
         self.evictable.held_by(owner).items
     }
 
+    /// Those of all rules in its domain.
+    pub fn of_domain(&self, owner: Owner) -> usize {
+        self.evictable.held_by_domain_of(owner).items
+    }
+
     /// Whom a counter may belong to, given what it was before. One that there is no room to pin can be evicted.
     #[inline]
     pub fn admit(&self, owner: Owner, old: Option<Footprint>) -> Owner {

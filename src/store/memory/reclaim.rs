@@ -158,13 +158,17 @@ impl MemoryStore {
     /// The counter of least worth goes first.
     fn worth(&self, slot: &Slot, now: Moment) -> impl Ord + use<> {
         let held_by_rule = self.occupancy.of(slot.owner);
-        // Without this exception, a flood that exhausts each of its keys would push out all others.
+        let held_by_domain = self.occupancy.of_domain(slot.owner);
+        // Without these exceptions, a flood that exhausts each of its keys would push out all others.
         let rule_crowds_others_out = held_by_rule > self.counters() / 4 * 3;
+        let domain_crowds_others_out = held_by_domain > self.counters() / 4 * 3;
         let shielded = slot.fullness == Slot::EXHAUSTED && !rule_crowds_others_out;
         (
             !slot.has_expired(now),
             slot.log_entries() <= SHORT_LOG_ENTRIES,
+            !domain_crowds_others_out,
             shielded,
+            Reverse(held_by_domain),
             Reverse(held_by_rule),
             slot.fullness,
         )

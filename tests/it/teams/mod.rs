@@ -2,6 +2,7 @@
 
 mod reloads;
 mod restarts;
+mod room;
 
 use crate::support::{
     grpc::request,

@@ -67,6 +67,15 @@ struct ThisLoad {
     /// By the entry of the rule folder.
     totals: HashMap<OsString, (ReadTotals, BuildTotals)>,
     used_builds: HashSet<BuildKey>,
+    /// What parsing each of those may take.
+    memory: Option<usize>,
+}
+
+impl ThisLoad {
+    fn totals_of(&mut self, file: &RuleFile) -> &mut (ReadTotals, BuildTotals) {
+        let fresh = || (ReadTotals::within(self.memory), BuildTotals::default());
+        self.totals.entry(file.path.top().into()).or_insert_with(fresh)
+    }
 }
 
 impl Cache {
@@ -77,6 +86,8 @@ impl Cache {
     /// Forgets the failures under each entry of the rule folder that has changed. The files there share their
     /// bounds, so one may have failed for another's size.
     pub fn begin_load(&mut self, files: &[Arc<RuleFile>], earlier: &[Arc<RuleFile>]) {
+        let has_several = files.iter().any(|file| file.path.top() != files[0].path.top());
+        self.this_load.memory = self.options.memory_to_load.filter(|_| has_several);
         let [now, then] =
             [files, earlier].map(|it| it.iter().map(|file| file.digest).collect::<HashSet<_>>());
         let differs = |file: &&Arc<RuleFile>| now.contains(&file.digest) != then.contains(&file.digest);
@@ -125,7 +136,7 @@ impl Cache {
         };
         self.work.files_parsed += 1;
         let mut own_totals = ReadTotals::default();
-        let shared_totals = &mut self.this_load.totals.entry(file.path.top().into()).or_default().0;
+        let shared_totals = &mut self.this_load.totals_of(file).0;
         let totals = if is_counted { shared_totals } else { &mut own_totals };
         let read = yaml::read(&file.name(), bytes, totals, &mut outline.report);
         outline.has_manifest = read.has_manifest;
@@ -184,7 +195,7 @@ impl Cache {
         let is_in_parts = documents.iter().map(Vec::len).sum::<usize>() > 1;
         let merge_domains = self.options.merge_domains
             || is_in_parts && super::claims::merges(self.options, &files[0], domain);
-        let totals = &mut self.this_load.totals.entry(files[0].path.top().into()).or_default().1;
+        let totals = &mut self.this_load.totals_of(&files[0]).1;
         let mut builder = Builder::new(domain, Options { merge_domains, ..self.options }, totals);
         let mut errors = Vec::new();
         for of_file in documents {

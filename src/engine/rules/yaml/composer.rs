@@ -22,12 +22,34 @@ const MAX_ALIASED_VALUES: usize = 2_000_000;
 const MAX_ALIASED_BYTES: usize = 64 << 20;
 const MAX_MERGED_FIELDS: usize = 2_000_000;
 
-/// How much YAML one load has read, over all of its files.
+/// About what a value takes at the peak of a load, with the spec and the rule that are made of it.
+const BYTES_PER_VALUE: usize = 224;
+
+/// How much YAML has been read, over the files that share the bounds.
 #[derive(Default)]
 pub struct ReadTotals {
     values: usize,
     aliased: Size,
     merged_fields: usize,
+    /// The bytes that loading them may take.
+    memory: Option<usize>,
+}
+
+impl ReadTotals {
+    pub fn within(memory: Option<usize>) -> Self {
+        Self { memory, ..Self::default() }
+    }
+
+    fn check_memory(&self, span: Span) -> Result<(), Fault> {
+        match self.memory.map(|bytes| bytes / BYTES_PER_VALUE) {
+            Some(most) if self.values + self.aliased.values > most => {
+                let cause =
+                    format!("--max-memory leaves room to load {most} YAML values of one file or folder");
+                Err(span.fault(cause, "use patterns for fewer rules, or raise --max-memory"))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// What a node amounts to with its aliases written out.
@@ -108,9 +130,10 @@ impl Composer<'_> {
         check_depth(depth, span)?;
         self.totals.values += 1;
         if self.totals.values > MAX_VALUES {
-            let cause = format!("rule files are limited to {MAX_VALUES} YAML values in all");
+            let cause = format!("a rule file or folder is limited to {MAX_VALUES} YAML values");
             return Err(span.fault(cause, "use patterns for fewer rules"));
         }
+        self.totals.check_memory(span)?;
         let mut size = Size { values: 1, ..Size::default() };
         let (anchor, value) = match event.data {
             EventData::Alias { anchor } => return self.alias(&anchor, span, depth),
@@ -177,6 +200,7 @@ impl Composer<'_> {
                 format!("aliases are limited to adding {MAX_ALIASED_VALUES} values and {mebibytes} MiB");
             return Err(span.fault(cause, "repeat less through aliases, or use patterns for fewer rules"));
         }
+        self.totals.check_memory(span)?;
         Ok((YamlNode { span, ..node }, size))
     }
 }

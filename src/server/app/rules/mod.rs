@@ -47,11 +47,13 @@ impl RuleSource {
         let source = &settings.source;
         let no_queue = Queue::why_unavailable(&settings.queue, store);
         let max_log_entries = Some(MemoryStore::max_log_entries(store.max_counters));
+        let all_or_nothing = settings.decision.is_drop_in || source.xds.server.is_some();
         let options = Options {
             no_queue,
             no_events: settings.usage.events_webhook().is_none(),
             max_log_entries,
-            all_or_nothing: settings.decision.is_drop_in || source.xds.server.is_some(),
+            all_or_nothing,
+            memory_to_load: (!all_or_nothing).then(|| store.budget.size()),
             capabilities: store.capabilities(),
             ..settings.rules.options(&settings.decision.calendar)
         };

@@ -1,4 +1,5 @@
-//! The descriptors that all threads together saw most, with an even share of the room for each group.
+//! The descriptors that all threads together saw most, with an even share of the room for each domain, and within
+//! that for each group.
 
 use std::{
     cmp::Reverse,
@@ -54,7 +55,7 @@ struct Tracked {
 }
 
 pub struct Listing {
-    /// Each group's first, then each group's second, and so on.
+    /// Each group's first, then each group's second, and so on. The domains take turns.
     pub descriptors: Vec<RankedDescriptor>,
     /// Those of these descriptors.
     pub groups: Vec<RankedGroup>,
@@ -211,6 +212,13 @@ impl Collected {
         }
         rows.retain(|row| row.place < MAX_IN_GROUP);
         rows.sort_unstable_by_key(|row| (row.place, row.ranks, row.id));
+        let mut turns: HashMap<&Bytes, usize> = HashMap::new();
+        for row in &mut rows {
+            let turn = turns.entry(&self.descriptors[&row.id].group.0).or_default();
+            row.place = *turn;
+            *turn += 1;
+        }
+        rows.sort_by_key(|row| row.place);
         rows.into_iter().map(|row| row.id).collect()
     }
 }
@@ -218,7 +226,10 @@ impl Collected {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{engine::descriptor::Descriptor, server::status::activity::HOUR};
+    use crate::{
+        engine::descriptor::{Descriptor, Entry},
+        server::status::activity::HOUR,
+    };
 
     /// Each domain is a group.
     fn ranking(max_kept: usize) -> Ranking {
@@ -275,6 +286,37 @@ mod tests {
         let listed = ranking.list(30, usize::MAX).descriptors;
         assert_eq!(listed.len(), 100);
         assert_eq!([0, 1, 2].map(|place| listed[place].whole[REFUSED]), [2, 1, 500]);
+    }
+
+    #[test]
+    fn heavy_callers_on_many_rules_of_one_domain_keep_no_other_domain_out() {
+        let ranking = Ranking::new(HOUR, 100, |sample, _| super::super::keys_of(&sample.descriptor));
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut count = |domain: &str, rule: u64, calls| {
+            let entries = vec![Entry { key: rule.to_string().into(), value: Bytes::new() }];
+            let descriptor = &Descriptor { entries, ..Descriptor::default() };
+            let id = random.u64(..);
+            let seen = Sighting {
+                id,
+                domain: domain.as_bytes(),
+                descriptor,
+                counts: [calls, 0],
+                at: Instant::now(),
+                cause: None,
+            };
+            ranking.add(&seen, || rule);
+        };
+        for rule in 0..40_000 {
+            count("search", rule, 500);
+            if rule % 1_000 == 999 {
+                count("payments", 0, 1);
+            }
+        }
+        let listed = ranking.list(0, usize::MAX).descriptors;
+        assert_eq!(
+            (listed.len(), listed.iter().filter(|it| it.sample.domain == "payments").count()),
+            (100, 40)
+        );
     }
 
     #[test]

@@ -1,13 +1,15 @@
 //! One thread's count of the descriptors that it sees most, in bounded memory.
 //!
-//! Each descriptor belongs to a group, such as its rule, and the groups in a full set share its slots evenly.
+//! Each descriptor belongs to a group, such as its rule. The domains in a full set share its slots evenly, and
+//! the groups of a domain share that domain's.
 //! Within a group, a new descriptor takes the lightest slot with a chance of 1 in its weight, and inherits
 //! that weight. A flood of one-off keys therefore seldom costs a copy, and leaves alone both heavy slots and
 //! other groups.
 
-use std::time::Instant;
+use std::{hash::BuildHasher, time::Instant};
 
 use bytes::{Buf, Bytes};
+use foldhash::fast::FixedState;
 
 use super::cause::{Cause, KeptCause};
 use crate::engine::descriptor::{Descriptor, Entry, OwnLimit};
@@ -15,6 +17,9 @@ use crate::engine::descriptor::{Descriptor, Entry, OwnLimit};
 /// Enough for the thousand callers that a rule may keep, even if they all come between two collections.
 const SETS: usize = 256;
 const WAYS: usize = 8;
+
+/// The bits of a group's number that come from its domain. No address has them.
+const DOMAIN_BITS: u64 = 0xffff << 48;
 
 /// Of the domain and entries together, with two bytes for the length of each field.
 const MAX_BYTES: usize = 2048;
@@ -97,6 +102,7 @@ impl TopSketch {
     pub fn add(&mut self, seen: &Sighting<'_>, group: impl FnOnce() -> u64) {
         let set = seen.id as usize % SETS;
         let known = self.index[set].iter().position(|&(held, weight)| held == seen.id && weight > 0);
+        let group = || group() & !DOMAIN_BITS | FixedState::default().hash_one(seen.domain) & DOMAIN_BITS;
         let Some(way) = known.or_else(|| self.take_slot(set, group(), seen)) else { return };
         let (id, weight) = &mut self.index[set][way];
         let slot = &mut self.slots[set * WAYS + way];
@@ -112,8 +118,12 @@ impl TopSketch {
         let ways = &mut self.index[set];
         let groups = &mut self.groups[set];
         let slots = &mut self.slots[set * WAYS..][..WAYS];
-        let giver = if ways[WAYS - 1].1 == 0 { None } else { giving_group(groups, group) };
-        let candidates = (0..WAYS).filter(|&way| giver.is_none_or(|giver| groups[way] == giver));
+        let is_full = ways[WAYS - 1].1 > 0;
+        let giver = if is_full { giving_group(groups, group) } else { None };
+        let keeps_to_domain = is_full && groups.iter().any(|held| share_a_domain(*held, group));
+        let may_take =
+            |held: u64| giver.map_or(!keeps_to_domain || share_a_domain(held, group), |giver| held == giver);
+        let candidates = (0..WAYS).filter(|&way| may_take(groups[way]));
         let way = candidates.min_by_key(|&way| ways[way].1)?;
         let weight = ways[way].1;
         let events = total(seen.counts);
@@ -144,12 +154,26 @@ impl TopSketch {
     }
 }
 
-/// Whose slot a new descriptor of `group` may get in a full set. `None` is anyone's.
+/// Whose slot a new descriptor of `group` may get in a full set. `None` is any of its domain or, if that has
+/// none, anyone's.
 fn giving_group(groups: &[u64; WAYS], group: u64) -> Option<u64> {
     let size = |group: u64| groups.iter().filter(|held| **held == group).count();
+    let domain_size = |group: u64| groups.iter().filter(|held| share_a_domain(**held, group)).count();
+    let of_own_domain = domain_size(group);
+    if of_own_domain < WAYS / 2 {
+        let richest = groups.iter().copied().max_by_key(|held| (domain_size(*held), size(*held)));
+        if let Some(richest) = richest.filter(|richest| domain_size(*richest) > of_own_domain + 1) {
+            return Some(richest);
+        }
+    }
     let own = size(group);
-    let largest = (own < WAYS / 2).then(|| groups.iter().copied().max_by_key(|held| size(*held))).flatten();
+    let neighbours = groups.iter().copied().filter(|held| share_a_domain(*held, group));
+    let largest = (own < WAYS / 2).then(|| neighbours.max_by_key(|held| size(*held))).flatten();
     largest.filter(|largest| size(*largest) > own + 1).or((own > 0).then_some(group))
+}
+
+fn share_a_domain(group: u64, other: u64) -> bool {
+    (group ^ other) & DOMAIN_BITS == 0
 }
 
 impl SketchSlot {
