@@ -18,6 +18,7 @@ use std::{fs::File, io};
 
 use flate2::read::GzDecoder;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use crate::support::{
     grpc::{Code, request},
@@ -63,12 +64,19 @@ fn current(builder: Builder) -> Service {
     service
 }
 
-/// Runs a test on a state folder, and on a Redis, that hold version 1 of this format.
-fn on_fixtures(name: &str, test: impl Fn(Builder)) {
-    let (folder, redis) = (temp_dir(), Redis::start());
+/// A state folder that holds version 1 of this file.
+fn folder_with_fixture(name: &str) -> TempDir {
+    let folder = temp_dir();
     let packed = File::open(project_path(&format!("tests/fixtures/{name}-v1.redb.gz"))).unwrap();
     let mut file = File::create(folder.path().join(format!("{name}.redb"))).unwrap();
     io::copy(&mut GzDecoder::new(packed), &mut file).unwrap();
+    folder
+}
+
+/// Runs a test on a state folder, and on a Redis, that hold version 1 of this format.
+fn on_fixtures(name: &str, test: impl Fn(Builder)) {
+    let folder = folder_with_fixture(name);
+    let redis = Redis::start();
     test(Service::builder().env("RATELIMITD_STATE_DIR", folder.path()));
 
     let commands = project_file(&format!("tests/fixtures/{name}-v1.yaml"));

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{RULES, admin, block, current, delete, get, ids, is_admitted, on_redis, put};
+use super::{
+    RULES, admin, block, current, delete, folder_with_fixture, get, ids, is_admitted, on_redis, put,
+};
 use crate::support::{
     process::Signal,
     redis::{Redis, Release},
@@ -47,6 +49,17 @@ fn they_survive_every_replica_and_redis_restarting_empty_together() {
     wait_until("readiness", || is_ready(&without));
     wait_until("the block", || !is_admitted(&without, "key=kept"));
     assert_eq!(ids(&without, ""), ["kept"]);
+}
+
+#[test]
+fn version_1_of_the_copy_applies_and_fills_an_empty_redis() {
+    let folder = folder_with_fixture("overrides-copy");
+    let mut redis = Redis::stopped(&[]);
+    let service = with_folder(&redis, folder.path()).start();
+    assert_eq!(["key=kept", "key=removed"].map(|key| is_admitted(&service, key)), [false, true]);
+    redis.restart();
+    wait_until("both records", || redis.cli(&["ZCARD", "rl1:{overrides}:changes"]) == "2");
+    assert_eq!(ids(&current(on_redis(&redis, RULES)), ""), ["kept"]);
 }
 
 #[test]
