@@ -79,6 +79,11 @@ impl Pod {
             };
             env.insert(text(&variable["name"]), self.moved(text(value)));
         }
+        // Each start stands for another pod, which has an emptyDir of its own.
+        if items(&self.spec["volumes"]).any(|it| it["name"] == "state" && it["emptyDir"].is_object()) {
+            let own = TempDir::new_in(&env["RATELIMITD_STATE_DIR"]).unwrap().keep();
+            env.insert("RATELIMITD_STATE_DIR", own.display().to_string());
+        }
         env.extend(overrides.iter().map(|&(name, value)| (name, value.to_owned())));
         let builder = Service::builder().args(words.map(|word| self.moved(word)));
         env.into_iter().fold(builder, |builder, (name, value)| builder.env(name, value)).start()
