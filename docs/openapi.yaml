@@ -2,7 +2,7 @@ openapi: "3.1.0"
 info:
   title: ratelimitd
   version: "0.2.0"
-  description: "The admin API, and /json on the HTTP port. A token that may only read can use only GET."
+  description: "The admin API, and /json on the HTTP port. A token that may only read can use only GET. One that is confined to domains sees and changes only those."
 servers: [{url: "http://127.0.0.1:6070", description: The admin port}]
 security: [{token: []}, {}]
 paths:
@@ -358,7 +358,10 @@ paths:
                     type: object
                     description: That of this request
                     required: [name, read_only]
-                    properties: {name: {type: [string, "null"]}, read_only: {type: boolean}}
+                    properties:
+                      name: {type: [string, "null"]}
+                      read_only: {type: boolean}
+                      domains: {type: array, items: {type: string}, description: "Those that it is confined to, if it is"}
                   queue: {type: boolean, description: Whether there is a queue}
                   fleet: {$ref: "#/components/schemas/Fleet"}
         default: {$ref: "#/components/responses/Error"}
@@ -628,7 +631,8 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [depth, oldest_age_seconds, dead_letters, queued, delivered, failed, dropped]
+                description: A token that is confined to domains gets only the first three, of its own calls
+                required: [depth, oldest_age_seconds, dead_letters]
                 properties:
                   depth: {type: integer}
                   oldest_age_seconds: {type: integer}

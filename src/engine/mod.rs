@@ -9,6 +9,7 @@ pub mod budget;
 mod capabilities;
 pub mod checks;
 pub mod clock;
+pub mod confinement;
 pub mod decision;
 pub mod descriptor;
 pub mod duration;

@@ -8,9 +8,9 @@ mod folder;
 pub mod overrides;
 #[cfg(feature = "server")]
 mod places;
-mod settler;
 #[cfg(feature = "server")]
 pub mod rules;
+mod settler;
 #[cfg(feature = "server")]
 mod state_file;
 pub mod usage;

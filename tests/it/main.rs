@@ -4,6 +4,7 @@ mod support;
 
 mod agentgateway;
 mod calendar_months;
+mod confined_tokens;
 mod decisions;
 mod deploy;
 mod drop_in;

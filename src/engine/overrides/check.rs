@@ -11,6 +11,7 @@ use anyhow::{anyhow, bail, ensure};
 use super::{Override, OverrideFields, reach::RuleGroups};
 use crate::engine::{
     algorithm::{Limit, MAX_LIMIT},
+    confinement::Confinement,
     descriptor::notation,
     rules::{Rule, RuleLimit, RuleSet, choose_from, closest, quoted},
 };
@@ -63,6 +64,12 @@ impl<'a> RuleNames<'a> {
     /// For a store that keeps plain windows under the Go service's keys.
     pub fn with_go_keys(self, go_keys: bool) -> Self {
         Self { go_keys, ..self }
+    }
+
+    /// Forgets the other domains, so that no reason names them.
+    pub fn within(mut self, confinement: &Confinement) -> Self {
+        self.scopes.retain(|(domain, _), _| confinement.allows(domain));
+        self
     }
 
     /// Fails with the reason why an override may not be written.

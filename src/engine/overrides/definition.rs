@@ -108,6 +108,8 @@ pub enum OverrideCause {
     TooMany(usize),
     #[error("the override is not as `If-Match` or `If-None-Match` expects; read it again")]
     Changed,
+    #[error("the id `{0}` is taken in a domain that this token may not change; choose another")]
+    Taken(String),
     #[error("{0}, so the change may not be stored; send it again")]
     Unavailable(anyhow::Error),
     #[error("the change may not be stored: {0:#}")]

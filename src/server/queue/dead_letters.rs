@@ -4,9 +4,11 @@ use serde::Serialize;
 
 use super::{
     Queue, QueuedEvent,
+    confined::Pager,
     queue_store::{DeadLetter, IDS_AT_ONCE},
     record::{QueuedCall, WebhookBody},
 };
+use crate::engine::confinement::Confinement;
 
 #[derive(Serialize)]
 pub struct DeadLetterPage {
@@ -33,17 +35,32 @@ pub struct Retried {
     pub no_room: u64,
 }
 
-impl Queue {
-    /// Oldest first.
-    pub async fn dead_letters(&self, skip: u32, limit: u32) -> anyhow::Result<DeadLetterPage> {
-        let listed = |DeadLetter { id, record, cause, attempts, died }| DeadLetterView {
+impl From<DeadLetter> for DeadLetterView {
+    fn from(DeadLetter { id, record, cause, attempts, died }: DeadLetter) -> Self {
+        Self {
             call: QueuedCall::decode(&record).ok().map(|record| record.into_webhook_body(&id)),
             event: QueuedEvent::decode(&record),
             id,
             died: died.to_timestamp().to_string(),
             cause,
             attempts,
-        };
+        }
+    }
+}
+
+impl Queue {
+    /// Oldest first.
+    pub async fn dead_letters(
+        &self,
+        confinement: &Confinement,
+        skip: u32,
+        limit: u32,
+    ) -> anyhow::Result<DeadLetterPage> {
+        if confinement.is_confined() {
+            let mut pager = Pager::new(skip, limit);
+            self.visit_dead(confinement, |letter| pager.offer(letter)).await?;
+            return Ok(DeadLetterPage { total: pager.total, dead_letters: pager.items });
+        }
         let mut dead_letters = Vec::new();
         while let count = dead_letters.len() as u32
             && count < limit
@@ -53,15 +70,15 @@ impl Queue {
             if more.is_empty() {
                 break;
             }
-            dead_letters.extend(more.into_iter().map(listed));
+            dead_letters.extend(more.into_iter().map(DeadLetterView::from));
         }
         Ok(DeadLetterPage { total: self.queue_store.stats().await?.dead_letters, dead_letters })
     }
 
     /// Queues one dead letter again, or all.
-    pub async fn retry(&self, id: Option<String>) -> anyhow::Result<Retried> {
+    pub async fn retry(&self, confinement: &Confinement, id: Option<String>) -> anyhow::Result<Retried> {
         let mut all = Retried::default();
-        for ids in self.chosen(id).await?.chunks(IDS_AT_ONCE as usize) {
+        for ids in self.chosen(confinement, id).await?.chunks(IDS_AT_ONCE as usize) {
             let (retried, no_room) = self.queue_store.requeue(ids.to_vec()).await?;
             all = Retried { retried: all.retried + retried, no_room: all.no_room + no_room };
             self.wake.notify_one();
@@ -70,19 +87,23 @@ impl Queue {
     }
 
     /// Deletes one dead letter, or all. Returns how many that was.
-    pub async fn clear(&self, id: Option<String>) -> anyhow::Result<u64> {
+    pub async fn clear(&self, confinement: &Confinement, id: Option<String>) -> anyhow::Result<u64> {
         let mut cleared = 0;
-        for ids in self.chosen(id).await?.chunks(IDS_AT_ONCE as usize) {
+        for ids in self.chosen(confinement, id).await?.chunks(IDS_AT_ONCE as usize) {
             cleared += self.queue_store.discard(ids.to_vec()).await?;
         }
         Ok(cleared)
     }
 
-    async fn chosen(&self, id: Option<String>) -> anyhow::Result<Vec<String>> {
+    async fn chosen(&self, confinement: &Confinement, id: Option<String>) -> anyhow::Result<Vec<String>> {
         if let Some(id) = id {
-            return Ok(vec![id]);
+            return Ok(Vec::from_iter(self.allows(confinement, &id).await?.then_some(id)));
         }
         let mut ids = Vec::new();
+        if confinement.is_confined() {
+            self.visit_dead(confinement, |letter| ids.push(letter.id)).await?;
+            return Ok(ids);
+        }
         loop {
             let more = self.queue_store.dead_ids(ids.len() as u32, IDS_AT_ONCE).await?;
             if more.is_empty() {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{Queue, queue_store::QueueStats};
-use crate::server::telemetry::Metrics;
+use crate::{engine::confinement::Confinement, server::telemetry::Metrics};
 
 /// Why a call was not stored, or will not be delivered.
 #[derive(Clone, Copy)]
@@ -112,18 +112,29 @@ impl Queue {
         Ok(stats)
     }
 
-    /// The state of the whole queue now, and what this replica has done since it started.
-    pub async fn summary(&self) -> anyhow::Result<Value> {
-        let stats = self.refresh_stats().await?;
+    /// The state of the whole queue now, and what this replica has done since it started. That is not
+    /// counted by domain, so with a confinement there is only the state.
+    pub async fn summary(&self, confinement: &Confinement) -> anyhow::Result<Value> {
+        if confinement.is_confined() {
+            let mut stats = QueueStats::default();
+            self.visit_waiting(confinement, None, |call| {
+                stats.depth += 1;
+                stats.oldest_age = stats.oldest_age.max(call.age);
+            })
+            .await?;
+            self.visit_dead(confinement, |_| stats.dead_letters += 1).await?;
+            return Ok(state_of(stats));
+        }
+        let mut summary = state_of(self.refresh_stats().await?);
         let metrics = &self.metrics;
-        Ok(json!({
-            "depth": stats.depth,
-            "oldest_age_seconds": stats.oldest_age.as_secs(),
-            "dead_letters": stats.dead_letters,
-            "queued": metrics.queued.load(Relaxed),
-            "delivered": metrics.delivered.load(Relaxed),
-            "failed": metrics.failed.load(Relaxed),
-            "dropped": metrics.dropped().iter().map(|(_, calls)| calls).sum::<u64>(),
-        }))
+        summary["queued"] = metrics.queued.load(Relaxed).into();
+        summary["delivered"] = metrics.delivered.load(Relaxed).into();
+        summary["failed"] = metrics.failed.load(Relaxed).into();
+        summary["dropped"] = metrics.dropped().iter().map(|(_, calls)| calls).sum::<u64>().into();
+        Ok(summary)
     }
+}
+
+fn state_of(QueueStats { depth, oldest_age, dead_letters, .. }: QueueStats) -> Value {
+    json!({"depth": depth, "oldest_age_seconds": oldest_age.as_secs(), "dead_letters": dead_letters})
 }

@@ -3,6 +3,7 @@
 //! Each is a `record` in a `queue_store`, which is in `redis` or on `disk`. The `dispatcher` claims the
 //! queues that are due, and a `delivery` charges each one's first call and posts it to the `webhook`.
 
+mod confined;
 mod dead_letters;
 mod delivery;
 mod disk;

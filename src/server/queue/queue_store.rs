@@ -40,6 +40,12 @@ pub trait QueueStore: Send + Sync {
         limit: u32,
     ) -> QueueFuture<'_, (u64, Vec<WaitingCall>)>;
 
+    /// The calls from this counter and sequence on, in the same order. None is missed when others come or go.
+    fn waiting_from(&self, place: (String, u64), limit: u32) -> QueueFuture<'_, Vec<WaitingCall>>;
+
+    /// Of a waiting call or a dead letter. Empty if there is none.
+    fn record(&self, id: String) -> QueueFuture<'_, Vec<u8>>;
+
     /// Of the calls that wait behind this counter, or of all.
     fn oldest_ids(&self, counter: Option<String>, limit: u32) -> QueueFuture<'_, Vec<String>>;
 
@@ -143,6 +149,8 @@ impl QueueFlow {
 pub struct WaitingCall {
     pub counter: String,
     pub id: String,
+    /// Its position among all calls.
+    pub sequence: u64,
     pub record: Vec<u8>,
     pub age: Duration,
     pub paid: bool,

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::{
     sync::watch,
     task::spawn_blocking,
@@ -18,6 +19,7 @@ use super::{
 use crate::{
     engine::{
         clock::Moment,
+        confinement::Confinement,
         overrides::{OverrideCause, OverrideChange, OverrideTable, OverrideWrite},
     },
     net::Backoff,
@@ -29,6 +31,9 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A read waits no longer for Redis, whatever `--redis-timeout` is.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// While the record of writes is searched for some domains.
+const WRITES_AT_ONCE: usize = 500;
 
 /// The copy is written no more often, so that a large import does not keep the disk busy.
 const COPY_PAUSE: Duration = Duration::from_millis(100);
@@ -124,8 +129,28 @@ impl OverrideStorage {
         }
     }
 
-    /// The record of writes, newest first.
-    pub async fn writes(&self, before: Moment, most: usize) -> anyhow::Result<Vec<OverrideWrite>> {
+    /// The record of writes in the allowed domains, newest first.
+    pub async fn writes(
+        &self,
+        confinement: &Confinement,
+        mut before: Moment,
+        most: usize,
+    ) -> anyhow::Result<Vec<OverrideWrite>> {
+        if !confinement.is_confined() {
+            return self.all_writes(before, most).await;
+        }
+        let mut allowed = Vec::new();
+        while allowed.len() < most {
+            let writes = self.all_writes(before, WRITES_AT_ONCE).await?;
+            let Some(oldest) = writes.last() else { break };
+            before = Moment(oldest.time.as_microsecond().unsigned_abs());
+            allowed.extend(writes.into_iter().filter_map(|write| within(confinement, write)));
+        }
+        allowed.truncate(most);
+        Ok(allowed)
+    }
+
+    async fn all_writes(&self, before: Moment, most: usize) -> anyhow::Result<Vec<OverrideWrite>> {
         match self {
             Self::Redis(redis) => Ok(redis.sync.writes(before, most).await?),
             Self::Local { file, .. } => on_file(file, move |file| Ok(file.writes(before, most))).await?,
@@ -211,6 +236,15 @@ impl InRedis {
         }
         true
     }
+}
+
+/// A write that moved an id to another domain is a removal in the first, and a new override in the second.
+fn within(confinement: &Confinement, write: OverrideWrite) -> Option<OverrideWrite> {
+    let is_allowed =
+        |fields: &Value| fields["domain"].as_str().is_some_and(|domain| confinement.allows(domain));
+    let old = write.old.filter(is_allowed);
+    let new = write.new.filter(is_allowed);
+    (old.is_some() || new.is_some()).then_some(OverrideWrite { old, new, ..write })
 }
 
 async fn on_file<T: Send + 'static>(

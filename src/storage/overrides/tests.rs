@@ -348,7 +348,7 @@ async fn a_conditional_write_that_is_overtaken_looks_at_its_precondition_again()
     let seen = Versions::Listed(vec![replica.table.newest()]);
     for (versions, is_written) in [(seen, false), (Versions::Any, true)] {
         redis.0.lock().rival = Some("a");
-        let precondition = Precondition { if_match: Some(versions), if_none_match: None };
+        let precondition = Precondition { if_match: Some(versions), ..Precondition::default() };
         let written = replica.sync.write_if(&[removal("a")], "", &precondition).await;
         assert!(matches!(written, Ok(_) | Err(OverrideCause::Changed)));
         assert_eq!([written.is_ok(), redis.active().is_empty()], [is_written; 2]);

@@ -3,14 +3,17 @@
 use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Query, State, rejection::QueryRejection},
 };
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use tokio::{task::spawn_blocking, time::timeout};
 
-use super::replica::{ListQuery, Replica};
+use super::{
+    guard::TokenName,
+    replica::{ListQuery, Replica},
+};
 use crate::{
     engine::clock::Moment,
     server::{
@@ -83,12 +86,14 @@ impl ChangeSum {
 
 pub(super) async fn list(
     State(replica): State<Arc<Replica>>,
+    Extension(token): Extension<TokenName>,
     query: Result<Query<ListQuery>, QueryRejection>,
 ) -> Result<Json<ChangeList>, HttpError> {
-    let listing = ListQuery::read(query)?;
+    let listing = ListQuery::read(query, token)?;
+    let confinement = listing.token.confinement.clone();
     let top = Some(listing.top.unwrap_or(DEFAULT_TOP)).filter(|top| *top <= MAX_TOP);
     let top = top.ok_or_else(|| HttpError::bad_request(format!("`top` is {MAX_TOP} at most")))?;
-    let writes = timeout(WRITES_TIMEOUT, replica.overrides.writes(Moment(u64::MAX), top));
+    let writes = timeout(WRITES_TIMEOUT, replica.overrides.writes(&confinement, Moment(u64::MAX), top));
     let (sections, writes) = tokio::join!(replica.sections::<ReloadSection>(&listing), writes);
     let sections = sections?;
     let writes = writes.ok().and_then(Result::ok);
@@ -97,12 +102,12 @@ pub(super) async fn list(
     let made = spawn_blocking(move || {
         let mut sum = ChangeSum::default();
         if let Some(name) = &sections.this {
-            sum.add(name, ReloadSection::of(&replica.fleet.this, top));
+            sum.add(name, ReloadSection::of(&replica.fleet.this, usize::MAX));
         }
         let fleet = sections.read_others(|member, section| sum.add(&member.name, section));
         let writes = writes.into_iter().flatten().map(Change::from);
-        let mut changes: Vec<_> =
-            sum.reloads.into_values().flatten().chain(sum.resets).chain(writes).collect();
+        let all = sum.reloads.into_values().flatten().chain(sum.resets).chain(writes);
+        let mut changes: Vec<_> = all.filter_map(|change| change.within(&confinement)).collect();
         changes.sort_by_key(|change| Reverse(change.time));
         changes.truncate(top);
         Json(ChangeList { changes, warning, fleet })

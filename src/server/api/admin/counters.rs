@@ -10,7 +10,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use super::{Replica, guard::TokenName};
+use super::{Replica, confined, guard::TokenName};
 use crate::{
     engine::{
         descriptor::{Request, notation},
@@ -60,6 +60,7 @@ impl NamedCall {
 
 pub(super) async fn explain(
     State(replica): State<Arc<Replica>>,
+    Extension(token): Extension<TokenName>,
     RawQuery(query): RawQuery,
 ) -> Result<Json<PeekResult>, HttpError> {
     let mut named = NamedCall::default();
@@ -77,6 +78,7 @@ pub(super) async fn explain(
     }
     let call = named.read()?;
     let rules = replica.decider.rules();
+    confined::check_call(&token.confinement, &rules, &call)?;
     let peek = Inspection::new(replica.decider, &rules, &call, None).peek().await;
     let (admitted, explanation) =
         peek.map_err(|error| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
@@ -90,6 +92,9 @@ pub(super) async fn reset(
 ) -> Result<Json<Reset>, HttpError> {
     let Json(named) = body.map_err(|error| HttpError::new(StatusCode::BAD_REQUEST, error.body_text()))?;
     let request = named.read()?;
+    // The same rules serve the check and the reset, so that no reload comes between them.
+    let rules = replica.decider.rules();
+    confined::check_call(&token.confinement, &rules, &request)?;
     let reason = named.reason;
     let token = token.name;
     if reason.as_ref().is_some_and(|reason| reason.len() > MAX_REASON_BYTES) {
@@ -97,7 +102,6 @@ pub(super) async fn reset(
     }
     // In a task of its own, so that a client who hangs up cannot leave a change out of the log.
     let task = tokio::spawn(async move {
-        let rules = replica.decider.rules();
         let inspection = Inspection::new(replica.decider, &rules, &request, None);
         let outcome = inspection.reset().await;
         let call = notation::write_short_call(&request);

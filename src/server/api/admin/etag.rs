@@ -20,6 +20,7 @@ pub fn precondition_in(headers: &HeaderMap) -> Precondition {
     Precondition {
         if_match: versions_in(headers, IF_MATCH),
         if_none_match: versions_in(headers, IF_NONE_MATCH),
+        ..Precondition::default()
     }
 }
 

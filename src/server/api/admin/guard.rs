@@ -15,10 +15,15 @@ use http::{
 };
 use tracing::info;
 
-use crate::server::{
-    api::bearer,
-    settings::{Credential, NamedToken},
-    transport::error::HttpError,
+use super::confined;
+use crate::{
+    engine::confinement::Confinement,
+    server::{
+        api::bearer,
+        settings::{Credential, NamedToken},
+        status::page,
+        transport::error::HttpError,
+    },
 };
 
 const NAME_OF_ADMIN_TOKEN: &str = "admin";
@@ -31,6 +36,7 @@ pub(super) struct TokenName {
     /// `None` if no token is needed.
     pub name: Option<String>,
     pub read_only: bool,
+    pub confinement: Confinement,
 }
 
 #[derive(Clone)]
@@ -53,17 +59,31 @@ impl AdminGuard {
         self.token.is_some() || self.named_tokens.is_some()
     }
 
-    /// The name of the request's token, and whether that may change anything.
-    fn identify(&self, headers: &HeaderMap) -> Option<(String, bool)> {
+    /// All under `/api` is guarded. So is all else that has data, while any token is confined: its holder could
+    /// otherwise see every domain by sending no token.
+    fn guards(&self, path: &str) -> bool {
+        let has_confined = |file: &Credential| {
+            let is_confined = |named: &NamedToken<'_>| named.confinement.is_confined();
+            NamedToken::read_all(&file.current()).is_ok_and(|tokens| tokens.iter().any(is_confined))
+        };
+        path.starts_with("/api")
+            || !page::has_file(path) && self.named_tokens.as_ref().is_some_and(has_confined)
+    }
+
+    fn identify(&self, headers: &HeaderMap) -> Option<TokenName> {
         if self.token.as_ref().is_some_and(|token| bearer::has_token(headers, token)) {
-            return Some((NAME_OF_ADMIN_TOKEN.to_owned(), true));
+            return Some(TokenName { name: Some(NAME_OF_ADMIN_TOKEN.to_owned()), ..TokenName::default() });
         }
         let file = self.named_tokens.as_ref()?.current();
         let named = NamedToken::read_all(&file)
             .ok()?
             .into_iter()
             .find(|named| bearer::carries(headers, named.token))?;
-        Some((named.name.to_owned(), named.may_write))
+        Some(TokenName {
+            name: Some(named.name.to_owned()),
+            read_only: !named.may_write,
+            confinement: named.confinement,
+        })
     }
 
     fn check(&self, request: &Request) -> Result<TokenName, (StatusCode, &'static str)> {
@@ -82,10 +102,10 @@ impl AdminGuard {
             && matches!(header("sec-fetch-site"), None | Some("same-origin" | "none"));
         require(same_origin, StatusCode::FORBIDDEN, "requests from other sites' pages are refused")?;
 
-        let (name, may_write) = self.identify(request.headers()).unzip();
-        let has_token = name.is_some() || !self.needs_token();
+        let token = self.identify(request.headers()).unwrap_or_default();
+        let has_token = token.name.is_some() || !self.needs_token();
         require(has_token, StatusCode::UNAUTHORIZED, "the admin token is missing or wrong")?;
-        let is_allowed = request.method().is_safe() || may_write != Some(false);
+        let is_allowed = request.method().is_safe() || !token.read_only;
         require(is_allowed, StatusCode::FORBIDDEN, "this token may only read")?;
 
         // No form can send this type, and no other site's script without a preflight, which fails.
@@ -98,7 +118,7 @@ impl AdminGuard {
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             "a change needs Content-Type: application/json",
         )?;
-        Ok(TokenName { name, read_only: may_write == Some(false) })
+        Ok(token)
     }
 }
 
@@ -112,13 +132,16 @@ fn names_loopback(host: &str) -> bool {
 
 /// Goes by the path, so that no route under `/api` can be left outside it.
 pub(super) async fn layer(State(guard): State<AdminGuard>, mut request: Request, next: Next) -> Response {
-    if !request.uri().path().starts_with("/api") {
+    if !guard.guards(request.uri().path()) {
         return next.run(request).await;
     }
     let token = match guard.check(&request) {
         Ok(token) => token,
         Err((status, cause)) => return HttpError::new(status, cause).into_response(),
     };
+    if let Err(refusal) = confined::check_route(&token.confinement, request.method(), request.uri()) {
+        return refusal.into_response();
+    }
     // Before it is made, since a client that hangs up ends this future.
     if !request.method().is_safe() {
         info!(method = %request.method(), path = request.uri().path(), token = token.name, "admin change requested");

@@ -1,6 +1,7 @@
 //! The admin port, for operators.
 
 mod changes;
+mod confined;
 mod counters;
 mod effect;
 mod etag;

@@ -18,6 +18,7 @@ use serde_json::{Map, Value, json};
 use tracing::info;
 
 use super::{
+    confined,
     effect::{Caller, Effect},
     etag::{self, EtagHeader},
     guard::TokenName,
@@ -28,6 +29,7 @@ use crate::{
     engine::{
         clock,
         clock::Moment,
+        confinement::Confinement,
         descriptor::{Request, notation},
         overrides::{
             ActiveOverride, Conditions, Override, OverrideCause, OverrideChange, OverrideFields,
@@ -132,8 +134,8 @@ struct WriteRange {
 }
 
 impl OverrideApi {
-    fn names_in<'a>(&self, rules: &'a RuleSet) -> RuleNames<'a> {
-        RuleNames::of(rules).with_go_keys(self.decider.capabilities().go_keys)
+    fn names_in<'a>(&self, rules: &'a RuleSet, confinement: &Confinement) -> RuleNames<'a> {
+        RuleNames::of(rules).with_go_keys(self.decider.capabilities().go_keys).within(confinement)
     }
 
     pub(super) fn router(self) -> Router {
@@ -172,6 +174,8 @@ impl OverrideApi {
     ) -> Result<Vec<Option<Moment>>, HttpError> {
         self.ensure_store_serves_them()?;
         let storage = self.storage.clone();
+        let is_removal = matches!(changes[..], [(_, None)]);
+        let precondition = Precondition { confinement: token.confinement, ..precondition };
         let token = token.name.unwrap_or_default();
         let task = tokio::spawn(async move {
             let only = if let [(id, definition)] = &changes[..] {
@@ -191,6 +195,8 @@ impl OverrideApi {
         let made = task.await?;
         made.map_err(|cause| match cause {
             OverrideCause::Invalid(_) | OverrideCause::TooMany(_) => HttpError::bad_request(cause),
+            OverrideCause::Taken(id) if is_removal => not_found(&id),
+            OverrideCause::Taken(_) => HttpError::new(StatusCode::FORBIDDEN, cause),
             OverrideCause::Changed => HttpError::new(StatusCode::PRECONDITION_FAILED, cause),
             _ => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, cause),
         })
@@ -225,6 +231,7 @@ fn not_found(id: &str) -> HttpError {
 
 async fn list(
     State(api): State<Arc<OverrideApi>>,
+    Extension(token): Extension<TokenName>,
     filter: Result<Query<OverrideFilter>, QueryRejection>,
 ) -> OverrideResult<OverridePage> {
     let Query(filter) = filter.map_err(|error| HttpError::bad_request(error.body_text()))?;
@@ -239,7 +246,8 @@ async fn list(
         let fields = &definition.fields;
         let texts =
             [(&filter.rule, &fields.rule), (&filter.limit, &fields.limit), (&filter.plan, &fields.plan)];
-        filter.domain.as_ref().is_none_or(|domain| *domain == fields.domain)
+        token.confinement.allows(&fields.domain)
+            && filter.domain.as_ref().is_none_or(|domain| *domain == fields.domain)
             && texts.iter().all(|(wanted, has)| wanted.is_none() || wanted == has)
             && (filter.mode.is_none() || filter.mode == fields.mode)
             && entries.as_ref().is_none_or(|entries| definition.conditions.include(entries))
@@ -250,17 +258,22 @@ async fn list(
     let next = (found.len() > most).then(|| found[most - 1].id.clone());
     found.truncate(most);
     let rules = api.decider.rules();
-    let names = api.names_in(&rules);
+    let names = api.names_in(&rules, &token.confinement);
     let overrides = found.iter().map(|active| row(active, &names)).collect();
     Ok(Json(OverridePage { overrides, next, warning }))
 }
 
-async fn show(State(api): State<Arc<OverrideApi>>, path: Result<Path<String>, PathRejection>) -> RowResult {
+async fn show(
+    State(api): State<Arc<OverrideApi>>,
+    Extension(token): Extension<TokenName>,
+    path: Result<Path<String>, PathRejection>,
+) -> RowResult {
     let id = id_in(path)?;
     let warning = api.refresh().await;
     let active = api.decider.overrides().get(&id).filter(|active| !active.definition.has_ended(clock::now()));
+    let active = active.filter(|active| token.confinement.allows(&active.definition.fields.domain));
     let active = active.ok_or_else(|| not_found(&id))?;
-    let row = row(&active, &api.names_in(&api.decider.rules()));
+    let row = row(&active, &api.names_in(&api.decider.rules(), &token.confinement));
     Ok((etag::header(active.written), Json(OverrideRow { warning, ..row })))
 }
 
@@ -279,10 +292,14 @@ async fn put(
         return Err(HttpError::bad_request("the `id` in the body is not the one in the path"));
     }
     let definition = Override::from_object(object).map_err(HttpError::bad_request)?;
+    confined::check_domain(&token.confinement, &definition.fields.domain)?;
     let rules = api.decider.rules();
-    let names = api.names_in(&rules);
+    let names = api.names_in(&rules, &token.confinement);
     names.check(&definition).map_err(HttpError::bad_request)?;
     let call = call_in(&definition.fields.domain, &query.unwrap_or_default())?;
+    if let Some(call) = &call {
+        confined::check_call(&token.confinement, &rules, call)?;
+    }
     let caller = Caller::of(api.decider, &rules, &definition.fields, call);
     let change = (id.clone(), Some(definition.clone()));
     let times = api.write(vec![change], token, etag::precondition_in(&headers)).await?;
@@ -332,15 +349,29 @@ async fn import(
     api.refresh().await;
     let rules = api.decider.rules();
     let table = api.decider.overrides();
-    let names = api.names_in(&rules);
+    let names = api.names_in(&rules, &token.confinement);
     let mut changes = Vec::new();
     let mut result = ImportResult { room: table.room(), ..ImportResult::default() };
-    for (index, object) in batch.overrides.into_iter().enumerate() {
-        match read_with_id(object)
-            .and_then(|(id, definition)| names.check(&definition).map(|()| (id, definition)))
-        {
-            Ok((id, definition)) => changes.push((id, Some(definition))),
-            Err(error) => result.mistakes.push(ImportMistake { index, error: format!("{error:#}") }),
+    let mut first_status = None;
+    let read = |object| {
+        let mistaken = |error: anyhow::Error| (StatusCode::BAD_REQUEST, format!("{error:#}"));
+        let (id, definition) = read_with_id(object).map_err(mistaken)?;
+        if !token.confinement.allows(&definition.fields.domain) {
+            return Err((StatusCode::FORBIDDEN, confined::refusal(&token.confinement)));
+        }
+        if !Precondition::may_replace(&token.confinement, table, &id) {
+            return Err((StatusCode::FORBIDDEN, OverrideCause::Taken(id).to_string()));
+        }
+        names.check(&definition).map_err(mistaken)?;
+        Ok((id, Some(definition)))
+    };
+    for (index, change) in batch.overrides.into_iter().map(read).enumerate() {
+        match change {
+            Ok(change) => changes.push(change),
+            Err((status, error)) => {
+                first_status.get_or_insert(status);
+                result.mistakes.push(ImportMistake { index, error });
+            }
         }
     }
     let first_warning = changes
@@ -349,8 +380,8 @@ async fn import(
     result.warning = joined(first_warning, api.warning());
     result.new = changes.iter().filter(|(id, _)| table.get(id).is_none()).count();
     if !batch.check_only {
-        if let Some(ImportMistake { index, error }) = result.mistakes.first() {
-            return Err(HttpError::bad_request(format!("in overrides[{index}], {error}")));
+        if let Some((status, ImportMistake { index, error })) = first_status.zip(result.mistakes.first()) {
+            return Err(HttpError::new(status, format!("in overrides[{index}], {error}")));
         }
         result.written = api.write(changes, token, Precondition::default()).await?.len();
     }
@@ -359,11 +390,13 @@ async fn import(
 
 async fn writes(
     State(api): State<Arc<OverrideApi>>,
+    Extension(token): Extension<TokenName>,
     range: Result<Query<WriteRange>, QueryRejection>,
 ) -> OverrideResult<OverrideWritePage> {
     let Query(range) = range.map_err(|error| HttpError::bad_request(error.body_text()))?;
     let most = page_size(range.page_size)?;
-    let writes = api.storage.writes(Moment(range.after.unwrap_or(u64::MAX)), most + 1).await;
+    let writes =
+        api.storage.writes(&token.confinement, Moment(range.after.unwrap_or(u64::MAX)), most + 1).await;
     let mut writes = writes.map_err(|error| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error))?;
     let next = (writes.len() > most).then(|| writes[most - 1].time.as_microsecond().to_string());
     writes.truncate(most);

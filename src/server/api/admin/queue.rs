@@ -1,7 +1,7 @@
 //! The queue's statistics, its waiting calls and its dead letters.
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{
         FromRequestParts, Query,
         rejection::{JsonRejection, QueryRejection},
@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::info;
 
+use super::guard::TokenName;
 use crate::server::{
     queue::{DeadLetterPage, Queue, Retried, WaitingPage},
     transport::error::HttpError,
@@ -79,24 +80,29 @@ struct LetterSelection {
     all: bool,
 }
 
-async fn summary(queue: Queue) -> JsonResult<Value> {
-    queue.summary().await.map(Json).map_err(unavailable)
+async fn summary(queue: Queue, Extension(token): Extension<TokenName>) -> JsonResult<Value> {
+    queue.summary(&token.confinement).await.map(Json).map_err(unavailable)
 }
 
-async fn list(queue: Queue, range: Result<Query<PageRange>, QueryRejection>) -> JsonResult<DeadLetterPage> {
+async fn list(
+    queue: Queue,
+    Extension(token): Extension<TokenName>,
+    range: Result<Query<PageRange>, QueryRejection>,
+) -> JsonResult<DeadLetterPage> {
     let Query(PageRange { offset, limit }) =
         range.map_err(|error| HttpError::new(error.status(), error.body_text()))?;
-    queue.dead_letters(offset, page_size(limit)?).await.map(Json).map_err(unavailable)
+    queue.dead_letters(&token.confinement, offset, page_size(limit)?).await.map(Json).map_err(unavailable)
 }
 
 async fn list_waiting(
     queue: Queue,
+    Extension(token): Extension<TokenName>,
     range: Result<Query<WaitingRange>, QueryRejection>,
 ) -> JsonResult<WaitingPage> {
     let Query(WaitingRange { counter, offset, limit }) =
         range.map_err(|error| HttpError::new(error.status(), error.body_text()))?;
     queue
-        .waiting_calls(counter_name(counter)?, offset, page_size(limit)?)
+        .waiting_calls(&token.confinement, counter_name(counter)?, offset, page_size(limit)?)
         .await
         .map(Json)
         .map_err(unavailable)
@@ -118,7 +124,11 @@ fn counter_name(counter: Option<String>) -> Result<Option<String>, HttpError> {
     }
 }
 
-async fn cancel(queue: Queue, selection: Result<Json<CallSelection>, JsonRejection>) -> JsonResult<Value> {
+async fn cancel(
+    queue: Queue,
+    Extension(token): Extension<TokenName>,
+    selection: Result<Json<CallSelection>, JsonRejection>,
+) -> JsonResult<Value> {
     const EXPECTED: &str = r#"send one of {"id": "…"}, {"counter": "…"} and {"all": true}"#;
     let Json(CallSelection { id, counter, all }) =
         selection.map_err(|error| HttpError::new(StatusCode::BAD_REQUEST, error.body_text()))?;
@@ -128,8 +138,8 @@ async fn cancel(queue: Queue, selection: Result<Json<CallSelection>, JsonRejecti
     let counter = counter_name(counter)?;
     run_to_completion(async move {
         let cancelled = match id.clone() {
-            Some(id) => queue.cancel(id).await,
-            None => queue.cancel_all(counter.clone()).await,
+            Some(id) => queue.cancel(&token.confinement, id).await,
+            None => queue.cancel_all(&token.confinement, counter.clone()).await,
         };
         let cancelled = cancelled.map_err(unavailable)?;
         if id.is_some() && cancelled == 0 {
@@ -141,10 +151,14 @@ async fn cancel(queue: Queue, selection: Result<Json<CallSelection>, JsonRejecti
     .await
 }
 
-async fn retry(queue: Queue, selection: Result<Json<LetterSelection>, JsonRejection>) -> JsonResult<Retried> {
+async fn retry(
+    queue: Queue,
+    Extension(token): Extension<TokenName>,
+    selection: Result<Json<LetterSelection>, JsonRejection>,
+) -> JsonResult<Retried> {
     let id = chosen(selection)?;
     run_to_completion(async move {
-        let done = queue.retry(id.clone()).await.map_err(unavailable)?;
+        let done = queue.retry(&token.confinement, id.clone()).await.map_err(unavailable)?;
         found(id.as_deref(), done.retried + done.no_room)?;
         info!(id, retried = done.retried, no_room = done.no_room, "dead letters retried");
         Ok(Json(done))
@@ -152,10 +166,14 @@ async fn retry(queue: Queue, selection: Result<Json<LetterSelection>, JsonReject
     .await
 }
 
-async fn clear(queue: Queue, selection: Result<Json<LetterSelection>, JsonRejection>) -> JsonResult<Value> {
+async fn clear(
+    queue: Queue,
+    Extension(token): Extension<TokenName>,
+    selection: Result<Json<LetterSelection>, JsonRejection>,
+) -> JsonResult<Value> {
     let id = chosen(selection)?;
     run_to_completion(async move {
-        let cleared = queue.clear(id.clone()).await.map_err(unavailable)?;
+        let cleared = queue.clear(&token.confinement, id.clone()).await.map_err(unavailable)?;
         found(id.as_deref(), cleared)?;
         info!(id, cleared, "dead letters cleared");
         Ok(Json(json!({ "cleared": cleared })))

@@ -75,9 +75,9 @@ pub(super) enum RuleOrder {
 }
 
 impl ListQuery {
-    pub fn read(query: Result<Query<Self>, QueryRejection>) -> Result<Self, HttpError> {
+    pub fn read(query: Result<Query<Self>, QueryRejection>, token: TokenName) -> Result<Self, HttpError> {
         let Query(listing) = query.map_err(|error| HttpError::bad_request(error.body_text()))?;
-        Ok(Self { filter: listing.filter.to_lowercase(), ..listing })
+        Ok(Self { filter: listing.filter.to_lowercase(), token, ..listing })
     }
 
     /// Whether each word of the filter is in one of `texts`.
@@ -93,8 +93,10 @@ impl ListQuery {
         !self.filter.is_empty() && text.to_lowercase().split_whitespace().all(is_typed)
     }
 
+    /// Whether the query asks for this domain, as the notation writes it, and the token may see it.
     pub fn allows_domain(&self, domain: &str) -> bool {
         self.domain.as_ref().is_none_or(|wanted| wanted == domain)
+            && self.token.confinement.allows_written(domain)
     }
 }
 
@@ -141,7 +143,7 @@ fn view<S: Section, T: Serialize + 'static>(make: MakeView<S, T>) -> MethodRoute
     let lock = Arc::new(Mutex::new(()));
     get(
         move |State(replica): State<Arc<Replica>>, Extension(token): Extension<TokenName>, query| async move {
-            let listing = ListQuery { token, ..ListQuery::read(query)? };
+            let listing = ListQuery::read(query, token)?;
             let sections = replica.sections(&listing).await?;
             let guard = lock.lock_owned().await;
             let made = spawn_blocking(move || {

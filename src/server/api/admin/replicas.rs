@@ -3,13 +3,15 @@
 use std::{collections::HashMap, sync::Arc};
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{Query, State, rejection::QueryRejection},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    confined,
+    guard::TokenName,
     replica::{ListQuery, Replica},
     traffic::Split,
 };
@@ -46,11 +48,14 @@ pub struct ReplicaRow {
 
 pub(super) async fn list(
     State(replica): State<Arc<Replica>>,
+    Extension(token): Extension<TokenName>,
     query: Result<Query<ListQuery>, QueryRejection>,
 ) -> Result<Json<ReplicaList>, HttpError> {
-    ListQuery::read(query)?;
+    let confinement = ListQuery::read(query, token)?.token.confinement;
     let (mut members, fleet) = replica.fleet.members().await;
     members.retain(|member| member.state != MemberState::Stopped);
+    let rules = replica.decider.rules();
+    members.iter_mut().for_each(|member| confined::heartbeat(&confinement, &rules, &mut member.heartbeat));
     let usual = usual_rules(&members);
     Ok(Json(ReplicaList { replicas: members.into_iter().map(|member| row(member, &usual)).collect(), fleet }))
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
+    confined,
     replica::{ListQuery, Replica},
     traffic::TrafficRates,
 };
@@ -44,11 +45,14 @@ impl Replica {
                 ));
             }
         });
-        let (heartbeat, section, uptime) = named.unwrap_or_else(|| {
+        let (mut heartbeat, section, uptime) = named.unwrap_or_else(|| {
             let mut heartbeat = this.heartbeat();
             heartbeat.store.trouble = self.store_trouble();
             (heartbeat, StatusSection::of(this, usize::MAX), this.activity.uptime().as_secs())
         });
+        let confinement = &listing.token.confinement;
+        let rules = self.decider.rules();
+        confined::heartbeat(confinement, &rules, &mut heartbeat);
         let mut status = json!({
             "version": heartbeat.version,
             "host": section.host,
@@ -69,10 +73,14 @@ impl Replica {
             "domains": section.domains,
             "rules": heartbeat.rules,
             "rules_hash": heartbeat.rules_hash,
-            "reload": section.reload,
+            "reload": section.reload.within(confinement, &this.reloads.last()),
             "token": {"name": listing.token.name, "read_only": listing.token.read_only},
             "queue": self.has_queue,
         });
+        if let Some(domains) = confinement.domains() {
+            status["token"]["domains"] = json!(domains);
+            status["domains"] = rules.domains().filter(|it| confinement.allows(it.name())).count().into();
+        }
         if let Some(fleet) = fleet {
             status["fleet"] = json!(fleet);
         }

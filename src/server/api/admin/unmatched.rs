@@ -101,8 +101,13 @@ fn rank(descriptor: &UnmatchedDescriptor) -> impl Ord {
 
 fn summary(
     rules: &RuleSet,
+    listing: &ListQuery,
     UnmatchedDescriptor { caller, reason, sample, .. }: &UnmatchedDescriptor,
 ) -> String {
+    // The usual words list the domains that there are.
+    if *reason == UnmatchedReason::UnknownDomain && listing.token.confinement.is_confined() {
+        return format!("unknown domain {}", caller.domain);
+    }
     let read = || {
         let text = caller.descriptor.strip_suffix(notation::CUT).unwrap_or(&caller.descriptor);
         let mut call = notation::read_call(&caller.domain, &[text.to_owned()]).ok()?;
@@ -146,7 +151,7 @@ impl Replica {
                 descriptors: group.descriptors.len(),
                 example: example.caller.descriptor.clone(),
                 reason: example.reason,
-                summary: summary(&rules, example),
+                summary: summary(&rules, listing, example),
             })
         });
 
@@ -159,7 +164,7 @@ impl Replica {
             keys: (*keys).clone(),
             calls: it.calls,
             reason: it.reason,
-            summary: summary(&rules, it),
+            summary: summary(&rules, listing, it),
         });
         UnmatchedList {
             total: groups.iter().fold(0, |total, (_, group)| group.calls.saturating_add(total)),

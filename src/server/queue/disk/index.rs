@@ -154,9 +154,20 @@ impl Index {
         let one = counter.and_then(|counter| self.queues.get(counter));
         let all = counter.is_none().then(|| self.queues.values()).into_iter().flatten();
         let sequences = one.into_iter().chain(all).flat_map(|queue| &queue.sequences).skip(skip);
-        sequences
-            .filter_map(|sequence| self.waiting.get(sequence))
-            .filter_map(|id| Some((&**id, self.get(id)?)))
+        sequences.filter_map(|sequence| self.waiting_at(*sequence))
+    }
+
+    /// In the same order, from this counter and sequence on.
+    pub fn waiting_from(&self, counter: String, first: u64) -> impl Iterator<Item = (&str, &CallEntry)> {
+        let queues = self.queues.range(counter.clone()..);
+        let sequences = queues
+            .flat_map(move |(name, queue)| queue.sequences.range(if *name == counter { first } else { 0 }..));
+        sequences.filter_map(|sequence| self.waiting_at(*sequence))
+    }
+
+    fn waiting_at(&self, sequence: u64) -> Option<(&str, &CallEntry)> {
+        let id = self.waiting.get(&sequence)?;
+        Some((id, self.get(id)?))
     }
 
     pub fn oldest_ids(&self) -> impl Iterator<Item = &str> {

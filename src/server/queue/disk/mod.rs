@@ -112,6 +112,18 @@ impl QueueStore for DiskQueue {
         })
     }
 
+    fn waiting_from(
+        &self,
+        (counter, sequence): (String, u64),
+        limit: u32,
+    ) -> QueueFuture<'_, Vec<WaitingCall>> {
+        self.run(move |transaction| transaction.waiting_from(counter, sequence, limit as usize))
+    }
+
+    fn record(&self, id: String) -> QueueFuture<'_, Vec<u8>> {
+        self.run(move |transaction| transaction.record(&id))
+    }
+
     fn oldest_ids(&self, counter: Option<String>, limit: u32) -> QueueFuture<'_, Vec<String>> {
         self.run(move |transaction| Ok(transaction.oldest_ids(counter.as_deref(), limit as usize)))
     }

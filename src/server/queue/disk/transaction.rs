@@ -61,18 +61,20 @@ impl Transaction<'_> {
         limit: usize,
     ) -> Result<(u64, Vec<WaitingCall>)> {
         let total = counter.map_or(self.index.stats().depth, |counter| self.index.length_of(counter));
-        let calls = self.index.waiting(counter, skip).take(limit).map(|(id, entry)| {
-            let CallEntry { counter, paid, attempts, .. } = entry.clone();
-            Ok(WaitingCall {
-                counter,
-                id: id.to_owned(),
-                record: self.record(id)?,
-                age: entry.age(),
-                paid,
-                attempts,
-            })
-        });
+        let calls =
+            self.index.waiting(counter, skip).take(limit).map(|(id, entry)| self.waiting_call(id, entry));
         Ok((total, calls.collect::<Result<_>>()?))
+    }
+
+    pub fn waiting_from(&self, counter: String, sequence: u64, limit: usize) -> Result<Vec<WaitingCall>> {
+        let calls = self.index.waiting_from(counter, sequence).take(limit);
+        calls.map(|(id, entry)| self.waiting_call(id, entry)).collect()
+    }
+
+    fn waiting_call(&self, id: &str, entry: &CallEntry) -> Result<WaitingCall> {
+        let CallEntry { counter, sequence, paid, attempts, .. } = entry.clone();
+        let record = self.record(id)?;
+        Ok(WaitingCall { counter, id: id.to_owned(), sequence, record, age: entry.age(), paid, attempts })
     }
 
     pub fn oldest_ids(&self, counter: Option<&str>, limit: usize) -> Vec<String> {
@@ -209,7 +211,7 @@ impl Transaction<'_> {
     }
 
     /// Empty if it is missing.
-    fn record(&self, id: &str) -> Result<Vec<u8>> {
+    pub fn record(&self, id: &str) -> Result<Vec<u8>> {
         Ok(self.records.get(id)?.map(|record| record.value().to_vec()).unwrap_or_default())
     }
 

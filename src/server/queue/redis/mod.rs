@@ -79,6 +79,22 @@ fn flow(pace: u64, waits_for_room: bool) -> QueueFlow {
     QueueFlow { waits_for_room, pace: Duration::from_micros(pace) }
 }
 
+/// As the script's `waiting_row` makes it.
+type WaitingRow = (Vec<u8>, String, String, u64, u64, bool, u32);
+
+fn waiting_calls_in(rows: Vec<WaitingRow>) -> Vec<WaitingCall> {
+    let call = |(record, counter, id, sequence, age, paid, attempts)| WaitingCall {
+        counter,
+        id,
+        sequence,
+        record,
+        age: Duration::from_millis(age),
+        paid,
+        attempts,
+    };
+    rows.into_iter().map(call).collect()
+}
+
 impl QueueStore for RedisQueue {
     fn backlogs<'a>(&'a self, counters: &'a [String]) -> QueueFuture<'a, Vec<Option<Backlog>>> {
         let backlog = |(calls, paid, pace, waits_for_room, overdue)| {
@@ -133,18 +149,22 @@ impl QueueStore for RedisQueue {
         skip: u32,
         limit: u32,
     ) -> QueueFuture<'_, (u64, Vec<WaitingCall>)> {
-        let waiting = |(record, counter, id, age, paid, attempts)| WaitingCall {
-            counter,
-            id,
-            record,
-            age: Duration::from_millis(age),
-            paid,
-            attempts,
-        };
         Box::pin(async move {
             let (total, rows): (u64, Vec<_>) = self.run("waiting_calls", (skip, limit, counter)).await?;
-            Ok((total, rows.into_iter().map(waiting).collect()))
+            Ok((total, waiting_calls_in(rows)))
         })
+    }
+
+    fn waiting_from(
+        &self,
+        (counter, sequence): (String, u64),
+        limit: u32,
+    ) -> QueueFuture<'_, Vec<WaitingCall>> {
+        self.run("waiting_from", (counter, sequence, limit)).map_ok(waiting_calls_in).boxed()
+    }
+
+    fn record(&self, id: String) -> QueueFuture<'_, Vec<u8>> {
+        self.run("record", id)
     }
 
     fn oldest_ids(&self, counter: Option<String>, limit: u32) -> QueueFuture<'_, Vec<String>> {

@@ -82,6 +82,12 @@ local function rows_of(items, row_of)
   return rows
 end
 
+local function waiting_row(place)
+  local sequence, id = string.match(place, ' (%d+) (%S+)$')
+  local record, paid, attempts = unpack(call('HMGET', calls, id, id .. ':paid', id .. ':attempts'))
+  return { record or '', counter_of(place), id, tonumber(sequence), age_of(id), paid or 0, attempts or 0 }
+end
+
 local reads, writes = {}, {}
 
 function reads.backlogs(...)
@@ -104,11 +110,16 @@ function reads.waiting_calls(skip, most, counter)
   local total = counter and length_of(counter) or call('ZCARD', order)
   local first, last = tonumber(skip), math.min(total, skip + most) - 1
   local places = first <= last and call('ZRANGE', order, text(before + first), text(before + last)) or {}
-  return { total, rows_of(places, function(place)
-    local id = id_of(place)
-    local record, paid, attempts = unpack(call('HMGET', calls, id, id .. ':paid', id .. ':attempts'))
-    return { record or '', counter_of(place), id, age_of(id), paid or 0, attempts or 0 }
-  end) }
+  return { total, rows_of(places, waiting_row) }
+end
+
+function reads.waiting_from(counter, sequence, most)
+  local from = '[' .. place_of(counter, sequence, '')
+  return rows_of(call('ZRANGEBYLEX', order, from, '+', 'LIMIT', 0, most), waiting_row)
+end
+
+function reads.record(id)
+  return call('HGET', calls, id) or ''
 end
 
 function reads.oldest_ids(most, counter)

@@ -1,9 +1,9 @@
 //! The differences between two sets of rules, in one pass over the domains that they do not share.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{
-    RuleName,
+    DomainPart, RuleName,
     meaning::{
         PlanLimit, TryingOrder, Visitor, domain_settings, limits_of, routes_of, rule_digest, rule_settings,
     },
@@ -25,9 +25,11 @@ pub struct RuleDiff {
     /// The first few: of what changed, then of what was removed, then of what was added.
     pub(super) lines: Vec<DiffLine>,
     pub(super) more: usize,
+    pub(super) by_domain: BTreeMap<String, DomainPart>,
 }
 
 pub(super) struct DiffLine {
+    domain: String,
     pub text: String,
     pub rule: Option<RuleName>,
 }
@@ -37,11 +39,16 @@ pub(super) struct DiffLine {
 struct Lines {
     count: usize,
     first: Vec<DiffLine>,
+    /// By domain, how many there are, and how many of those are about a rule.
+    counts: HashMap<String, (usize, usize)>,
 }
 
 impl Lines {
     fn add(&mut self, domain: &str, rule: Option<&Rule>, words: impl FnOnce() -> String) {
         self.count += 1;
+        let (lines, of_rules) = self.counts.entry(domain.to_owned()).or_default();
+        *lines += 1;
+        *of_rules += usize::from(rule.is_some());
         if self.first.len() < MAX_LINES {
             let domain = notation::write_text(domain.as_bytes());
             let path = rule.map(|rule| format!("{}: ", quoted(&rule.path))).unwrap_or_default();
@@ -50,8 +57,8 @@ impl Lines {
                 text.replace_range(text.floor_char_boundary(MAX_LINE_BYTES).., "…");
             }
             let rule = rule.filter(|rule| domain.len() + rule.path.len() <= MAX_LINE_BYTES);
-            let rule = rule.map(|rule| RuleName { domain, rule: rule.path.to_string() });
-            self.first.push(DiffLine { text, rule });
+            let rule = rule.map(|rule| RuleName { domain: domain.clone(), rule: rule.path.to_string() });
+            self.first.push(DiffLine { domain, text, rule });
         }
     }
 }
@@ -104,14 +111,23 @@ impl RuleDiff {
             removed.add(domain.name(), None, || "the domain is removed".to_owned());
         }
         let all = changed.count + removed.count + added.count;
-        let lines = changed.first.into_iter().chain(removed.first).chain(added.first).take(MAX_LINES);
+        let mut by_domain = parts_of(&changed, &removed, &added);
+        let lines: Vec<_> =
+            changed.first.into_iter().chain(removed.first).chain(added.first).take(MAX_LINES).collect();
+        for (place, line) in lines.iter().enumerate() {
+            by_domain.entry(line.domain.clone()).or_default().details.push(place);
+        }
         let more = all.saturating_sub(MAX_LINES);
-        Self { added: counts.0, changed: changed.count, removed: counts.1, lines: lines.collect(), more }
+        Self { added: counts.0, changed: changed.count, removed: counts.1, lines, more, by_domain }
+    }
+
+    pub(super) fn summary(&self) -> String {
+        Self::summary_of(self.added, self.changed, self.removed)
     }
 
     /// Such as `2 added, 1 changed`.
-    pub(super) fn summary(&self) -> String {
-        let counts = [(self.added, "added"), (self.changed, "changed"), (self.removed, "removed")];
+    pub(super) fn summary_of(added: usize, changed: usize, removed: usize) -> String {
+        let counts = [(added, "added"), (changed, "changed"), (removed, "removed")];
         let said: Vec<_> =
             counts.iter().filter(|it| it.0 > 0).map(|(n, what)| format!("{n} {what}")).collect();
         if said.is_empty() { "no rule changed".to_owned() } else { said.join(", ") }
@@ -120,6 +136,19 @@ impl RuleDiff {
 
 fn not_shared<'a>(rules: &'a RuleSet, others: &RuleSet) -> impl Iterator<Item = Domain<'a>> {
     rules.domains().filter(|domain| !others.shares(*domain))
+}
+
+/// Counts for each domain as [`RuleDiff`] does for all.
+fn parts_of(changed: &Lines, removed: &Lines, added: &Lines) -> BTreeMap<String, DomainPart> {
+    let part = |domain: &String| {
+        let [changed, removed, added] =
+            [changed, removed, added].map(|it| it.counts.get(domain).copied().unwrap_or_default());
+        let lines = changed.0 + removed.0 + added.0;
+        let part =
+            DomainPart { added: added.1, changed: changed.0, removed: removed.1, lines, details: Vec::new() };
+        (notation::write_text(domain.as_bytes()), part)
+    };
+    [changed, removed, added].into_iter().flat_map(|it| it.counts.keys()).map(part).collect()
 }
 
 /// A route is known by its conditions. Of two with the same ones, only the first is ever reached.

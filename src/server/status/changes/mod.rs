@@ -1,5 +1,6 @@
 //! What reloads, writes of overrides and resets have changed, in words.
 
+mod confined;
 mod diff;
 mod meaning;
 mod overrides;
@@ -8,9 +9,12 @@ mod resets;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use self::confined::DomainPart;
 pub use self::{
     diff::RuleDiff,
     meaning::rules_hash,
@@ -31,6 +35,9 @@ pub struct Change {
     pub more: usize,
     /// Those that `details` speaks of.
     pub rules: Vec<RuleName>,
+    /// Of a reload or a reset, by the domain as it is written. Only other replicas are told.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    by_domain: BTreeMap<String, DomainPart>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -35,7 +35,7 @@ impl From<OverrideWrite> for Change {
         let old = old.map(Box::new);
         let new = new.map(Box::new);
         let source = ChangeSource::Override { id, token, reason, old, new };
-        Self { time, source, summary, details, more: 0, rules }
+        Self { time, source, summary, details, more: 0, rules, by_domain: Default::default() }
     }
 }
 

@@ -109,6 +109,7 @@ impl ReloadLog {
                 details: diff.lines.iter().map(|line| line.text.clone()).collect(),
                 more,
                 rules: diff.lines.iter().filter_map(|line| line.rule.clone()).collect(),
+                by_domain: diff.by_domain.clone(),
             });
         }
         reloads.last.loaded_at = Some(time);
@@ -180,6 +181,7 @@ impl Reloads {
             more: errors.len() - details.len(),
             details,
             rules: Vec::new(),
+            by_domain: BTreeMap::new(),
         });
     }
 }

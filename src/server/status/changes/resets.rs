@@ -44,6 +44,7 @@ impl ResetLog {
             more: call.descriptors.len() - details.len(),
             details,
             rules,
+            by_domain: [(domain, Default::default())].into(),
         };
         let mut resets = self.0.lock();
         resets.truncate(MAX_RESETS - 1);

@@ -16,7 +16,7 @@ export function askForToken(cause) {
 }
 
 /** @param {Status["token"]} token */
-export function showToken({ name, read_only }) {
+export function showToken({ name, read_only, domains }) {
   byId("login").hidden = true;
   byId("token").value = "";
   draw("login-problem");
@@ -24,9 +24,10 @@ export function showToken({ name, read_only }) {
     sessionStorage.removeItem("token");
     location.reload();
   };
+  const confinement = domains && `for ${domains.join(", ")}`;
   draw(
     "access",
-    name && element("span.quiet", `${name}${read_only ? ", read-only" : ""}`),
+    name && element("span.quiet", [name, read_only && "read-only", confinement].filter(Boolean).join(", ")),
     name && button("link", forget, "Sign out"),
   );
 }

@@ -45,6 +45,10 @@ const FILES: &[(&str, &str, &str)] = files![
     "usage.js",
 ];
 
+pub fn has_file(path: &str) -> bool {
+    FILES.iter().any(|file| file.0 == path)
+}
+
 pub fn router() -> Router {
     FILES.iter().fold(Router::new(), |router, &(path, media_type, text)| {
         let headers = [

@@ -15,8 +15,8 @@
  *   reservations: {settled: number, unsettled: number},
  *   calls: Traffic, history: {points: number, step_seconds: number, ends_at: string}, domains: number, rules: number,
  *   store: Store & {warning: ?string, counters: number, max_counters: number}, reload: Reload, queue: boolean,
- *   token: {name: ?string, read_only: boolean}, fleet: {warning: ?string}}} Status
- * @typedef {{depth: number, oldest_age_seconds: number, delivered: number, failed: number, dropped: number,
+ *   token: {name: ?string, read_only: boolean, domains?: string[]}, fleet: {warning: ?string}}} Status
+ * @typedef {{depth: number, oldest_age_seconds: number, delivered?: number, failed?: number, dropped?: number,
  *   dead_letters: number}} Queue
  * @typedef {{name: string, this: boolean, version: string, rules_hash: string, store: Store, started_at: string,
  *   seen_seconds_ago: number, per_second: Split<number>, rules_differ: boolean, quiet: boolean,

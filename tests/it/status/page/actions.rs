@@ -197,3 +197,32 @@ fn a_read_only_token_sees_no_buttons(browser: &Browser) {
         browser.press(ESCAPE);
     }
 }
+
+#[test]
+fn a_confined_token_gets_a_whole_page_of_its_own_domains() {
+    let browser = Browser::start();
+    let builder = Service::builder().rules(RULES).file("config/secret.yaml", RULES.replace("shop", "secret"));
+    let builder = builder.file("tokens", "team write:shop may-write");
+    let service = builder.args(["--admin-named-tokens-file", "tokens"]).start();
+    for domain in ["secret", "shop"] {
+        service.grpc().codes(&request(domain, &["user=ann", "stray=1"]), 3);
+    }
+    open(&browser, &service);
+    sign_in(&browser, "may-write");
+    browser.wait_for_text("#access", "team, for shop");
+    for (section, text) in [
+        ("#reload", "in 1 domain"),
+        ("#queue", "Off"),
+        ("#rules", "daily"),
+        ("#refused", "user=ann"),
+        ("#unmatched", "stray"),
+        ("#changes", "Nothing has changed"),
+    ] {
+        browser.wait_for_text(section, text);
+    }
+    browser.click_text("#refused .caller", "user=ann");
+    browser.wait_for_text("#explanation", "daily");
+    assert_eq!(browser.texts(".problem").concat(), "");
+    assert!(!browser.run("return document.documentElement.outerHTML").to_string().contains("secret"));
+    assert_no_script_errors(&browser);
+}
