@@ -64,7 +64,7 @@ impl Settler {
                 Settling::Later(settled) => (false, is_metered.then_some((settlement, settled))),
             }
         };
-        let first = join_all(settlements.list(&checks).into_iter().map(|it| settle(it))).await;
+        let first = join_all(settlements.list(&checks).into_iter().map(settle)).await;
         let _ = answer.send(first.iter().any(|(is_settled, _)| *is_settled));
         let mut later = Vec::new();
         for (settlement, settled) in first.into_iter().filter_map(|(_, later)| later) {

@@ -19,6 +19,8 @@ descriptors:
   - {key: flood_lease, rate_limit: {algorithm: concurrency, max_in_flight: 5, lease: 1h}}
   - {key: flood_lockout, rate_limit: {unit: year, requests_per_unit: 1, lockout: [1h]}}
   - {key: flood_metered, rate_limit: {name: flood, unit: year, requests_per_unit: 5, metered: true}}
+  - {key: flood_reserve, rate_limit: {unit: year, requests_per_unit: 5, reserve: true}}
+  - {key: reserve, rate_limit: {unit: year, requests_per_unit: 5, reserve: true}}
   - {key: counter, rate_limit: {unit: year, requests_per_unit: 5}}
   - {key: lease, rate_limit: {algorithm: concurrency, max_in_flight: 5}}
   - {key: lockout, rate_limit: {unit: year, requests_per_unit: 1, lockout: [1h]}}
@@ -49,9 +51,12 @@ fn admin(service: &Service, path: &str) -> Value {
 
 #[test]
 fn a_flood_of_any_kind_stays_within_the_budget_and_harms_no_other_rule() {
-    for (key, kind, hits) in
-        [("flood_counter", "counters", 1), ("flood_lease", "leases", 1), ("flood_lockout", "lockouts", 2)]
-    {
+    for (key, kind, hits) in [
+        ("flood_counter", "counters", 1),
+        ("flood_lease", "leases", 1),
+        ("flood_lockout", "lockouts", 2),
+        ("flood_reserve", "reservations", 1),
+    ] {
         let service = Service::builder().rules(RULES).args(["--max-memory", "16MiB"]).start();
         let call = |descriptor, hits| service.grpc().call(&request("d", &[descriptor]).costing(hits));
         call("counter=idle", 2);
@@ -67,6 +72,7 @@ fn a_flood_of_any_kind_stays_within_the_budget_and_harms_no_other_rule() {
             assert_eq!(call(descriptor, 1).statuses[0].limit_remaining, 2, "{descriptor} after {kind}");
         }
         assert!(lease_of(&call("lease=new", 1)).is_some(), "{kind}");
+        assert!(lease_of(&call("reserve=new", 1)).is_some(), "{kind}");
         let locked_out = [2, 1].map(|hits| call("lockout=new", hits));
         assert_eq!(locked_out.map(|answer| answer.overall_code()), [Code::OverLimit; 2]);
         let explained = admin(&service, "/api/explain?domain=d&descriptor=lockout=new");

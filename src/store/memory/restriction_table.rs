@@ -29,7 +29,7 @@ const ENTRY_BYTES: usize = size_of::<(Key, Held)>() * 5 / 2;
 const BYTES: [(usize, usize); PARTS] =
     [(ENTRY_BYTES, 0), (ENTRY_BYTES + 192, 160), (ENTRY_BYTES + 320, 64), (ENTRY_BYTES + 736, 128)];
 
-/// A caller who holds slots already gets more, until only this part of the budget is free.
+/// A caller who holds slots or reservations already gets more, until only this part of the budget is free.
 const LAST_SHARE: usize = 16;
 
 /// Whoever uses a shard first locks the same shard of the slots' table.
@@ -84,7 +84,7 @@ impl RestrictionTable {
         let for_callers = is_full(CALLERS);
         let reserved = self.accounts[RESERVATIONS].held_by(owner);
         let no_room = NoRoom {
-            for_reservations: is_full(RESERVATIONS),
+            for_reservations: (state.reservations.is_empty() || is_nearly_spent()) && is_full(RESERVATIONS),
             for_copies: reserved.items > self.cap / 2 || reserved.bytes > budget.free() / 4,
             for_lockout: state.lockout.offences == 0 && is_full(LOCKOUTS),
             for_leases: (state.leases.slots() == 0 || is_nearly_spent()) && is_full(LEASES),

@@ -40,8 +40,9 @@ const WRITES_AT_ONCE: usize = 100;
 /// An entry with its key, and with the task that may wait for it.
 const ENTRY: Size = Size::one(2_048);
 
-/// A reservation that was made in an outage is looked for again for about 30 s: its replica may be about to write it.
-const MISS_RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(8));
+/// A reservation that was made in an outage is looked for again, since its replica may not have reached the store
+/// yet. That goes on for a lease, and for these retries at least, which take about half a minute.
+const MISS_RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(20));
 const MISS_RETRIES: u32 = 8;
 
 /// A counter, and one of its reservations.
@@ -178,9 +179,12 @@ impl<R: RemoteStore> Settler<R> {
         let Entry::Occupied(mut entry) = settlements.entry((counter.id, sent.settlement.id)) else { return };
         let waiting = entry.get_mut();
         let may_wait = recorded.is_none() && waiting.room.is_some();
+        let is_within_lease = self.remote.now(None) < sent.received.plus(counter.limit.lease);
+        let may_still_come =
+            sent.settlement.is_degraded && (is_within_lease || waiting.misses < MISS_RETRIES);
         match reply {
             Err(_) if may_wait => waiting.due = Some(Instant::now() + INTERVAL),
-            Ok(None) if may_wait && sent.settlement.is_degraded && waiting.misses < MISS_RETRIES => {
+            Ok(None) if may_wait && may_still_come => {
                 waiting.misses += 1;
                 waiting.due = Some(Instant::now() + MISS_RETRY.pause_after(waiting.misses));
             }

@@ -29,25 +29,26 @@ fn each_is_charged_its_cost_once_whichever_replica_made_and_settled_it() {
 
     let before = [reserve(), reserve()];
     cut(&relay, &[&first, &second]);
-    let during = [reserve(), reserve(), reserve(), reserve()];
+    let during = [(); 5].map(|()| reserve());
     for _repeat in 0..2 {
         settle(&first, &before[0], 1);
         settle(&first, &during[0], 2);
         settle(&first, &during[1], 204);
         settle(&second, &before[1], 8);
         settle(&second, &during[2], 16);
+        settle(&witness, &during[4], 64);
     }
-    assert_eq!(free(&first), [1_000 - 1 - 2 - 204 - 300; 2], "a replica counts what it can prove");
+    assert_eq!(free(&first), [1_000 - 1 - 2 - 204 - 400; 2], "a replica counts what it can prove");
     settle(&second, &during[0], 0);
 
     relay.delay(Duration::ZERO);
     let is_written = |held| CALLERS.iter().all(|caller| used_and_held(&witness, caller) == held);
-    wait_until("Redis to hear of it all", || is_written([1 + 2 + 204 + 8 + 16 + 100, 100]));
+    wait_until("Redis to hear of it all", || is_written([1 + 2 + 204 + 8 + 16 + 64 + 100, 100]));
     settle(&witness, &during[3], 32);
     for token in before.iter().chain(&during) {
         settle(&witness, token, 0);
     }
-    assert!(is_written([263, 0]));
+    assert!(is_written([327, 0]));
 }
 
 #[test]
