@@ -24,6 +24,7 @@ use crate::{
     engine::{
         budget::MemoryBudget,
         checks::LeaseToken,
+        descriptor::{LEASE_KEY, Stage},
         overrides::read_with_id,
         requests::{Action, REQUEST_KEY, RequestTemplate, key, spelling::Target},
         rules::{Files, Options},
@@ -174,15 +175,17 @@ pub fn requests(input: &[u8]) -> bool {
     let mut lines = lines_of(input);
     let file = [RULES.as_bytes(), b"requests: ", lines.next().unwrap_or_default()].concat();
     let Ok(loaded) = Files::of(&[("rules.yaml", file)]).compile(Options::default()) else { return false };
-    let Some(block) = loaded.rules.domain(b"d").and_then(|domain| domain.requests()) else { return false };
+    let Some(domain) = loaded.rules.domain(b"d") else { return false };
+    let Some(block) = domain.requests() else { return false };
     let fields = lines.filter_map(|line| line.split_at_checked(memchr::memchr(b'=', line)?));
     let first = (REQUEST_KEY.as_bytes(), block.field_list().as_bytes());
     let request = Descriptor::new(iter::once(first).chain(fields.map(|(key, value)| (key, &value[1..]))));
 
     let mut made = Vec::new();
-    let Ok(route) = block.apply(&request, 0, |_| false, &mut made) else { return true };
+    let Ok(route) = block.apply(&request, 0, domain, &mut made) else { return true };
     for descriptor in &made {
-        let keys = || descriptor.entries.iter().map(|entry| &entry.key);
+        let keys = || descriptor.entries.iter().map(|entry| &entry.key).filter(|key| *key != LEASE_KEY);
+        assert!(descriptor.stage != Stage::Estimate || descriptor.hits(0) > 0, "an estimate is free");
         let has_its_keys =
             |template: &RequestTemplate| template.entries.iter().map(|(key, _)| key).eq(keys());
         assert!(block.all_templates().any(has_its_keys), "a request has changed a descriptor's keys");

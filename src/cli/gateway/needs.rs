@@ -74,7 +74,7 @@ impl Needs {
             Self { fields: requests.sent_fields().map(str::to_owned).collect(), ..Self::default() };
         for template in requests.all_templates() {
             for rule in domain.reach(&template.entries) {
-                needs.include(rule, template.cost);
+                needs.include(rule, template.cost.as_ref().and_then(|cost| cost.fixed()));
             }
         }
         needs

@@ -116,7 +116,7 @@ impl LogReplay<'_> {
             !new.is_empty(),
             "give a --descriptor, such as 'ip={{client_ip}}', or add `requests` to the domain"
         );
-        let fields = request_fields(new.into_iter().chain(old).map(|(_, requests)| requests));
+        let fields = request_fields(new.into_iter().chain(old));
         let trusted_hops = domain.and_then(|it| it.forward_auth()).map_or(0, |it| it.trusted_hops);
         let templates = Templates::of_request(name, &fields, trusted_hops);
         Ok((fields, templates))

@@ -9,7 +9,7 @@ use crate::{
         checks::LeaseToken,
         clock::Moment,
         decision::{Block, Expansion, Matches, Policy},
-        descriptor::{Descriptor, Request},
+        descriptor::{Descriptor, Entry, LEASE_KEY, Request},
         overrides::OverrideTable,
         requests::Action,
         rules::RuleSet,
@@ -65,6 +65,27 @@ impl Player {
         }
         let rules = self.decider.rules();
         Expansion::in_place(&rules, Block::Either, call).map_or(Action::Limit, |expansion| expansion.action)
+    }
+
+    /// Takes what a request says about its end off a call, and returns the gateway's second call.
+    pub fn take_end(call: &mut Request) -> Option<Request> {
+        let end = call.descriptors.first_mut()?.split_off_end()?;
+        Some(Request { domain: call.domain.clone(), descriptors: vec![end], hits_addend: call.hits_addend })
+    }
+
+    /// Makes that second call, with the token that the first one got.
+    pub async fn end(
+        &mut self,
+        mut end: Request,
+        token: Option<&LeaseToken>,
+        time: Moment,
+    ) -> Result<(), DecideError> {
+        for descriptor in &mut end.descriptors {
+            descriptor
+                .entries
+                .extend(token.map(|it| Entry { key: LEASE_KEY.into(), value: it.to_string().into() }));
+        }
+        self.decide(Call::recorded(end, None), time).await.map(drop)
     }
 
     /// Whether a descriptor reaches a rule whose hits are reported after the response.

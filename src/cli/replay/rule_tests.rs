@@ -17,7 +17,7 @@ use crate::{
         rules::{ExpectedCall, Explanation, Rule, RuleSet, TestCase, TestOverride, TestVerdict},
     },
     server::{
-        decider::{Answer, Call},
+        decider::{Answer, Call, DecideError},
         messages::Code,
         settings::DecisionSettings,
     },
@@ -57,23 +57,41 @@ pub async fn run<'a>(
     let overrides = Arc::new(overrides_of(test, rules)?);
     let mut player = Player::new(rules.clone(), overrides.clone(), settings, &store, Vec::new()).await?;
     let prepared: Vec<_> = test.calls.iter().map(|call| prepare(&player, call, coverage)).collect();
-    for (call, PreparedCall { request, has_rule }) in test.calls.iter().zip(prepared) {
+    for (call, prepared) in test.calls.iter().zip(&prepared) {
+        let PreparedCall { sent, request, has_rule, .. } = prepared;
         for repeat in 1..=call.repeat {
             let time = call.time.plus(call.every * (repeat - 1));
-            let difference = match player.decide(Call::recorded(request.clone(), None), time).await {
-                Ok(answer) => verdict_difference(call, &answer, has_rule).or_else(|| {
-                    (repeat == call.repeat).then(|| other_difference(call, &request, &answer, rules))?
+            let difference = match play(&mut player, prepared, time).await {
+                Ok(answer) => verdict_difference(call, &answer, *has_rule).or_else(|| {
+                    (repeat == call.repeat).then(|| other_difference(call, request, &answer, rules))?
                 }),
                 Err(error) => Some(format!("expected {}, got an error: {error}", call.verdict.name())),
             };
             if let Some(difference) = difference {
-                let explanation =
-                    explain::of_call(&player.decider().rules(), &overrides, call.request.clone(), time);
+                let explanation = explain::of_call(&player.decider().rules(), &overrides, sent.clone(), time);
                 return Ok(Some(TestFailure { call, repeat, time, difference, explanation }));
             }
         }
     }
     Ok(None)
+}
+
+/// Makes a call, and the one that ends it. The answer then shows what is left after both.
+async fn play(player: &mut Player, call: &PreparedCall, time: Moment) -> Result<Answer, DecideError> {
+    let mut answer = player.decide(Call::recorded(call.request.clone(), None), time).await?;
+    let token = answer.lease.as_ref().map(|lease| lease.token());
+    let is_admitted = answer.response.overall_code() == Code::Ok;
+    if let Some(end) =
+        call.end.as_ref().filter(|end| is_admitted && (token.is_some() || end.descriptors[0].is_request()))
+    {
+        player.end(end.clone(), token, time).await?;
+        let mut peek = call.request.clone();
+        for descriptor in &mut peek.descriptors {
+            descriptor.hits_addend = Some(0);
+        }
+        answer.response.statuses = player.decide(Call::recorded(peek, None), time).await?.response.statuses;
+    }
+    Ok(answer)
 }
 
 /// An override that names what the rules lack is an error, as it is for a running service.
@@ -94,6 +112,9 @@ fn overrides_of(test: &TestCase, rules: &RuleSet) -> anyhow::Result<OverrideTabl
 }
 
 struct PreparedCall {
+    sent: Request,
+    /// The call that settles it, as yet without its token.
+    end: Option<Request>,
     /// With the descriptors that are made of a request in its place, if there are any.
     request: Request,
     /// Whether it is exempt, or a descriptor ends where one is meant to.
@@ -103,7 +124,13 @@ struct PreparedCall {
 /// Finds what a call reaches, and adds that to the coverage.
 fn prepare(player: &Player, call: &ExpectedCall, coverage: &mut Coverage) -> PreparedCall {
     let rules = player.decider().rules();
-    let mut made = call.request.clone();
+    let mut sent = call.request.clone();
+    let end = Player::take_end(&mut sent).or_else(|| {
+        let cost = call.settle?;
+        let descriptors = sent.descriptors.iter().map(|it| it.clone().with_hits(cost)).collect();
+        Some(Request { descriptors, ..sent.clone() })
+    });
+    let mut made = sent.clone();
     let expansion = Expansion::in_place(&rules, Block::Either, &mut made);
     if let Some(expansion) = &expansion {
         coverage.add_routes(expansion);
@@ -116,7 +143,12 @@ fn prepare(player: &Player, call: &ExpectedCall, coverage: &mut Coverage) -> Pre
                 it.stops().filter_map(|stop| stop.route).any(|it| it.action == Action::Exempt)
             })
     };
-    PreparedCall { request: if made.descriptors.is_empty() { call.request.clone() } else { made }, has_rule }
+    PreparedCall {
+        request: if made.descriptors.is_empty() { sent.clone() } else { made },
+        sent,
+        end,
+        has_rule,
+    }
 }
 
 fn reached<'a>(rules: &'a RuleSet, request: &'a Request) -> impl Iterator<Item = &'a Rule> {

@@ -16,7 +16,7 @@ use crate::{
         clock,
         clock::Moment,
         decision::Decision,
-        descriptor::Request,
+        descriptor::{Request, Stage},
         overrides::OverrideTable,
         requests::Action,
         rules::{Files, Options, RuleSet},
@@ -72,8 +72,14 @@ impl RunConfig {
 pub struct ReplayRun {
     player: Player,
     stats: Arc<SharedStats>,
-    /// The leases of the requests that have not ended, by their end.
-    in_flight: BTreeMap<Moment, Vec<LeaseToken>>,
+    /// The requests that have not ended, by their end.
+    in_flight: BTreeMap<Moment, Vec<InFlight>>,
+}
+
+struct InFlight {
+    token: Option<LeaseToken>,
+    /// The gateway's second call, if the log says how the request ended.
+    end: Option<Request>,
 }
 
 impl ReplayRun {
@@ -85,10 +91,18 @@ impl ReplayRun {
         duration: Option<u64>,
     ) -> anyhow::Result<bool> {
         while let Some(ended) = self.in_flight.first_entry().filter(|first| *first.key() <= time) {
-            for token in ended.remove() {
-                self.player.release(&token, time).await;
+            let (ended_at, requests) = ended.remove_entry();
+            for InFlight { token, end } in requests {
+                if let Some(end) = end {
+                    self.stats.lock().is_paused = true;
+                    self.player.end(end, token.as_ref(), ended_at).await?;
+                    self.stats.lock().is_paused = false;
+                } else if let Some(token) = token {
+                    self.player.release(&token, time).await;
+                }
             }
         }
+        let end = Player::take_end(&mut request);
         let action = self.player.expand(&mut request);
         let usage = self.take_postpaid_hits(&mut request, time);
         // With no descriptor, Envoy lets a request through without asking.
@@ -96,12 +110,15 @@ impl ReplayRun {
             (action == Action::Refuse, Duration::ZERO)
         } else {
             let decision = self.player.decide(Call::recorded(request, None), time).await?;
-            if let Some(lease) = &decision.lease {
-                self.stats.lock().without_duration += u64::from(duration.is_none());
-                let end = time.plus(clock::micros(decision.delay)).plus(duration.unwrap_or(0));
-                self.in_flight.entry(end).or_default().push(lease.token().clone());
+            let refused = decision.response.overall_code() == Code::OverLimit;
+            let token = decision.lease.as_ref().map(|lease| lease.token().clone());
+            let end = end.filter(|_| !refused);
+            if token.is_some() || end.is_some() {
+                self.stats.lock().without_duration += u64::from(duration.is_none() && token.is_some());
+                let ends_at = time.plus(clock::micros(decision.delay)).plus(duration.unwrap_or(0));
+                self.in_flight.entry(ends_at).or_default().push(InFlight { token, end });
             }
-            (decision.response.overall_code() == Code::OverLimit, decision.delay)
+            (refused, decision.delay)
         };
         self.stats.lock().count_request(time, refused, delay);
         if let Some(usage) = usage.filter(|_| !refused) {
@@ -120,7 +137,7 @@ impl ReplayRun {
     /// A gateway peeks at a `postpaid` limit before the request, and reports the hits in a second call.
     fn take_postpaid_hits(&self, request: &mut Request, time: Moment) -> Option<Request> {
         let mut descriptors = Vec::new();
-        for descriptor in &mut request.descriptors {
+        for descriptor in request.descriptors.iter_mut().filter(|it| it.stage == Stage::Whole) {
             if descriptor.hits_addend > Some(0) && self.player.is_postpaid(&request.domain, descriptor, time)
             {
                 descriptors.push(descriptor.clone());

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::engine::{
-    descriptor::{Descriptor, Entry, Request},
+    descriptor::{Descriptor, Request},
     requests::{Action, Requests, Route},
     rules::{Domain, RuleSet},
 };
@@ -70,7 +70,7 @@ pub struct ExpandedPart<'a> {
     pub descriptors: Range<usize>,
     /// The domains whose `requests` applied to it, in order.
     pub stops: SmallVec<[Stop<'a>; 1]>,
-    /// `None` unless `requests` applied to it.
+    /// `None` unless it is a request at its start, and `requests` applied to it.
     pub action: Option<Action>,
 }
 
@@ -116,8 +116,12 @@ impl<'a> Expansion<'a> {
             let mut action = None;
             if !descriptor.is_request() {
                 expansion.descriptors.push(descriptor.clone());
-            } else if let Some(release) = descriptor.release_of_request() {
-                expansion.descriptors.push(release);
+            } else if descriptor.has_ended() {
+                // Whatever its route now says, the request is over, and there is nothing left to refuse.
+                if let Some(first) = first {
+                    expansion.follow(rules, first, descriptor, hits_addend, &mut stops);
+                }
+                expansion.descriptors.extend(descriptor.release_of_request());
             } else if let Some(first) = first {
                 action = Some(expansion.follow(rules, first, descriptor, hits_addend, &mut stops));
             } else {
@@ -148,8 +152,7 @@ impl<'a> Expansion<'a> {
         let mut handed_to = None;
         loop {
             let start = self.descriptors.len();
-            let is_exempt = |entries: &[Entry]| domain.find(entries).is_some_and(|found| found.rule.exempt);
-            let route = requests.apply(request, hits_addend, is_exempt, &mut self.descriptors);
+            let route = requests.apply(request, hits_addend, domain, &mut self.descriptors);
             let action = match route {
                 Ok(route) if self.descriptors.len() <= MAX_DESCRIPTORS => {
                     route.map_or(Action::Limit, |it| it.action)
@@ -160,7 +163,8 @@ impl<'a> Expansion<'a> {
             stops.push(Stop { domain: domain.name(), requests, route });
             self.note_fields_not_sent(domain.name(), requests, request);
             if action == Action::Refuse {
-                self.descriptors.truncate(first_made);
+                // A request that has ended still owes the earlier domains.
+                self.descriptors.truncate(if request.has_ended() { start } else { first_made });
                 return action;
             }
             if handed_to.is_some() {
@@ -174,7 +178,9 @@ impl<'a> Expansion<'a> {
             };
             handed_to = Some(Bytes::copy_from_slice(next.as_bytes()));
             let Some(found) = rules.domain(next.as_bytes()).and_then(|it| Some((it, it.requests()?))) else {
-                self.descriptors.push(Descriptor { handed_to, ..without_fields(request) });
+                if !request.has_ended() {
+                    self.descriptors.push(Descriptor { handed_to, ..without_fields(request) });
+                }
                 return Action::Limit;
             };
             (domain, requests) = found;
@@ -183,7 +189,10 @@ impl<'a> Expansion<'a> {
 
     fn note_fields_not_sent(&mut self, domain: &'a str, requests: &'a Requests, request: &Descriptor) {
         let mut fields = requests.fields_not_sent(request).peekable();
-        if fields.peek().is_some() && self.fields_not_sent.iter().all(|(noted, _)| *noted != domain) {
+        if fields.peek().is_some()
+            && !request.has_ended()
+            && self.fields_not_sent.iter().all(|(noted, _)| *noted != domain)
+        {
             self.fields_not_sent.push((domain, fields.collect()));
         }
     }

@@ -8,7 +8,7 @@ use crate::engine::{
     algorithm::{Algorithm, Calendar, CountRejected, Limit, Period},
     checks::{Checks, Few, HandedTo, LimitRequest, Secret},
     clock::Moment,
-    descriptor::{Descriptor, OwnLimit, Subject},
+    descriptor::{Descriptor, OwnLimit, Stage, Subject},
     overrides::{OverrideMode, OverrideTable},
     requests::Action,
     rules::{Match, Rule, RuleLimit},
@@ -301,7 +301,12 @@ impl<'a> Matches<'a> {
                             continue;
                         }
                         let Some((limit, shadow)) = self.in_force(index, position, limit) else { continue };
-                        let plain = plain(subject, limit, active.owner);
+                        let mut plain = plain(subject, limit, active.owner);
+                        match descriptor.stage {
+                            Stage::Estimate if rule_limit.postpaid => plain.hits = 0,
+                            Stage::Report if !rule_limit.postpaid || plain.hits == 0 => continue,
+                            _ => {}
+                        }
                         debug_assert!(u8::try_from(position).is_ok(), "a rule has few limits");
                         requests.push(LimitRequest {
                             position: position as u8,

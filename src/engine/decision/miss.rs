@@ -1,6 +1,7 @@
 //! Why a descriptor reaches no limit that it may have been meant for.
 
 use super::{Matched, Matches};
+use crate::engine::descriptor::Stage;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Miss {
@@ -49,6 +50,8 @@ impl Matches<'_> {
             Matched::OwnLimit(..) | Matched::Release => false,
         };
         let doubtful = (0..self.matched.len()).filter(move |&place| may_miss(&self.matched[place]));
+        // A request's first call has shown its misses.
+        let doubtful = doubtful.filter(|&place| self.descriptors[place].stage != Stage::Report);
         doubtful.filter_map(|place| Some((place, self.miss_of(place)?)))
     }
 

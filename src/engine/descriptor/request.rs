@@ -36,8 +36,21 @@ pub struct Descriptor {
     pub(crate) is_negative_hits: bool,
     /// Whether `requests` gave it its cost. A limit that refuses it is then not charged, unless it says so.
     pub(crate) has_known_cost: bool,
+    pub(crate) stage: Stage,
     /// The domain that made it, if a route has handed the call's request on. No caller can set this.
     pub(crate) handed_to: Option<Bytes>,
+}
+
+/// Which of a request's two calls a descriptor belongs to, if its cost comes from the response.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Stage {
+    /// Its hits are charged now.
+    #[default]
+    Whole,
+    /// Its hits are an estimate, so a `postpaid` limit only looks.
+    Estimate,
+    /// Its hits are what the request cost, and only `postpaid` limits are charged them.
+    Report,
 }
 
 /// Keys and values are a client's raw bytes, and need not be text.

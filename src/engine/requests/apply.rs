@@ -1,18 +1,17 @@
 //! A domain's `requests`, and the one function that turns a request into descriptors.
 
-use std::{borrow::Cow, cell::OnceCell, collections::HashSet, fmt};
+use std::{collections::HashSet, fmt};
 
 use bytes::BytesMut;
-use smallvec::SmallVec;
 
 use super::{
-    ALL_FIELDS, ALL_HEADERS, Action, Field, FieldId, HEADER_PREFIX, Route,
-    index::RouteIndex,
-    key,
-    route::RoutedPath,
-    sent::{SentRequest, is_key},
+    ALL_FIELDS, ALL_HEADERS, Action, Condition, Cost, Field, FieldId, HEADER_PREFIX, Route, Source,
+    cost::FinalCost, index::RouteIndex, key, route::RoutedPath, sent::is_key, values::FieldValues,
 };
-use crate::engine::descriptor::{Descriptor, Entry, Piece, TemplateEntries};
+use crate::engine::{
+    descriptor::{Descriptor, LEASE_KEY, Piece, Stage, TemplateEntries},
+    rules::{Domain, Rule},
+};
 
 /// Room for the keys and values of a usual request's descriptors, which share one allocation.
 const USUAL_BYTES: usize = 192;
@@ -46,12 +45,14 @@ pub struct TooLarge;
 
 #[derive(Debug)]
 pub struct RequestTemplate {
-    /// As it was written, and with its `unless` and `cost`.
+    /// As it was written, and with its `unless`, `cost` and `estimate`.
     pub text: String,
     pub entries: TemplateEntries<FieldId>,
     /// The fields that must be absent.
     pub unless: Vec<FieldId>,
-    pub cost: Option<u64>,
+    pub cost: Option<Cost>,
+    /// What a request is charged until its cost is known.
+    pub estimate: Option<Cost>,
 }
 
 /// Why a template gives a request no descriptor.
@@ -139,15 +140,18 @@ impl Requests {
         self.needed_keys().take_while(move |_| !has_all).filter(move |key| !is_listed(key))
     }
 
-    /// Adds a request's descriptors to `made`, and returns its route. `hits_addend` is the call's.
-    ///
-    /// `is_exempt` says whether a descriptor reaches an exempt rule. One that does so with an ambiguous path is
-    /// left out, so that `/assets/..%2Flogin` is not free.
+    /// Whether the gateway must say how each request ended.
+    pub fn has_costs_from_response(&self) -> bool {
+        self.fields.iter().any(|field| field.source() == Source::Response)
+    }
+
+    /// Adds a request's descriptors to `made`, and returns its route. `hits_addend` is the call's, and `domain` has
+    /// the rules. For a request that has ended, the descriptors are those that settle it.
     pub fn apply(
         &self,
         request: &Descriptor,
         hits_addend: u32,
-        is_exempt: impl Fn(&[Entry]) -> bool,
+        domain: Domain<'_>,
         made: &mut Vec<Descriptor>,
     ) -> Result<Option<&Route>, TooLarge> {
         debug_assert!(request.is_request());
@@ -156,22 +160,44 @@ impl Requests {
         if route.is_some_and(|route| route.action != Action::Limit) {
             return Ok(route);
         }
+        let has_ended = request.has_ended();
         let times = request.hits(hits_addend).unsigned_abs();
         let mut buffer = BytesMut::with_capacity(USUAL_BYTES);
         let mut room = MAX_BYTES;
         for template in self.templates_on(route).filter(|template| values.left_out(template).is_none()) {
             let entries = values.fill(template, &mut buffer, &mut room)?;
-            if values.has_ambiguous_path(template) && is_exempt(&entries) {
+            let rule = || domain.find(&entries).map(|found| found.rule);
+            // So that `/assets/..%2Flogin` is not free.
+            if values.has_ambiguous_path(template) && rule().is_some_and(|rule| rule.exempt) {
                 continue;
             }
-            let cost = template.cost.or(route.and_then(|route| route.cost));
-            made.push(Descriptor {
-                entries,
-                hits_addend: cost.map(|cost| cost.saturating_mul(times)).or(request.hits_addend),
-                is_negative_hits: request.is_negative_hits,
-                has_known_cost: self.has_known_costs,
-                ..Descriptor::default()
-            });
+            let cost = template.cost_on(route);
+            let is_from_response = cost.is_some_and(Cost::is_from_response);
+            let at_start = template.hits_at_start(route, &values, || smallest_capacity(rule()));
+            let descriptor =
+                Descriptor { entries, has_known_cost: self.has_known_costs, ..Descriptor::default() };
+            if !has_ended {
+                made.push(Descriptor {
+                    hits_addend: at_start.map(|hits| hits.saturating_mul(times)).or(request.hits_addend),
+                    is_negative_hits: request.is_negative_hits,
+                    stage: if is_from_response { Stage::Estimate } else { Stage::Whole },
+                    ..descriptor
+                });
+                continue;
+            }
+            let at_start = at_start.unwrap_or(1);
+            let hits = match FinalCost::of(cost, &values, || at_start) {
+                FinalCost::Known(hits) => Some(hits.saturating_mul(times)),
+                FinalCost::Unknown => None,
+            };
+            if let Some(token) = values.request.get(LEASE_KEY) {
+                made.push(Descriptor { hits_addend: hits, ..descriptor.clone().settling(token, 0) });
+            }
+            // One with nothing to report is sent too, since its rule may exempt the request or replace a limit.
+            if self.has_costs_from_response() {
+                let hits = if is_from_response { hits.unwrap_or(at_start.saturating_mul(times)) } else { 0 };
+                made.push(Descriptor { stage: Stage::Report, ..descriptor.with_hits(hits) });
+            }
         }
         Ok(route)
     }
@@ -194,22 +220,26 @@ impl Requests {
         if self.routes.is_empty() {
             return None;
         }
-        let first = |path: Option<&RoutedPath<'_>>| {
-            self.index
-                .first(&self.routes, path, &|field| values.get(field))
-                .map(|number| &self.routes[number])
-        };
-        let Some(target) = values.request.target() else { return first(None) };
+        let Some(target) = values.request.target() else { return self.route_for(None, values) };
         let as_sent = Some(target.path_as_sent).filter(|_| !target.is_ambiguous);
-        let route = first(Some(&RoutedPath::new(&target.path, as_sent)));
+        let route = self.route_for(Some(&RoutedPath::new(&target.path, as_sent)), values);
         let Some(other_path) = target.other_reading() else { return route };
-        let other = first(Some(&RoutedPath::new(&other_path, None)));
-        let strictness = |route: Option<&Route>| {
-            route.map_or((Action::Limit, false, 1, 0), |it| {
-                (it.action, it.domain.is_some(), it.cost.unwrap_or(1), it.templates.len())
-            })
-        };
-        if strictness(other) > strictness(route) { other } else { route }
+        stricter(route, self.route_for(Some(&RoutedPath::new(&other_path, None)), values))
+    }
+
+    /// A body that cannot be read gets the strictest route that some body would.
+    fn route_for(&self, path: Option<&RoutedPath<'_>>, values: &FieldValues<'_, '_>) -> Option<&Route> {
+        let first = self.index.first(&self.routes, path, &|field| values.get(field));
+        let route = first.map(|number| &self.routes[number]);
+        if !values.has_unreadable_body {
+            return route;
+        }
+        let may_be_met =
+            |it: &Condition| values.is_unreadable(it.field) || it.is_met_by(values.get(it.field));
+        let earlier = self.routes[..first.unwrap_or(self.routes.len())].iter();
+        let possible =
+            earlier.filter(|route| route.conditions.iter().all(may_be_met) && route.matches_path(path));
+        possible.map(Some).fold(route, stricter)
     }
 
     /// An earlier route, if such routes take every request that this one matches.
@@ -241,7 +271,50 @@ impl Requests {
     }
 }
 
+/// Estimates count before costs, whose weights say little when they are on different fields. Of two routes that are
+/// as strict, it gives the first.
+fn stricter<'a>(first: Option<&'a Route>, second: Option<&'a Route>) -> Option<&'a Route> {
+    let strictness = |route: Option<&Route>| {
+        let Some(route) = route else { return (Action::Limit, false, 1, 1) };
+        let total = |cost_of: for<'r> fn(&'r RequestTemplate, &'r Route) -> Option<&'r Cost>| {
+            let costs =
+                route.templates.iter().map(|template| cost_of(template, route)).chain([route.cost.as_ref()]);
+            costs.map(|cost| cost.map_or(1, Cost::rank)).fold(0, u64::saturating_add)
+        };
+        let at_start = total(|template, route| template.estimate.as_ref().or(template.cost_on(Some(route))));
+        let at_end = total(|template, route| template.cost_on(Some(route)));
+        (route.action, route.domain.is_some(), at_start, at_end)
+    };
+    if strictness(second) > strictness(first) { second } else { first }
+}
+
+/// In any plan. A limit of 0 is left out, since grants or an override give it its size.
+fn smallest_capacity(rule: Option<&Rule>) -> u64 {
+    let limits = rule.into_iter().flat_map(Rule::all_limits).filter_map(|it| it.limit.as_ref());
+    limits.map(|limit| limit.capacity).filter(|&capacity| capacity > 0).min().unwrap_or(u64::MAX)
+}
+
 impl RequestTemplate {
+    /// Its own, or else the route's.
+    pub fn cost_on<'a>(&'a self, route: Option<&'a Route>) -> Option<&'a Cost> {
+        self.cost.as_ref().or_else(|| route?.cost.as_ref())
+    }
+
+    /// What a request is charged when it is admitted. `None` if nothing says.
+    fn hits_at_start(
+        &self,
+        route: Option<&Route>,
+        values: &FieldValues<'_, '_>,
+        capacity: impl Fn() -> u64,
+    ) -> Option<u64> {
+        let estimate = || self.estimate.as_ref().map(|estimate| estimate.as_estimate(values, &capacity));
+        match self.cost_on(route) {
+            None => estimate(),
+            Some(cost) if cost.is_from_response() => estimate().or(Some(1)),
+            Some(cost) => cost.of_request(values, &capacity).or_else(|| route?.cost.as_ref()?.fixed()),
+        }
+    }
+
     /// Those in its values.
     pub fn fields(&self) -> impl Iterator<Item = FieldId> {
         self.entries.iter().flat_map(|(_, value)| value).filter_map(|piece| match piece {
@@ -254,63 +327,5 @@ impl RequestTemplate {
 impl fmt::Display for RequestTemplate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
-    }
-}
-
-/// One request's value of each field, which is read when it is first asked for.
-struct FieldValues<'f, 'a> {
-    fields: &'f [Field],
-    request: SentRequest<'a>,
-    values: SmallVec<[OnceCell<Value<'a>>; 8]>,
-}
-
-type Value<'a> = Option<Cow<'a, [u8]>>;
-
-impl<'f, 'a> FieldValues<'f, 'a> {
-    fn new(fields: &'f [Field], request: &'a Descriptor) -> Self {
-        let values = fields.iter().map(|_| OnceCell::new()).collect();
-        Self { fields, request: SentRequest::new(request), values }
-    }
-
-    fn get(&self, field: FieldId) -> Option<&[u8]> {
-        self.values[field.0].get_or_init(|| self.fields[field.0].read(&self.request)).as_deref()
-    }
-
-    fn left_out(&self, template: &RequestTemplate) -> Option<LeftOut<'f>> {
-        if let Some(present) = template.unless.iter().find(|&&field| self.get(field).is_some()) {
-            return Some(LeftOut::Has(&self.fields[present.0]));
-        }
-        let absent = template.fields().find(|&field| self.get(field).is_none())?;
-        Some(LeftOut::Lacks(&self.fields[absent.0]))
-    }
-
-    fn has_ambiguous_path(&self, template: &RequestTemplate) -> bool {
-        template.fields().any(|field| self.fields[field.0].is_path())
-            && self.request.target().is_some_and(|target| target.is_ambiguous)
-    }
-
-    /// A field's bytes only ever become part of one value. The keys are copied too, since to share the
-    /// template's would make all threads count references to them.
-    fn fill(
-        &self,
-        template: &RequestTemplate,
-        buffer: &mut BytesMut,
-        room: &mut usize,
-    ) -> Result<Vec<Entry>, TooLarge> {
-        let mut entries = Vec::with_capacity(template.entries.len());
-        for (key, pieces) in &template.entries {
-            buffer.extend_from_slice(key);
-            let key = buffer.split().freeze();
-            for piece in pieces {
-                let bytes = match piece {
-                    Piece::Text(text) => text,
-                    Piece::Field(field) => self.get(*field).unwrap_or_default(),
-                };
-                *room = room.checked_sub(bytes.len()).ok_or(TooLarge)?;
-                buffer.extend_from_slice(bytes);
-            }
-            entries.push(Entry { key, value: buffer.split().freeze() });
-        }
-        Ok(entries)
     }
 }

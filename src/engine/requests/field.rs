@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt};
 
 use super::{
-    sent::{HEADER_PREFIX, SentRequest, key},
+    sent::{HEADER_PREFIX, RESPONSE_PREFIX, SentRequest, key},
     spelling::{self, Target},
 };
 
@@ -18,6 +18,16 @@ pub struct Field {
     /// The key of the entry that it is read from.
     key: String,
     reading: Reading,
+    source: Source,
+}
+
+/// Where a field comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// The request's line, headers or connection.
+    Head,
+    Body,
+    Response,
 }
 
 /// How a field's value is got from its entry's.
@@ -42,6 +52,7 @@ pub enum FieldError {
     BadHeader,
     BadName,
     OfResponse,
+    UnknownOfResponse,
 }
 
 const STANDARD: [(&str, &str, Reading); 10] = [
@@ -61,8 +72,27 @@ const STANDARD: [(&str, &str, Reading); 10] = [
 const ONLY_IN_LOGS: [&str; 2] = ["status", "protocol"];
 
 impl Field {
+    fn new(name: &str, key: &str, reading: Reading) -> Self {
+        let source = match key.split_once('.') {
+            Some(("body", _)) => Source::Body,
+            Some(("response", _)) => Source::Response,
+            _ => Source::Head,
+        };
+        Self { name: name.into(), key: key.into(), reading, source }
+    }
+
+    /// As [`Self::named`], but it may be a field of the response.
+    pub fn of_cost(name: &str) -> Result<Self, FieldError> {
+        let Some(part) = name.strip_prefix(RESPONSE_PREFIX) else { return Self::named(name) };
+        if name != key::STATUS && !part.starts_with(HEADER_PREFIX) && !part.starts_with("body.") {
+            return Err(FieldError::UnknownOfResponse);
+        }
+        let name = [RESPONSE_PREFIX, Self::named(part)?.name()].concat();
+        Ok(Self::new(&name, &name, Reading::AsSent))
+    }
+
     pub fn named(name: &str) -> Result<Self, FieldError> {
-        let new = |name: &str, key: &str, reading| Self { name: name.into(), key: key.into(), reading };
+        let new = Self::new;
         if let Some((_, key, reading)) = STANDARD.into_iter().find(|(known, ..)| *known == name) {
             return Ok(new(name, key, reading));
         }
@@ -108,6 +138,10 @@ impl Field {
     /// Whether its value is one client's address.
     pub fn is_address(&self) -> bool {
         matches!(self.reading, Reading::WithoutPort | Reading::FirstAddress | Reading::Address { .. })
+    }
+
+    pub fn source(&self) -> Source {
+        self.source
     }
 
     pub fn is_only_in_logs(&self) -> bool {

@@ -1,9 +1,13 @@
 //! From an HTTP request to its descriptors, by a domain's `requests`.
 //!
 //! Every way in first puts the request into one form, the descriptor of `sent`. [`Requests::apply`] then reads
-//! its `field`s in their one `spelling`, finds its `route` through the `index`, and fills the templates.
+//! its `field`s in their one `spelling`, finds its `route` through the `index`, fills the templates with
+//! its `values`, and gives each its `cost`.
 
 mod apply;
+mod cost;
+#[cfg(test)]
+mod cost_tests;
 mod field;
 mod index;
 mod route;
@@ -12,11 +16,16 @@ pub mod spelling;
 #[cfg(test)]
 mod tests;
 mod typed;
+mod values;
 
 pub use self::{
     apply::{LeftOut, RequestTemplate, Requests},
-    field::{Field, FieldError, FieldId},
+    cost::{Cost, Term},
+    field::{Field, FieldError, FieldId, Source},
     route::{Action, Condition, PathPattern, Route},
-    sent::{ALL_FIELDS, ALL_HEADERS, HEADER_PREFIX, HttpRequest, REQUEST_KEY, is_key, key, line_of},
+    sent::{
+        ALL_FIELDS, ALL_HEADERS, HEADER_PREFIX, HttpRequest, REQUEST_KEY, RESPONSE_PREFIX, is_key, key,
+        line_of,
+    },
     typed::read_call,
 };

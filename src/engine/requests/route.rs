@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{FieldId, RequestTemplate, spelling::Target};
+use super::{Cost, FieldId, RequestTemplate, spelling::Target};
 use crate::engine::{rules::Location, wildcard};
 
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub struct Route {
     pub conditions: Vec<Condition>,
     pub action: Action,
     /// For each descriptor that has no cost of its own.
-    pub cost: Option<u64>,
+    pub cost: Option<Cost>,
     /// Those beside the domain's.
     pub templates: Vec<RequestTemplate>,
     /// The domain whose `requests` apply too. It is looked up for each request, since it loads by itself.
@@ -98,21 +98,27 @@ impl PathPattern {
     }
 }
 
+impl Condition {
+    pub(super) fn is_met_by(&self, value: Option<&[u8]>) -> bool {
+        value.is_some_and(|value| self.patterns.iter().any(|pattern| wildcard::covers(pattern, value)))
+    }
+}
+
 impl Route {
     pub(super) fn matches<'a>(
         &self,
         path: Option<&RoutedPath<'_>>,
         value_of: &impl Fn(FieldId) -> Option<&'a [u8]>,
     ) -> bool {
-        let is_met = |condition: &Condition| {
-            let covers = |value| condition.patterns.iter().any(|pattern| wildcard::covers(pattern, value));
-            value_of(condition.field).is_some_and(covers)
-        };
+        self.conditions.iter().all(|it| it.is_met_by(value_of(it.field))) && self.matches_path(path)
+    }
+
+    pub(super) fn matches_path(&self, path: Option<&RoutedPath<'_>>) -> bool {
         let covers_path = |path| match self.action {
             Action::Exempt => self.paths.iter().any(|pattern| pattern.covers_exactly(path)),
             Action::Limit | Action::Refuse => self.paths.iter().any(|pattern| pattern.covers(path)),
         };
-        self.conditions.iter().all(is_met) && (self.paths.is_empty() || path.is_some_and(covers_path))
+        self.paths.is_empty() || path.is_some_and(covers_path)
     }
 
     /// What it does, in words.
@@ -123,7 +129,7 @@ impl Route {
             Action::Refuse => words.push("refuse".to_owned()),
             Action::Limit => {}
         }
-        words.extend(self.cost.map(|cost| format!("cost {cost}")));
+        words.extend(self.cost.as_ref().map(|cost| format!("cost {cost}")));
         words.extend(self.templates.iter().map(|template| format!("descriptor {template}")));
         words.extend(self.domain.iter().map(|domain| format!("hand on to {domain}")));
         if words.is_empty() { "no change".to_owned() } else { words.join(", ") }

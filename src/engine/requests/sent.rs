@@ -20,6 +20,12 @@ pub const ALL_HEADERS: &str = "header.*";
 /// Starts the name of a field that is a request's header.
 pub const HEADER_PREFIX: &str = "header.";
 
+/// Starts the name of a field that is known only when the request has ended.
+pub const RESPONSE_PREFIX: &str = "response.";
+
+/// Envoy's `response.code_details` for a response that the upstream sent to its end.
+const WHOLE_RESPONSE: &[u8] = b"via_upstream";
+
 /// The keys of a request's entries that have a meaning of their own.
 pub mod key {
     pub const METHOD: &str = "method";
@@ -28,6 +34,12 @@ pub mod key {
     pub const REMOTE_ADDRESS: &str = "remote_address";
     pub const AUTHORIZATION: &str = "header.authorization";
     pub const FORWARDED_FOR: &str = "header.x-forwarded-for";
+    pub const STATUS: &str = "response.status";
+    pub const CODE_DETAILS: &str = "response.code_details";
+    /// Marks the call that a gateway makes when the request has ended.
+    pub const ENDED: &str = "ratelimitd.ended";
+    /// Marks a request whose body the gateway could not read.
+    pub const UNREADABLE: &str = "ratelimitd.unreadable";
 
     /// A gateway always sends these, so that a new route needs no change to it.
     pub const ALWAYS_SENT: [&str; 4] = [METHOD, HOST, PATH, REMOTE_ADDRESS];
@@ -40,11 +52,27 @@ impl Descriptor {
         self.entries.first().is_some_and(|entry| entry.key == REQUEST_KEY)
     }
 
+    /// For a request, whether this is the gateway's second call about it.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.entries.iter().any(is_of_the_end)
+    }
+
+    /// Takes what is said about a request's end off it. Returns the request with that, if there was any.
+    pub(crate) fn split_off_end(&mut self) -> Option<Self> {
+        let ended = (self.is_request() && self.has_ended()).then(|| self.clone())?;
+        self.entries.retain(|entry| !is_of_the_end(entry));
+        Some(ended)
+    }
+
     /// For a request that has ended, the descriptor that frees its slots.
     pub(crate) fn release_of_request(&self) -> Option<Self> {
         let token = self.entries.iter().find(|entry| entry.key == LEASE_KEY)?;
         Some(Self { entries: vec![token.clone()], ..Self::default() })
     }
+}
+
+fn is_of_the_end(entry: &Entry) -> bool {
+    entry.key == LEASE_KEY || entry.key == key::ENDED || entry.key.starts_with(RESPONSE_PREFIX.as_bytes())
 }
 
 /// Reads the entries of a descriptor that stands for a request.
@@ -65,6 +93,22 @@ impl<'a> SentRequest<'a> {
         Some(&found.value)
     }
 
+    /// A request with one of these methods has no body, though a gateway may fail to read it all the same.
+    pub fn has_unreadable_body(&self) -> bool {
+        let has_no_body = |method| matches!(&*spelling::method(method), b"GET" | b"HEAD" | b"OPTIONS");
+        self.get(key::UNREADABLE).is_some() && !self.get(key::METHOD).is_some_and(has_no_body)
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        let digits = self.get(key::STATUS)?.trim_ascii().split(|&byte| byte == b'.').next()?;
+        str::from_utf8(digits).ok()?.parse().ok()
+    }
+
+    /// Whether the client left, or the upstream broke off.
+    pub fn was_cut_short(&self) -> bool {
+        self.get(key::CODE_DETAILS).is_some_and(|details| details != WHOLE_RESPONSE)
+    }
+
     pub fn target(&self) -> Option<&Target<'a>> {
         self.target.get_or_init(|| self.get(key::PATH).map(Target::read)).as_ref()
     }
@@ -82,9 +126,9 @@ pub fn line_of(request: &Descriptor) -> String {
 
 /// Whether a caller's text names the field `key`. Only a header's name may be in any case.
 pub fn is_key(sent: &[u8], key: &str) -> bool {
+    let is_header = || key.strip_prefix(RESPONSE_PREFIX).unwrap_or(key).starts_with(HEADER_PREFIX);
     sent.len() == key.len()
-        && (sent == key.as_bytes()
-            || key.starts_with(HEADER_PREFIX) && sent.eq_ignore_ascii_case(key.as_bytes()))
+        && (sent == key.as_bytes() || sent.eq_ignore_ascii_case(key.as_bytes()) && is_header())
 }
 
 /// An HTTP request, which a domain's `requests` turn into descriptors. Give it the fields that they use.
@@ -130,6 +174,40 @@ impl HttpRequest {
     /// Sets `body.PATH` to a value that you have read from the request's body.
     pub fn body_value(self, path: &str, value: impl AsRef<[u8]>) -> Self {
         self.with(&["body.", path].concat(), value)
+    }
+
+    /// Makes it the report of the request's end. To check that settles the request, and frees its slots. `lease` is
+    /// that of the verdict that admitted it.
+    ///
+    /// ```
+    /// use ratelimitd::{HttpRequest, Limiter, Rules};
+    ///
+    /// let limiter = Limiter::new(Rules::from_yaml(
+    ///     "
+    /// domain: llm
+    /// requests: {descriptors: [{descriptor: team=all, estimate: 500, cost: {response.body.usage.total_tokens: 1}}]}
+    /// descriptors: [{key: team, rate_limit: {unit: week, requests_per_unit: 1000, reserve: true}}]",
+    /// )?);
+    /// let request = HttpRequest::new("POST", "/v1/chat");
+    /// let lease = limiter.check_request("llm", &request).lease;
+    /// let end = request.clone().ended(lease.as_deref(), 200).response_body_value("usage.total_tokens", "120");
+    /// let _ = limiter.check_request("llm", &end);
+    /// assert_eq!(limiter.check_request("llm", &request).remaining, Some(380));
+    /// # Ok::<(), ratelimitd::RulesError>(())
+    /// ```
+    pub fn ended(self, lease: Option<&str>, status: u16) -> Self {
+        let request = self.with(key::STATUS, status.to_string());
+        lease.into_iter().fold(request, |request, lease| request.with(LEASE_KEY, lease))
+    }
+
+    /// Sets `response.header.NAME`, for a request that has [`ended`](Self::ended).
+    pub fn response_header(self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        self.with(&[RESPONSE_PREFIX, HEADER_PREFIX, name].concat(), value)
+    }
+
+    /// Sets `response.body.PATH`, for a request that has [`ended`](Self::ended).
+    pub fn response_body_value(self, path: &str, value: impl AsRef<[u8]>) -> Self {
+        self.with(&[RESPONSE_PREFIX, "body.", path].concat(), value)
     }
 
     pub(crate) fn with(mut self, key: &str, value: impl AsRef<[u8]>) -> Self {

@@ -185,7 +185,13 @@ fn the_index_finds_the_route_that_trying_each_finds() {
                 .claim("a", word(&mut random, &["a", "b", ""]));
             let route_in = |rules: &RuleSet| {
                 let requests = rules.domain(b"d")?.requests()?;
-                Some(requests.apply(&request.0, 0, |_| false, &mut Vec::new()).unwrap()?.name.clone())
+                Some(
+                    requests
+                        .apply(&request.0, 0, rules.domain(b"d").unwrap(), &mut Vec::new())
+                        .unwrap()?
+                        .name
+                        .clone(),
+                )
             };
             let expected = each.iter().find_map(route_in);
             matched += usize::from(expected.is_some());

@@ -244,7 +244,11 @@ impl<'t> Builder<'t> {
             warnings.check_requests(requests);
         }
         let out_of_reach = warnings.rules_out_of_reach();
-        for warning in warnings.finish() {
+        let (errors, warnings) = warnings.finish();
+        for error in errors {
+            self.report.errors.add(source, error);
+        }
+        for warning in warnings {
             self.report.warnings.add(source, warning);
         }
         for rule in out_of_reach {

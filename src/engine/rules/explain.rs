@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Match, Rule, RuleLimit, RuleSet, tree::Domain};
 use crate::engine::{
     algorithm::{Algorithm, Limit},
-    descriptor::{CountBy, Descriptor, Entry, Request, notation},
+    descriptor::{CountBy, Descriptor, Entry, Request, Stage, notation},
     duration::in_words,
 };
 
@@ -299,7 +299,8 @@ impl RuleSet {
             Some(domain) => self.walk_tree(domain, &descriptor.entries),
         };
         if let Some(cost) = descriptor.hits_addend.filter(|_| descriptor.has_known_cost) {
-            walk.summary += &format!("; costs {cost}");
+            let verb = if descriptor.stage == Stage::Estimate { "is estimated at" } else { "costs" };
+            walk.summary += &format!("; {verb} {cost}");
         }
         let domain = descriptor.handed_to.as_deref().map(notation::write_text);
         Walk { descriptor: notation::write(descriptor), domain, ..walk }

@@ -1,4 +1,4 @@
-//! Warnings about where a domain's templates, routes and rules do not fit each other.
+//! Finds where a domain's templates, routes and rules do not fit each other.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -8,12 +8,12 @@ use std::{
 use super::{
     Domain, Matcher, Rule, RuleLimit, literal_values,
     problem::{Fault, Span, quoted},
-    spec::{At, ForwardAuthSpec, RequestsSpec, RouteSpec, TemplateSpec, span_of},
+    spec::{ForwardAuthSpec, RequestsSpec, RouteSpec, TemplateSpec, span_of},
 };
 use crate::engine::{
     algorithm::Limit,
     descriptor::{Piece, notation},
-    requests::{Action, Field, FieldId, RequestTemplate, Requests, Route},
+    requests::{Action, Cost, Field, FieldId, RequestTemplate, Requests, Route},
     wildcard,
 };
 
@@ -31,6 +31,7 @@ pub struct RequestWarnings<'a> {
     /// The rules that each template reaches, by its text.
     reached: HashMap<&'a str, Vec<&'a Rule>>,
     steps: usize,
+    errors: Vec<Fault>,
     warnings: Vec<Fault>,
 }
 
@@ -44,6 +45,7 @@ impl<'a> RequestWarnings<'a> {
             has_queue,
             reached: HashMap::new(),
             steps: 0,
+            errors: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -73,7 +75,7 @@ impl<'a> RequestWarnings<'a> {
         let Some(requests) = self.domain.requests() else { return };
         for (template, spec) in requests.templates.iter().zip(&spec.templates) {
             self.check_template(requests, template, spec.span);
-            self.check_cost(requests, None, template, spec.cost);
+            self.check_cost(requests, None, template, span_of(&spec.cost).or(span_of(&spec.estimate)));
         }
         self.check_repeats(&[], &requests.templates, &spec.templates);
         for (route, spec) in requests.routes.iter().zip(&spec.routes) {
@@ -90,8 +92,9 @@ impl<'a> RequestWarnings<'a> {
         self.own_rules.iter().filter(|rule| rule.has_effect() && !reached.contains(&rule.index)).collect()
     }
 
-    pub fn finish(self) -> Vec<Fault> {
-        self.warnings
+    /// The errors, and the warnings.
+    pub fn finish(self) -> (Vec<Fault>, Vec<Fault>) {
+        (self.errors, self.warnings)
     }
 
     fn warn(&mut self, span: Span, cause: impl Into<String>, remedy: impl Into<String>) {
@@ -154,10 +157,15 @@ impl<'a> RequestWarnings<'a> {
         self.warnings.extend(other_patterns.filter_map(literal_values::pattern_warning));
         for (template, own) in route.templates.iter().zip(&spec.templates) {
             self.check_template(requests, template, own.span);
-            self.check_cost(requests, Some(route), template, own.cost.or(spec.cost));
+            self.check_cost(
+                requests,
+                Some(route),
+                template,
+                span_of(&own.cost).or(span_of(&spec.cost)).or(span_of(&own.estimate)),
+            );
         }
         for template in requests.templates.iter().filter(|template| template.cost.is_none()) {
-            self.check_cost(requests, Some(route), template, spec.cost);
+            self.check_cost(requests, Some(route), template, span_of(&spec.cost));
         }
         self.check_repeats(&requests.templates, &route.templates, &spec.templates);
     }
@@ -167,28 +175,53 @@ impl<'a> RequestWarnings<'a> {
         requests: &Requests,
         route: Option<&Route>,
         template: &RequestTemplate,
-        cost: Option<At<u64>>,
+        span: Option<Span>,
     ) {
-        let Some(cost) = cost.filter(|cost| cost.value > 1 && self.steps <= MAX_STEPS) else { return };
+        let Some(span) = span.filter(|_| self.steps <= MAX_STEPS) else { return };
         self.steps += self.reached_by(template).len();
         let is_on_route = |rule: &Rule| {
             let mut values = self.fields_with_values(template, rule);
             route.is_none_or(|route| values.all(|(field, value)| allows(requests, route, field, value)))
         };
+        let known = template.cost_on(route).filter(|cost| !cost.is_from_response());
+        if known.is_none() && template.cost_on(route).is_some() {
+            let rule_with = |applies: fn(&RuleLimit) -> bool| {
+                let mut reached = self.reached_by(template).iter();
+                reached
+                    .find(|rule| rule.all_limits().any(applies) && is_on_route(rule))
+                    .map(|rule| in_words(rule))
+            };
+            if let Some(rule) = rule_with(|it| it.limit.is_some() && !it.postpaid && !it.reserves()) {
+                let cause = format!(
+                    "this cost is known only after the response, but a limit of {rule} is charged before it"
+                );
+                let remedy = "give that limit `reserve: true` or `postpaid: true`, or its descriptor a `cost` of its own";
+                return self.errors.push(span.fault(cause, remedy));
+            }
+            if let Some(rule) = rule_with(|it| it.reserves()).filter(|_| template.estimate.is_none()) {
+                let cause = format!("with no `estimate`, a request reserves only 1 on {rule}");
+                return self.warn(
+                    span,
+                    cause,
+                    "give the descriptor an `estimate` of the most that a request costs",
+                );
+            }
+        }
+        let Some(hits @ 2..) = known.or(template.estimate.as_ref()).and_then(Cost::fixed) else { return };
         let too_small = self.reached_by(template).iter().find_map(|&rule| {
-            rule.limit_too_small_for(cost.value).filter(|_| is_on_route(rule)).map(|limit| (rule, limit))
+            rule.limit_too_small_for(hits).filter(|_| is_on_route(rule)).map(|limit| (rule, limit))
         });
         let Some((rule, (plan, rule_limit))) = too_small else { return };
         let name = Some(&rule_limit.name).filter(|name| !name.is_empty());
         let cause = format!(
-            "a cost of {} can never fit {}{} of {}, which holds {}",
-            cost.value,
+            "{} of {hits} can never fit {}{} of {}, which holds {}",
+            if known.is_some() { "a cost" } else { "an estimate" },
             name.map_or("a limit".to_owned(), |name| format!("the limit {}", quoted(name))),
             plan.map(|plan| format!(" in the plan {}", quoted(plan))).unwrap_or_default(),
             in_words(rule),
             rule_limit.limit.as_ref().map_or(0, |limit| limit.hits(limit.reach())),
         );
-        self.warn(cost.span, cause, "lower the cost, or raise that limit or its `burst`");
+        self.warn(span, cause, "lower it, or raise that limit or its `burst`");
     }
 
     fn check_repeats(&mut self, before: &[RequestTemplate], own: &[RequestTemplate], specs: &[TemplateSpec]) {

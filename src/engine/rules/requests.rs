@@ -2,13 +2,14 @@
 
 use super::{
     problem::{Fault, Source, Span, choose_from, quoted},
-    spec::{At, Number, RequestsSpec, RouteSpec, TemplateSpec, refuse_beside, span_of},
+    spec::{At, CostSpec, RequestsSpec, RouteSpec, TemplateSpec, refuse_beside, span_of},
 };
 use crate::engine::{
     algorithm::MAX_LIMIT,
     descriptor::{Template, notation},
     requests::{
-        Action, Condition, Field, FieldError, FieldId, PathPattern, RequestTemplate, Requests, Route,
+        Action, Condition, Cost, Field, FieldError, FieldId, PathPattern, RequestTemplate, Requests, Route,
+        Term,
     },
 };
 
@@ -16,6 +17,7 @@ pub const MAX_ROUTES: usize = 10_000;
 /// In the domain's list, and in each route's.
 pub const MAX_TEMPLATES: usize = 64;
 const MAX_FIELDS: usize = 128;
+const MAX_WEIGHTS: usize = 16;
 const MAX_PATTERNS: usize = 100_000;
 /// Of a template or a pattern.
 const MAX_TEXT_BYTES: usize = 4_096;
@@ -66,7 +68,16 @@ struct Validator {
 
 impl Validator {
     fn field(&mut self, name: &str, span: Span) -> Result<FieldId, Fault> {
-        let field = match Field::named(name) {
+        self.register(Field::named(name), name, span)
+    }
+
+    fn register(
+        &mut self,
+        named: Result<Field, FieldError>,
+        name: &str,
+        span: Span,
+    ) -> Result<FieldId, Fault> {
+        let field = match named {
             Ok(field) if field.is_only_in_logs() && !self.allows_log_fields => Err(FieldError::Unknown),
             named => named,
         };
@@ -79,6 +90,41 @@ impl Validator {
         }
         self.fields.push(field);
         Ok(FieldId(self.fields.len() - 1))
+    }
+
+    /// `key` is `cost` or `estimate`.
+    fn cost(&mut self, key: &str, spec: Option<&At<CostSpec>>) -> Result<Option<Cost>, Fault> {
+        let Some(spec) = spec else { return Ok(None) };
+        let out_of_range = |what: &str, span: Span| {
+            span.fault(format!("{what} is out of range"), format!("use a number from 0 to {MAX_LIMIT}"))
+        };
+        let weights = match &spec.value {
+            CostSpec::Fixed(cost @ ..=MAX_LIMIT) => return Ok(Some(Cost::Fixed(*cost))),
+            CostSpec::Fixed(_) => return Err(out_of_range(&format!("`{key}`"), spec.span)),
+            CostSpec::Sum(weights) => weights,
+        };
+        if !(1..=MAX_WEIGHTS).contains(&weights.len()) {
+            let cause = format!("`{key}` must have from 1 to {MAX_WEIGHTS} fields");
+            return Err(spec.span.fault(cause, "write a number, or a map such as {body.max_tokens: 10}"));
+        }
+        let mut terms = Vec::with_capacity(weights.len());
+        for (name, weight) in weights {
+            if !(0.0..=MAX_LIMIT as f64).contains(&weight.value) {
+                return Err(out_of_range("this weight", weight.span));
+            }
+            let named = if key == "cost" { Field::of_cost(name) } else { Field::named(name) };
+            let id = self.register(named, name, name.span)?;
+            let field = &self.fields[id.0];
+            terms.push(Term {
+                field: id,
+                source: field.source(),
+                weight: weight.value,
+                name: field.name().into(),
+            });
+        }
+        // The order of a map's keys means nothing.
+        terms.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Some(Cost::Sum(terms)))
     }
 
     fn templates(&mut self, owner: &str, specs: &[TemplateSpec]) -> Result<Vec<RequestTemplate>, Fault> {
@@ -111,9 +157,17 @@ impl Validator {
             text += &format!(" unless {}", self.fields[field.0]);
             unless.push(field);
         }
-        let cost = cost(spec.cost)?;
-        text.extend(cost.map(|cost| format!(" at cost {cost}")));
-        let template = RequestTemplate { text, entries, unless, cost };
+        let cost = self.cost("cost", spec.cost.as_ref())?;
+        let estimate = self.cost("estimate", spec.estimate.as_ref())?;
+        if let Some(span) = span_of(&spec.estimate)
+            && cost.as_ref().is_some_and(|cost| !cost.is_from_response())
+        {
+            let cause = "this `cost` is known beforehand, so it needs no `estimate`";
+            return Err(span.fault(cause, "remove it, or take the cost from the response"));
+        }
+        text.extend(cost.iter().map(|cost| format!(" at cost {cost}")));
+        text.extend(estimate.iter().map(|estimate| format!(" with estimate {estimate}")));
+        let template = RequestTemplate { text, entries, unless, cost, estimate };
         if let Some(field) = template.fields().find(|field| template.unless.contains(field)) {
             let cause = format!("this descriptor needs `{}`, which `unless` rules out", self.fields[field.0]);
             return Err(written.span.fault(cause, "name another field in `unless`, or remove it"));
@@ -162,7 +216,7 @@ impl Validator {
             paths,
             conditions,
             action,
-            cost: cost(spec.cost)?,
+            cost: self.cost("cost", spec.cost.as_ref())?,
             templates: self.templates("a route", &spec.templates)?,
             domain: spec.domain.as_ref().map(|name| name.value.clone()),
         })
@@ -206,15 +260,6 @@ fn action(spec: &RouteSpec) -> Result<Action, Fault> {
         (_, Some(_)) => Action::Refuse,
         _ => Action::Limit,
     })
-}
-
-fn cost(number: Number) -> Result<Option<u64>, Fault> {
-    match number {
-        Some(cost) if cost.value > MAX_LIMIT => {
-            Err(cost.span.fault("`cost` is out of range", format!("use a number from 0 to {MAX_LIMIT}")))
-        }
-        _ => Ok(number.map(|cost| cost.value)),
-    }
 }
 
 fn check_length(text: &At<String>) -> Result<(), Fault> {
@@ -269,7 +314,11 @@ pub fn field_fault(name: &str, error: &FieldError, span: Span) -> Fault {
         ),
         FieldError::OfResponse => span.fault(
             format!("{} is known only after the response", quoted(name)),
-            "use a field of the request",
+            "use a field of the request; only a `cost` can have one of the response",
+        ),
+        FieldError::UnknownOfResponse => span.fault(
+            format!("a response has no field {}", quoted(name)),
+            "use response.status, response.header.NAME or response.body.PATH",
         ),
         FieldError::Unknown if name == "remote_address" => {
             span.fault("a request has no field `remote_address`", "the client's address is `client_ip`")

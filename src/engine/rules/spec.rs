@@ -94,7 +94,7 @@ pub struct RouteSpec {
     pub when: PatternMap,
     pub exempt: Flag,
     pub refuse: Flag,
-    pub cost: Number,
+    pub cost: Option<At<CostSpec>>,
     pub templates: Vec<TemplateSpec>,
     pub domain: Text,
 }
@@ -104,7 +104,14 @@ pub struct TemplateSpec {
     pub span: Span,
     pub descriptor: Text,
     pub unless: Vec<At<String>>,
-    pub cost: Number,
+    pub cost: Option<At<CostSpec>>,
+    pub estimate: Option<At<CostSpec>>,
+}
+
+pub enum CostSpec {
+    Fixed(u64),
+    /// Each field with its weight.
+    Sum(Vec<(At<String>, At<f64>)>),
 }
 
 /// One that is written as a text, and not as a map.

@@ -20,7 +20,10 @@ pub struct TestOverride {
 
 pub struct ExpectedCall {
     pub location: Location,
+    /// A request among its descriptors may also say how it ends.
     pub request: Request,
+    /// What each descriptor is settled at.
+    pub settle: Option<u64>,
     /// That of the first repeat.
     pub time: Moment,
     pub repeat: u64,

@@ -188,7 +188,7 @@ fn in_replays() {
         serde_json::from_str(&replay(&["--json", "--against", "old.yaml", "-"], log)).unwrap();
     assert_eq!((&report["requests"], &report["refused"]), (&json!(13), &json!(6)), "{report}");
     assert_eq!(report["warnings"], json!([]));
-    assert_eq!(report["against"]["newly_refused"]["requests"], 1, "{report}");
+    assert_eq!(report["against"]["newly_refused"], 1, "{report}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A domain's `requests`, through every way in.
 
 mod commands;
+mod costs;
 mod doors;
 mod drift;
 mod handing;

@@ -137,14 +137,20 @@ impl JsonReader {
     }
 }
 
-/// Caddy, nginx, Traefik and Envoy each have their way to name a request's header.
+/// Caddy, nginx, Traefik and Envoy each have their way to name a header. A body's value may stand by itself.
 fn spellings_of(name: &str) -> Vec<String> {
-    match name.strip_prefix(crate::engine::requests::HEADER_PREFIX) {
-        Some(header) => ["header.", "request.headers.", "http_", "request_", ""]
-            .map(|start| format!("{start}{header}"))
-            .into(),
-        None => vec![name.to_owned()],
-    }
+    const SPELLINGS: [(&str, &[&str]); 4] = [
+        ("header.", &["request.headers.", "http_", "request_", ""]),
+        (
+            "response.header.",
+            &["response.headers.", "resp_headers.", "upstream_http_", "sent_http_", "downstream_", ""],
+        ),
+        ("body.", &[""]),
+        ("response.body.", &[""]),
+    ];
+    let others = SPELLINGS.into_iter().filter_map(|(kind, starts)| Some((name.strip_prefix(kind)?, starts)));
+    let others = others.flat_map(|(rest, starts)| starts.iter().map(move |start| format!("{start}{rest}")));
+    [name.to_owned()].into_iter().chain(others).collect()
 }
 
 /// `User-Agent` and `user_agent` are one name.

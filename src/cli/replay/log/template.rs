@@ -12,15 +12,22 @@ use super::{
 use crate::engine::{
     descriptor::{Descriptor, Entry, Piece, Request, Template, TemplateEntries, notation},
     requests::{ALL_FIELDS, HttpRequest, REQUEST_KEY, Requests, key},
+    rules::{Domain, Rule},
 };
 
 /// A log has the name of Basic authentication by itself, where a gateway sends the whole header.
 const USER: &str = "user";
 
 /// What to take from each line for these blocks: one entry for each field that a gateway would send.
-pub fn request_fields<'a>(blocks: impl Iterator<Item = &'a Requests>) -> Vec<Template> {
+pub fn request_fields<'a>(blocks: impl Iterator<Item = (Domain<'a>, &'a Requests)>) -> Vec<Template> {
     let mut keys = BTreeSet::new();
-    for requests in blocks {
+    for (domain, requests) in blocks {
+        let reserves = |rule: &Rule| rule.all_limits().any(|limit| limit.reserves());
+        let is_settled = requests.has_costs_from_response()
+            || requests
+                .all_templates()
+                .any(|template| domain.reach(&template.entries).into_iter().any(reserves));
+        keys.extend(is_settled.then_some(key::STATUS));
         let has_user = requests.fields().any(|field| field.name() == USER);
         let has_header = requests.fields().any(|field| field.name() == key::AUTHORIZATION);
         keys.extend(requests.needed_keys().filter(|it| *it != key::AUTHORIZATION || has_header));
@@ -28,7 +35,11 @@ pub fn request_fields<'a>(blocks: impl Iterator<Item = &'a Requests>) -> Vec<Tem
     }
     // In reverse, the user comes before a header that the log may have blanked out.
     let template = |key: &str| {
-        let field = if key == key::REMOTE_ADDRESS { "client_ip" } else { key };
+        let field = match key {
+            key::REMOTE_ADDRESS => "client_ip",
+            key::STATUS => "status",
+            _ => key,
+        };
         format!("{}={{{field}}}", notation::write_text(key.as_bytes()).replace('=', r"\=")).parse().ok()
     };
     keys.into_iter().rev().filter_map(template).collect()

@@ -36,8 +36,13 @@ fn a_mistake_in_a_descriptor_is_named() {
         ("[{cost: 1}]", "has no `descriptor`"),
         ("[{descriptor: 'a={user}', unless: user}]", "which `unless` rules out"),
         ("[{descriptor: a=b, unless: x-org}]", "has no field `x-org`"),
-        ("[{descriptor: a=b, estimate: 5}]", "`estimate` is not supported"),
-        ("[{descriptor: a=b, cost: {body.n: 1}}]", "not supported"),
+        ("[{descriptor: a=b, cost: 2, estimate: 5}]", "needs no `estimate`"),
+        ("[{descriptor: a=b, estimate: {response.body.n: 1}}]", "only after the response"),
+        ("[{descriptor: a=b, cost: {response.usage: 1}}]", "response.body.PATH"),
+        ("[{descriptor: a=b, cost: {body.n: -1}}]", "out of range"),
+        ("[{descriptor: a=b, cost: {body.n: nan}}]", "out of range"),
+        ("[{descriptor: a=b, cost: {body: {n: 1}}}]", "whole path as one key"),
+        ("[{descriptor: a=b, cost: {}}]", "from 1 to 16 fields"),
     ] {
         assert_error(with_requests(&format!("{{descriptors: {descriptors}}}"), RULES), 2, words);
     }

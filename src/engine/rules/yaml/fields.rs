@@ -7,8 +7,8 @@ use crate::engine::{
         limits::COUNT_REJECTED,
         metering::MAX_PERCENT,
         spec::{
-            At, DomainSpec, Flag, ForwardAuthSpec, Keys, LimitSpec, Number, PatternMap, Patterns, PlanSpec,
-            ReplacesSpec, RequestsSpec, RouteSpec, RuleSpec, TemplateSpec, Text, TextMap,
+            At, CostSpec, DomainSpec, Flag, ForwardAuthSpec, Keys, LimitSpec, Number, PatternMap, Patterns,
+            PlanSpec, ReplacesSpec, RequestsSpec, RouteSpec, RuleSpec, TemplateSpec, Text, TextMap,
         },
     },
 };
@@ -55,9 +55,8 @@ pub enum FieldSlot<S> {
     /// Like `Texts`, but neither it nor any of them may be empty.
     Patterns(fn(&mut S) -> &mut Patterns),
     When(fn(&mut S) -> &mut PatternMap),
-    Cost(fn(&mut S) -> &mut Number, (u64, u64)),
-    /// Refused, with its help as the remedy.
-    Unsupported,
+    /// A whole number, or a map from fields to weights.
+    Cost(fn(&mut S) -> &mut Option<At<CostSpec>>),
     Ignored,
 }
 
@@ -68,10 +67,6 @@ pub const fn field<S>(name: &'static str, slot: FieldSlot<S>, help: &'static str
 impl<S> Shape<S> {
     pub fn field(&self, name: &str) -> Option<&SpecField<S>> {
         self.fields.iter().find(|field| field.name == name)
-    }
-
-    pub fn supported_fields(&self) -> impl Iterator<Item = &SpecField<S>> {
-        self.fields.iter().filter(|field| !matches!(field.slot, FieldSlot::Unsupported))
     }
 }
 

@@ -134,11 +134,7 @@ impl<'a> SpecReader<'a> {
             FieldSlot::Name(slot) => *slot(spec) = Some(request_reader::name(pair)?),
             FieldSlot::Patterns(slot) => *slot(spec) = request_reader::patterns(pair)?,
             FieldSlot::When(slot) => *slot(spec) = request_reader::when(node)?,
-            FieldSlot::Cost(slot, _) => *slot(spec) = Some(self.cost(node)?),
-            FieldSlot::Unsupported => {
-                let cause = format!("`{name}` is not supported here yet");
-                return Err(pair.key_span.fault(cause, format!("remove it, and {}", field.help)));
-            }
+            FieldSlot::Cost(slot) => *slot(spec) = Some(self.cost(name, node)?),
             FieldSlot::Ignored => {}
         }
         Ok(())
@@ -249,7 +245,7 @@ fn unknown_field<S>(shape: &Shape<S>, pair: &Pair) -> Fault {
         let cause = format!("`{name}` is not a field of {}", shape.name);
         return pair.key_span.fault(cause, format!("it belongs {home}; check the indentation"));
     }
-    let choices: Vec<_> = shape.supported_fields().map(|field| field.name).collect();
+    let choices: Vec<_> = shape.fields.iter().map(|field| field.name).collect();
     let remedy = match name.split_once(':') {
         Some((field, _)) if choices.contains(&field) => format!("put a space after `{field}:`"),
         _ if name.contains('=') => request_reader::QUOTE_IT.to_owned(),

@@ -1,12 +1,9 @@
 //! The fields of `requests` and of `forward_auth`.
 
 use super::fields::{FieldSlot, Shape, field};
-use crate::engine::{
-    algorithm::MAX_LIMIT,
-    rules::{
-        forward_auth::MAX_TRUSTED_HOPS,
-        spec::{ForwardAuthSpec, RequestsSpec, RouteSpec, TemplateSpec},
-    },
+use crate::engine::rules::{
+    forward_auth::MAX_TRUSTED_HOPS,
+    spec::{ForwardAuthSpec, RequestsSpec, RouteSpec, TemplateSpec},
 };
 
 pub static REQUESTS: Shape<RequestsSpec> = Shape {
@@ -40,7 +37,7 @@ pub static ROUTE: Shape<RouteSpec> = Shape {
         ),
         field(
             "cost",
-            FieldSlot::Cost(|s| &mut s.cost, (0, MAX_LIMIT)),
+            FieldSlot::Cost(|s| &mut s.cost),
             "What the request costs on each descriptor that has no cost of its own. Default: 1.",
         ),
         field(
@@ -73,10 +70,14 @@ pub static TEMPLATE: Shape<TemplateSpec> = Shape {
         ),
         field(
             "cost",
-            FieldSlot::Cost(|s| &mut s.cost, (0, MAX_LIMIT)),
-            "What a request costs on this descriptor, whatever its route.",
+            FieldSlot::Cost(|s| &mut s.cost),
+            "What a request costs on this descriptor, whatever its route: a number, or a map from fields to weights.",
         ),
-        field("estimate", FieldSlot::Unsupported, "give the descriptor a `cost` that is known beforehand"),
+        field(
+            "estimate",
+            FieldSlot::Cost(|s| &mut s.estimate),
+            "What a request is charged until its response gives the cost.",
+        ),
     ],
 };
 

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::engine::rules::{
     problem::{Fault, Source},
-    spec::{At, PatternMap, Patterns, TemplateSpec},
+    spec::{At, CostSpec, PatternMap, Patterns, TemplateSpec},
 };
 
 impl SpecReader<'_> {
@@ -28,13 +28,20 @@ impl SpecReader<'_> {
         Ok(specs)
     }
 
-    pub(super) fn cost(&mut self, node: &YamlNode) -> Result<At<u64>, Fault> {
-        if matches!(node.value, Value::Map(_)) {
-            let cause = "a `cost` that is a sum over fields is not supported yet";
-            return Err(node.span.fault(cause, "write a whole number"));
-        }
-        self.number("cost", node)
+    pub(super) fn cost(&mut self, name: &str, node: &YamlNode) -> Result<At<CostSpec>, Fault> {
+        let value = match &node.value {
+            Value::Map(pairs) => CostSpec::Sum(pairs.iter().map(weight).collect::<Result<_, _>>()?),
+            _ => CostSpec::Fixed(self.number(name, node)?.value),
+        };
+        Ok(At { value, span: node.span })
     }
+}
+
+fn weight(pair: &Pair) -> Result<(At<String>, At<f64>), Fault> {
+    let number = text(&pair.key, &pair.node).ok().and_then(|text| text.trim().replace('_', "").parse().ok());
+    let remedy = "write a weight with a point, such as 2.5, and a field's whole path as one key, such as body.max_tokens";
+    let value = number.ok_or_else(|| mismatch(&pair.key, &pair.node, "a number", remedy))?;
+    Ok((pair.name(), At { value, span: pair.node.span }))
 }
 
 /// Both are called `descriptors`, so rules are easily indented into `requests`.

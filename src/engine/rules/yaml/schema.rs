@@ -7,6 +7,7 @@ use super::{
     request_fields::{FORWARD_AUTH, REQUESTS, ROUTE, TEMPLATE},
     test_fields::{CALL, TEST},
 };
+use crate::engine::algorithm::MAX_LIMIT;
 use crate::engine::rules::{
     builder::{MAX_LIMITS_PER_RULE, MAX_PLANS_PER_RULE},
     requests::{MAX_ROUTES, MAX_TEMPLATES},
@@ -36,7 +37,7 @@ pub fn schema() -> String {
 
 fn object<S>(shape: &Shape<S>) -> Value {
     let properties: Map<_, _> =
-        shape.supported_fields().map(|field| (field.name.to_owned(), property(field))).collect();
+        shape.fields.iter().map(|field| (field.name.to_owned(), property(field))).collect();
     json!({"type": "object", "properties": properties, "required": shape.required, "additionalProperties": false})
 }
 
@@ -62,8 +63,14 @@ fn property<S>(field: &SpecField<S>) -> Value {
             json!({"type": "object", "additionalProperties": {"type": ["string", "number", "boolean"]}})
         }
         FieldSlot::Keys(_) => json!({"type": ["string", "array"], "items": {"type": "string"}}),
-        FieldSlot::Number(_, (least, most)) | FieldSlot::Cost(_, (least, most)) => {
+        FieldSlot::Number(_, (least, most)) => {
             json!({"type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": "^[0-9]"})
+        }
+        FieldSlot::Cost(_) => {
+            let number = |kind| json!({"type": [kind, "string"], "minimum": 0, "maximum": MAX_LIMIT, "pattern": "^[0-9]"});
+            let weights =
+                json!({"type": "object", "additionalProperties": number("number"), "minProperties": 1});
+            json!({"anyOf": [number("integer"), weights]})
         }
         FieldSlot::Numbers(_, (least, most)) => {
             let number = json!({"type": "integer", "minimum": least, "maximum": most});
@@ -91,7 +98,7 @@ fn property<S>(field: &SpecField<S>) -> Value {
         FieldSlot::When(_) => {
             json!({"type": "object", "additionalProperties": patterns(), "minProperties": 1})
         }
-        FieldSlot::Unsupported | FieldSlot::Ignored => json!({}),
+        FieldSlot::Ignored => json!({}),
     };
     property["description"] = json!(field.help);
     property

@@ -22,6 +22,8 @@ pub struct CallSpec {
     pub request: Text,
     pub headers: TextMap,
     pub fields: TextMap,
+    pub response: TextMap,
+    pub settle: Number,
     pub hits: Number,
     pub at: Text,
     pub after: Text,
@@ -68,6 +70,16 @@ pub static CALL: Shape<CallSpec> = Shape {
             "fields",
             FieldSlot::TextMap(|s| &mut s.fields),
             "The request's other fields, such as client_ip, user or jwt.sub.",
+        ),
+        field(
+            "response",
+            FieldSlot::TextMap(|s| &mut s.response),
+            "Ends the request at once, with this status, header.NAME and body.PATH.",
+        ),
+        field(
+            "settle",
+            FieldSlot::Number(|s| &mut s.settle, (0, MAX_HITS)),
+            "Settles each descriptor at once, at this cost.",
         ),
         field(
             "hits",

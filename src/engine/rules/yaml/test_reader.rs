@@ -15,7 +15,7 @@ use crate::engine::{
     clock::Moment,
     descriptor::{Request, notation},
     duration,
-    requests::{Field, FieldError, HEADER_PREFIX, HttpRequest},
+    requests::{Field, FieldError, HEADER_PREFIX, HttpRequest, RESPONSE_PREFIX, key},
     rules::{
         ExpectedCall, TestCase, TestOverride, TestVerdict,
         problem::{Fault, Report, Source, choose_from, quoted},
@@ -133,6 +133,7 @@ fn call(
     Ok(ExpectedCall {
         location: source.locate(node.span),
         request,
+        settle: spec.settle.map(|cost| cost.value),
         time,
         repeat,
         every,
@@ -154,10 +155,11 @@ fn what_is_sent(source: &Source, domain: &str, node: &YamlNode, spec: &CallSpec)
             Err(line.span.fault("a call takes `descriptors` or `request`, not both", "remove one"))
         }
         (Some(first), None) => {
-            if let Some((name, _)) = spec.headers.iter().chain(&spec.fields).next() {
-                return Err(name
-                    .span
-                    .fault("a header or a field needs a `request`", "add one in place of `descriptors`"));
+            if let Some((name, _)) = spec.headers.iter().chain(&spec.fields).chain(&spec.response).next() {
+                return Err(name.span.fault(
+                    "a header, a field or a response needs a `request`",
+                    "add one in place of `descriptors`",
+                ));
             }
             refuse_cut_descriptor(source, &spec.descriptors)?;
             let texts: Vec<_> = spec.descriptors.iter().map(|text| text.value.clone()).collect();
@@ -179,6 +181,18 @@ fn what_is_sent(source: &Source, domain: &str, node: &YamlNode, spec: &CallSpec)
                         error => field_fault(&field, &error, name.span),
                     })?;
                 }
+            }
+            if let Some(settle) = spec.settle {
+                return Err(settle
+                    .span
+                    .fault("`settle` is for `descriptors`", "give a request its `response`"));
+            }
+            for (name, value) in &spec.response {
+                let field = [RESPONSE_PREFIX, name.trim_start_matches(RESPONSE_PREFIX)].concat();
+                if field != key::CODE_DETAILS {
+                    Field::of_cost(&field).map_err(|error| field_fault(&field, &error, name.span))?;
+                }
+                request = request.with(&field, value);
             }
             let descriptors = vec![request.client_ip(CLIENT_IP).0];
             Ok(Request { domain: domain.to_owned().into(), descriptors, hits_addend: 0 })
