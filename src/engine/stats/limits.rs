@@ -37,41 +37,46 @@ pub struct LimitStats {
 
 /// By domain.
 #[derive(Default)]
-pub struct LimitRegistry(Mutex<BTreeMap<Arc<str>, BTreeSet<ByLabels>>>);
+pub struct LimitRegistry(Mutex<BTreeMap<Arc<str>, OfDomain>>);
+
+#[derive(Default)]
+struct OfDomain(BTreeSet<ByLabels>);
 
 impl LimitRegistry {
     /// The figures under these labels, which carry on through a reload.
     pub fn stats(&self, labels: LimitLabels) -> Arc<LimitStats> {
         let mut domains = self.0.lock();
         let all = domains.entry(labels.domain.clone()).or_default();
-        if let Some(ByLabels(known)) = all.get(&labels) {
+        if let Some(ByLabels(known)) = all.0.get(&labels) {
             return known.clone();
         }
         let fresh = Arc::new(LimitStats { labels, ..Default::default() });
-        all.insert(ByLabels(fresh.clone()));
+        all.0.insert(ByLabels(fresh.clone()));
         fresh
     }
 
     /// The figures of every limit that some rule set still has, in the order of their labels.
     pub fn live(&self) -> Vec<Arc<LimitStats>> {
         let mut domains = self.0.lock();
-        domains.retain(|_, all| keep_used(all));
-        domains.values().flatten().map(|ByLabels(stats)| stats.clone()).collect()
+        domains.retain(|_, all| all.keep_used());
+        domains.values().flat_map(|all| &all.0).map(|ByLabels(stats)| stats.clone()).collect()
     }
 
     /// Lets go of a domain's figures that no rule set has any more.
     pub fn forget_unused(&self, domain: &str) {
         let mut domains = self.0.lock();
-        if domains.get_mut(domain).is_some_and(|all| !keep_used(all)) {
+        if domains.get_mut(domain).is_some_and(|all| !all.keep_used()) {
             domains.remove(domain);
         }
     }
 }
 
-/// Returns whether any are left.
-fn keep_used(all: &mut BTreeSet<ByLabels>) -> bool {
-    all.retain(|ByLabels(stats)| Arc::strong_count(stats) > 1);
-    !all.is_empty()
+impl OfDomain {
+    /// Returns whether any are left.
+    fn keep_used(&mut self) -> bool {
+        self.0.retain(|ByLabels(stats)| Arc::strong_count(stats) > 1);
+        !self.0.is_empty()
+    }
 }
 
 /// Compares as its labels do, which a map would have to keep a second time.

@@ -100,7 +100,7 @@ impl RuleStorage {
 
     /// Notes the rules that are in force, for the next saves. Those of `broken` domains were not loaded just now.
     pub async fn follow(&mut self, in_force: LastGood, broken: &[Arc<str>]) -> anyhow::Result<()> {
-        let mut groups: HashMap<_, (Vec<Arc<str>>, Vec<Arc<RuleFile>>)> = HashMap::new();
+        let mut groups: HashMap<_, (Vec<Arc<str>>, _)> = HashMap::new();
         for (domain, files) in in_force {
             groups.entry(digests(&files)).or_insert_with(|| (Vec::new(), files)).0.push(domain);
         }

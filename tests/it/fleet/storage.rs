@@ -75,7 +75,7 @@ fn summaries_work_on_the_oldest_redis_with_the_documented_permissions_and_expire
 fn an_idle_replica_sends_only_its_heartbeat() {
     let redis = Redis::start();
     let _service = replica(&redis.url(), "a").start();
-    wait_until("three summaries", || redis.calls_of("pexpire") >= 3 * 2);
+    wait_until("three summaries", || redis.calls_of("pexpire") >= 4 * 2);
     let stats = redis.cli(&["INFO", "commandstats"]);
     let calls = |command: &str| -> u64 {
         stats
@@ -88,7 +88,8 @@ fn an_idle_replica_sends_only_its_heartbeat() {
             .parse()
             .unwrap()
     };
-    assert_eq!(calls("hset"), calls("pexpire") / 2 + 5);
+    // Beside the heartbeats, the five sections and the last good rules are written once.
+    assert_eq!(calls("hset"), calls("pexpire") / 2 + 5 + 1);
 }
 
 #[track_caller]
