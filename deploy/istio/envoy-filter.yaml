@@ -1,8 +1,8 @@
-# Makes Istio's ingress gateway ask the ratelimitd of deploy/kubernetes about every request.
+# Limits requests by the rules of the domain "example". `ratelimitd gateway istio` printed this.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
-  name: ratelimitd
+  name: ratelimitd-example
   # The gateway's namespace.
   namespace: istio-system
 spec:
@@ -21,32 +21,29 @@ spec:
       patch:
         operation: INSERT_BEFORE
         value:
-          name: envoy.filters.http.ratelimit
+          name: ratelimitd-example
           typed_config:
             "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
-            domain: example
+            domain: "example"
+            # Longer than any delay of the rules.
             timeout: 1s
             failure_mode_deny: false
             enable_x_ratelimit_headers: DRAFT_VERSION_03
+            metadata_namespace: ratelimitd-example
             rate_limit_service:
               transport_api_version: V3
               grpc_service:
-                envoy_grpc:
-                  # The cluster that Istio makes for the Service. Its name is no valid authority.
-                  cluster_name: outbound|8081||ratelimitd.ratelimitd.svc.cluster.local
-                  authority: ratelimitd.ratelimitd.svc.cluster.local
-
-    # For every host. To limit only one, add routeConfiguration: {vhost: {name: "HOST:PORT"}} to the match.
-    - applyTo: VIRTUAL_HOST
-      match:
-        context: GATEWAY
-      patch:
-        operation: MERGE
-        value:
-          rate_limits:
-            # Behind a load balancer, set Istio's numTrustedProxies, or all clients share its address.
-            - actions:
-                - remote_address: {}
-            # Have your authentication set this header: a client that picks its name picks its limit.
-            - actions:
-                - request_headers: {header_name: x-user, descriptor_key: user}
+                envoy_grpc: {cluster_name: "outbound|8081||ratelimitd.ratelimitd.svc.cluster.local", authority: "ratelimitd.ratelimitd.svc.cluster.local"}
+            rate_limits:
+              # The request's fields. ratelimitd makes the descriptors of them.
+              - actions:
+                  - generic_key: {descriptor_key: ratelimitd.request, descriptor_value: "method,host,path,remote_address,header.x-user"}
+                  - request_headers: {header_name: ":method", descriptor_key: "method", skip_if_absent: true}
+                  - request_headers: {header_name: ":authority", descriptor_key: "host", skip_if_absent: true}
+                  - request_headers: {header_name: ":path", descriptor_key: "path", skip_if_absent: true}
+                  - remote_address: {}
+                  - request_headers: {header_name: "x-user", descriptor_key: "header.x-user", skip_if_absent: true}
+              # When the request has ended, this frees the slots that it took. If it took none, no call is made.
+              - apply_on_stream_done: true
+                actions:
+                  - metadata: {descriptor_key: ratelimitd.lease, metadata_key: {key: ratelimitd-example, path: [{key: lease}]}}

@@ -20,14 +20,17 @@ use tower::ServiceExt;
 use super::{DecisionPath, settings};
 use crate::{
     Descriptor, Limiter, LimiterConfig, ManualClock, Override, Rules,
-    cli::replay::log::{FieldNames, MergedLog, Templates},
+    cli::{
+        gateway::check::{GatewayReport, check_contents},
+        replay::log::{FieldNames, MergedLog, Templates},
+    },
     engine::{
         budget::MemoryBudget,
         checks::LeaseToken,
         descriptor::{LEASE_KEY, Stage},
         overrides::read_with_id,
         requests::{Action, REQUEST_KEY, RequestTemplate, key, spelling::Target},
-        rules::{Files, Options},
+        rules::{Files, Options, RuleSet},
     },
     server::{
         api::JsonGuard,
@@ -227,6 +230,26 @@ pub fn logs(input: &[u8]) -> bool {
         }
     }
     last.is_some()
+}
+
+/// Envoy's configuration, a config dump or a manifest.
+pub fn gateway_files(input: &[u8]) -> bool {
+    const BLOCK: &str = "requests: {descriptors: ['a={header.a}', 'c={jwt.c}', 'z={path}']}";
+    static LOADED: LazyLock<RuleSet> = LazyLock::new(|| {
+        let files = Files::of(&[("rules.yaml", [RULES, BLOCK].concat())]);
+        files.compile(Options::default()).expect("valid rules").rules
+    });
+    let checked = check_contents(&[("gateway.yaml".to_owned(), input.to_vec())], &LOADED);
+    let failure = match &checked {
+        Ok(GatewayReport { problems, summary }) => {
+            std::hint::black_box(problems.warnings.to_string());
+            assert!(!problems.errors.is_empty() || !summary.is_empty(), "it passes, with nothing compared");
+            problems.errors.to_string()
+        }
+        Err(error) => error.to_string(),
+    };
+    assert!(failure.is_empty() || failure.contains("gateway.yaml"), "the file is not named: {failure}");
+    checked.is_ok()
 }
 
 fn lines_of(input: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -92,3 +92,8 @@ fn requests() {
 fn logs() {
     survives_mutations("logs", inputs::logs);
 }
+
+#[test]
+fn gateway_files() {
+    survives_mutations("gateway_files", inputs::gateway_files);
+}

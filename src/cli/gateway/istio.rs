@@ -1,13 +1,13 @@
 //! Istio's two forms: an EnvoyFilter for a gateway, and an AuthorizationPolicy, which a waypoint takes too.
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
 use super::{
     envoy,
     setup::Setup,
     text::{indent, only_if, prefix_lines, yaml},
 };
-use crate::net::Address;
+use crate::{engine::rules::quoted, net::Address};
 
 /// The pods of the ingress gateway that Istio installs.
 const GATEWAY_LABELS: &str = "{istio: ingressgateway}";
@@ -18,13 +18,20 @@ const MANAGER: &str = "envoy.filters.network.http_connection_manager";
 const WAYPOINT_PEER: &str = "%FILTER_STATE(envoy.filters.listener.original_dst.remote_ip:PLAIN)%";
 
 pub fn envoy_filter(setup: &Setup) -> anyhow::Result<String> {
+    if let Some(key) = setup.needs.first_in_response_body() {
+        bail!(
+            "the rules use {}, and Istio's proxy lacks the filter sse_to_metadata, so a streamed answer would not \
+             be charged its cost; take the cost from a `response.header`, or use Envoy",
+            quoted(key)
+        );
+    }
     let (host, port) = service(setup)?;
     let title = setup.title("istio");
     let name = setup.name();
     // The cluster is the one that Istio makes for the Service. Its name is no valid authority.
     let envoy_grpc = format!(r#"{{cluster_name: "outbound|{port}||{host}", authority: "{host}"}}"#);
-    let filter = indent(&envoy::rate_limit_filter(setup, &envoy_grpc)?, 10);
-    let manager_patch = indent(&manager_patch(setup), 4);
+    let filters: String = envoy::filters(setup, &envoy_grpc)?.iter().map(|it| filter_patch(it)).collect();
+    let patches = indent(&(filters + &manager_patch(setup) + &listener_patch(setup)), 4);
     let balancers_only = only_if(!setup.trusted_proxies.is_empty(), balancers_only(setup));
     Ok(format!(
         "\
@@ -40,19 +47,42 @@ spec:
     # For a Gateway API gateway: gateway.networking.k8s.io/gateway-name: NAME
     labels: {GATEWAY_LABELS}
   configPatches:
-    - applyTo: HTTP_FILTER
-      match:
-        context: GATEWAY
-        listener:
-          filterChain:
-            filter:
-              name: {MANAGER}
-              subFilter: {{name: envoy.filters.http.router}}
-      patch:
-        operation: INSERT_BEFORE
-        value:
-{filter}{manager_patch}{balancers_only}"
+{patches}{balancers_only}"
     ))
+}
+
+fn filter_patch(filter: &str) -> String {
+    let filter = indent(filter, 6);
+    format!(
+        "\
+- applyTo: HTTP_FILTER
+  match:
+    context: GATEWAY
+    listener:
+      filterChain:
+        filter:
+          name: {MANAGER}
+          subFilter: {{name: envoy.filters.http.router}}
+  patch:
+    operation: INSERT_BEFORE
+    value:
+{filter}"
+    )
+}
+
+/// The patch of the listener, if it must hold bodies.
+fn listener_patch(setup: &Setup) -> String {
+    let settings = indent(&envoy::buffer_limit(setup), 6);
+    let patch = format!(
+        "\
+- applyTo: LISTENER
+  match: {{context: GATEWAY}}
+  patch:
+    operation: MERGE
+    value:
+{settings}"
+    );
+    only_if(!settings.is_empty(), patch)
 }
 
 /// The patch of the connection manager, if any of its settings must change.

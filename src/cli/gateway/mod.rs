@@ -26,7 +26,10 @@ use self::{
 };
 use super::check::load_rules;
 use crate::{
-    engine::rules::{RuleSet, choose_from, parse_network, quoted},
+    engine::{
+        decision::Block,
+        rules::{Problems, RuleSet, choose_from, parse_network, quoted},
+    },
     net::Address,
     server::settings::{CalendarSettings, RuleSettings},
 };
@@ -97,6 +100,8 @@ impl GatewayCommand {
         let files = self.rules.read()?;
         let rules = load_rules(&files, self.rules.options(&CalendarSettings::default()))?;
         ensure!(rules.domain_count() > 0, "{}; name the rules with --rules", files.what_was_read());
+        // The fields that such a domain needs would not be sent.
+        Problems::refuse(&rules.missing_targets())?;
         stdout().write_all(self.configuration(&rules)?.as_bytes())?;
         Ok(ExitCode::SUCCESS)
     }
@@ -108,9 +113,8 @@ impl GatewayCommand {
         );
         let domain =
             rules.domain(self.domain.as_bytes()).with_context(|| unknown_domain(&self.domain, rules))?;
-        let needs =
-            if self.uses_grpc() { Needs::of_requests(domain)? } else { Needs::of_forward_auth(domain)? };
-        let setup = self.setup(needs);
+        let block = if self.uses_grpc() { Block::Requests } else { Block::ForwardAuth };
+        let setup = self.setup(Needs::of(rules, domain, block)?);
         match self.gateway {
             Gateway::Envoy => envoy::configuration(&setup),
             Gateway::Istio if self.authorization_policy => istio::authorization_policy(&setup),

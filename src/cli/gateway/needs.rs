@@ -1,18 +1,22 @@
 //! What a domain's rules ask of a gateway.
 
 use anyhow::{Context, bail, ensure};
+use indexmap::IndexSet;
 
 use crate::engine::{
     algorithm::Limit,
-    requests::{HEADER_PREFIX, Requests, key},
-    rules::{Domain, Rule, quoted},
+    decision::Block,
+    requests::{HEADER_PREFIX, key},
+    rules::{Domain, Rule, RuleSet, quoted},
 };
 
 #[derive(Default)]
 pub struct Needs {
-    /// The keys of the request's fields to send, in the order in which the service lists them.
+    /// The keys of the fields to send, in the order in which the service lists them.
     pub fields: Vec<String>,
     pub longest_delay: Option<Delay>,
+    /// Whether ratelimitd must hear how each request has ended.
+    pub settles: bool,
     /// A rule that needs a call when the request has ended, and why.
     second_call: Option<String>,
 }
@@ -31,6 +35,10 @@ pub enum WireField<'a> {
     RemoteAddress,
     Header(&'a str),
     Claim(&'a str),
+    Body(&'a str),
+    ResponseStatus,
+    ResponseHeader(&'a str),
+    ResponseBody(&'a str),
 }
 
 impl<'a> WireField<'a> {
@@ -41,43 +49,51 @@ impl<'a> WireField<'a> {
             key::HOST => Some(Self::Host),
             key::PATH => Some(Self::Path),
             key::REMOTE_ADDRESS => Some(Self::RemoteAddress),
-            _ => key
-                .strip_prefix(HEADER_PREFIX)
-                .map(Self::Header)
-                .or(key.strip_prefix("jwt.").map(Self::Claim)),
+            "response.status" => Some(Self::ResponseStatus),
+            _ => {
+                let after = |prefix, field: fn(&'a str) -> Self| key.strip_prefix(prefix).map(field);
+                after(HEADER_PREFIX, Self::Header)
+                    .or(after("jwt.", Self::Claim))
+                    .or(after("body.", Self::Body))
+                    .or(after("response.header.", Self::ResponseHeader))
+                    .or(after("response.body.", Self::ResponseBody))
+            }
         }
+    }
+
+    pub fn is_of_response(&self) -> bool {
+        matches!(self, Self::ResponseStatus | Self::ResponseHeader(_) | Self::ResponseBody(_))
+    }
+
+    fn is_in_line_or_headers(&self) -> bool {
+        matches!(self, Self::Method | Self::Host | Self::Path | Self::RemoteAddress | Self::Header(_))
     }
 }
 
 impl Needs {
-    /// For a gateway that sends its requests to the gRPC port.
-    pub fn of_requests(domain: Domain<'_>) -> anyhow::Result<Self> {
-        let requests = domain.requests().with_context(|| no_requests(domain))?;
-        Ok(Self::of(domain, requests))
-    }
-
-    /// For one that asks `/auth`, where `forward_auth` may have descriptors of its own.
-    pub fn of_forward_auth(domain: Domain<'_>) -> anyhow::Result<Self> {
-        let settings = domain.forward_auth();
+    /// Of this block of a domain, and of every domain that its routes hand requests on to.
+    pub fn of(rules: &RuleSet, domain: Domain<'_>, block: Block) -> anyhow::Result<Self> {
+        let has_hops = domain.forward_auth().is_some_and(|settings| settings.trusted_hops > 0);
         ensure!(
-            settings.is_none_or(|settings| settings.trusted_hops == 0),
+            !(has_hops && block == Block::ForwardAuth),
             "with `trusted_hops`, a client that skips the load balancer picks its own address; remove it from the \
              rules, and name the balancer with --trusted-proxy"
         );
-        let own_list = settings.and_then(|settings| settings.requests.as_ref());
-        let requests = own_list.or(domain.requests()).with_context(|| no_requests(domain))?;
-        Ok(Self::of(domain, requests))
-    }
-
-    fn of(domain: Domain<'_>, requests: &Requests) -> Self {
-        let mut needs =
-            Self { fields: requests.sent_fields().map(str::to_owned).collect(), ..Self::default() };
-        for template in requests.all_templates() {
-            for rule in domain.reach(&template.entries) {
-                needs.include(rule, template.cost.as_ref().and_then(|cost| cost.fixed()));
+        block.of(domain).with_context(|| no_requests(domain))?;
+        let mut needs = Self::default();
+        let mut fields = IndexSet::new();
+        for (domain, requests) in block.reachable_from(rules, domain) {
+            fields.extend(requests.sent_fields());
+            for template in requests.all_templates() {
+                for rule in domain.reach(&template.entries) {
+                    needs.include(rule, template.cost.as_ref().and_then(|cost| cost.fixed()));
+                }
             }
         }
-        needs
+        needs.fields = fields.into_iter().map(str::to_owned).collect();
+        let has_response_field = needs.wire_fields().any(|(_, field)| field.is_of_response());
+        needs.settles |= has_response_field;
+        Ok(needs)
     }
 
     /// A descriptor whose `cost` is 0 only looks, and leaves it to the application to report what was used.
@@ -91,6 +107,8 @@ impl Needs {
         }
         if takes_lease(rule) {
             self.second_call = Some(format!("{} limits `concurrency`", in_words(rule)));
+        } else if reserves(rule) {
+            self.second_call = Some(format!("{} has `reserve`", in_words(rule)));
         } else if rule.all_limits().any(|limit| limit.postpaid) {
             self.second_call = Some(format!("{} is `postpaid`", in_words(rule)));
         }
@@ -100,16 +118,25 @@ impl Needs {
         self.fields.iter().filter_map(|key| key.strip_prefix(HEADER_PREFIX))
     }
 
+    /// Each field with its key.
+    pub fn wire_fields(&self) -> impl Iterator<Item = (&str, WireField<'_>)> {
+        self.fields.iter().filter_map(|key| Some((key.as_str(), WireField::of(key)?)))
+    }
+
     /// The key of a field that is a token's claim.
     pub fn first_claim(&self) -> Option<&str> {
-        let mut keys = self.fields.iter().map(String::as_str);
-        keys.find(|key| matches!(WireField::of(key), Some(WireField::Claim(_))))
+        self.wire_fields().find(|(_, field)| matches!(field, WireField::Claim(_))).map(|(key, _)| key)
+    }
+
+    /// The key of a field that is in the response's body.
+    pub fn first_in_response_body(&self) -> Option<&str> {
+        self.wire_fields().find(|(_, field)| matches!(field, WireField::ResponseBody(_))).map(|(key, _)| key)
     }
 
     /// Fails if the rules need more than one call with the request's line and headers.
     pub fn refuse_beyond_forward_auth(&self, gateway: &str) -> anyhow::Result<()> {
-        let is_unsent = |key: &&String| matches!(WireField::of(key), None | Some(WireField::Claim(_)));
-        if let Some(key) = self.fields.iter().find(is_unsent) {
+        let is_sent = |key: &str| WireField::of(key).is_some_and(|field| field.is_in_line_or_headers());
+        if let Some(key) = self.fields.iter().find(|key| !is_sent(key)) {
             bail!(
                 "the rules use {}, which {gateway} cannot send; use a header in its place, or Envoy",
                 quoted(key)
@@ -134,6 +161,11 @@ pub fn longest_delay(rule: &Rule) -> u64 {
 /// Whether a call on this rule gets a token that the gateway must send back.
 pub fn takes_lease(rule: &Rule) -> bool {
     rule.all_limits().any(|limit| limit.limit.as_ref().is_some_and(Limit::is_concurrency))
+}
+
+/// Whether a call on this rule is charged an estimate that the gateway must settle.
+pub fn reserves(rule: &Rule) -> bool {
+    rule.all_limits().any(|limit| limit.reserves())
 }
 
 pub fn in_words(rule: &Rule) -> String {

@@ -45,6 +45,11 @@ pub fn indent(text: &str, spaces: usize) -> String {
     prefix_lines(text, &" ".repeat(spaces))
 }
 
+/// A YAML map as an item of a list.
+pub fn list_item(map: &str) -> String {
+    format!("- {}", indent(map, 2).trim_start())
+}
+
 pub fn prefix_lines(text: &str, prefix: &str) -> String {
     let prefixed = |line| format!("{prefix}{line}").trim_end().to_owned() + "\n";
     text.lines().map(prefixed).collect()

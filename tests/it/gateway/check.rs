@@ -323,3 +323,22 @@ fn a_printed_configuration_passes_until_the_rules_need_more() {
         );
     }
 }
+
+#[test]
+fn it_follows_a_route_to_another_domain() {
+    let rules = r#"
+domain: front
+requests: {routes: [{path: /search, domain: search}]}
+---
+domain: search
+requests: {descriptors: ["key={header.x-key}"]}
+descriptors: [{key: key, rate_limit: {unit: hour, requests_per_unit: 1}}]
+"#;
+    let printed = print(rules, &["envoy", "front"]).success();
+    assert!(check(rules, &printed).success().contains("reaches 1 of 1 limiting rules of `search`"));
+    assert_says(&check(&rules.replace("x-key", "x-token"), &printed), 1, &["`header.x-token`"]);
+    assert_says(&check(&rules.replace("key: key", "key: token"), &printed), 1, &["can reach no rule"]);
+    let delaying = rules.replace("per_unit: 1", "per_unit: 1, algorithm: leaky_bucket");
+    assert_says(&check(&delaying, &printed), 0, &["the timeout is 1s"]);
+    assert!(print(&delaying, &["envoy", "front"]).success().contains("timeout: 61s"));
+}

@@ -28,10 +28,17 @@ const PLAIN: &str = "{unit: hour, requests_per_unit: 3}";
 #[test]
 fn the_shipped_examples_are_what_it_prints() {
     let proxies = "deploy/forward-auth/rules.yaml";
+    let in_cluster = "deploy/kubernetes/base/rules.yaml";
     for (file, rules, args) in [
         ("deploy/forward-auth/nginx.conf", proxies, format!("nginx shop {WHOLE}")),
         ("deploy/forward-auth/Caddyfile", proxies, format!("caddy shop {WHOLE}")),
         ("deploy/forward-auth/traefik.yaml", proxies, format!("traefik shop {WHOLE}")),
+        ("deploy/istio/envoy-filter.yaml", in_cluster, "istio example".to_owned()),
+        (
+            "deploy/istio/authorization-policy.yaml",
+            in_cluster,
+            "istio example --authorization-policy".to_owned(),
+        ),
         (
             "deploy/envoy/replicas.yaml",
             "config/example.yaml",
@@ -92,6 +99,13 @@ fn it_refuses_what_a_gateway_cannot_do_and_says_which() {
         ),
         (&slots, "nginx shop", "`user` at config/rules.yaml:1 limits `concurrency`"),
         (&slots, "istio shop --authorization-policy", "an AuthorizationPolicy makes none"),
+        (&by_header("{unit: hour, requests_per_unit: 3, reserve: true}"), "nginx shop", "has `reserve`"),
+        (&rules("user={body.user}", PLAIN), "caddy shop", "`body.user`, which Caddy cannot send"),
+        (
+            &plain.replace("requests: {", "requests: {routes: [{path: /a, domain: pay}], "),
+            "envoy shop",
+            "`pay`, which is not defined",
+        ),
         (&postpaid, "caddy shop", "is `postpaid`"),
         (&claim, "traefik shop", "`jwt.sub`, which Traefik cannot send"),
         (&claim, &format!("envoy shop {WHOLE}"), "`jwt.sub`, and a whole file has no filter that verifies"),

@@ -246,3 +246,43 @@ fn a_domains_name_stays_text() {
         );
     }
 }
+
+#[test]
+fn a_domain_that_requests_are_handed_on_to_gets_its_fields() {
+    let team = r#"
+domain: search
+requests: {descriptors: ["key={header.x-key}"]}
+descriptors: [{key: key, rate_limit: {unit: hour, requests_per_unit: 1, algorithm: token_bucket}}]"#;
+    let handing = RULES.replace("  routes:\n", "  routes:\n    - {path: /search, domain: search}\n");
+    for kind in Kind::ALL {
+        let service = serve(&format!("{handing}---{team}"));
+        let gateway = Gateway::start(kind, &service, "shop", &[]);
+        let search = |key| Request::new("GET /search").header("x-key", key);
+        assert_eq!(gateway.statuses(&search("k1")), [200, 429], "{kind:?}");
+        assert_eq!(gateway.statuses(&search("k2")), [200], "{kind:?}");
+    }
+}
+
+#[test]
+fn envoy_sends_values_from_a_json_body() {
+    let service = serve(&RULES.replace("header.x-user", "body.account.id"));
+    let gateway = Gateway::start(Kind::Envoy, &service, "shop", &[]);
+    let post = |content_type: &str, id: serde_json::Value, padding: usize| {
+        let body = json!({"text": "x".repeat(padding), "account": {"id": id}});
+        Request::new("POST /").header("content-type", content_type).body(body.to_string().into_bytes())
+    };
+    for same_account in [
+        post("application/json", json!(123_456_789), 0),
+        post("Application/JSON; charset=utf-8", json!("123456789"), 0),
+        // More than Envoy holds by default.
+        post("application/vnd.api+json", json!(123_456_789.0), 2 << 20),
+    ] {
+        assert_eq!(gateway.statuses(&same_account), [200]);
+    }
+    assert_eq!(gateway.statuses(&post("application/json", json!(123_456_789), 0)), [429]);
+    assert_eq!(gateway.statuses(&post("application/json", json!(123_456_788), 0)), [200]);
+
+    // The other limits still apply to a body that cannot be read.
+    let broken = Request::new("POST /login").header("content-type", "application/json").body(b"{".to_vec());
+    assert_eq!(gateway.statuses(&broken), [200, 200, 429]);
+}

@@ -6,19 +6,14 @@ use serde_json::Value;
 use super::{current, get, on_redis};
 use crate::support::{
     envoy::{self, Envoy},
-    process::run,
-    project_file, ratelimitd,
+    pages::{blocks, section, shell},
+    project_file,
     redis::Redis,
     service::Service,
     temp_dir, tool, wait_until,
     webhook::{ACCEPT, Webhook},
     write_file,
 };
-
-fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
-    let start = format!("```{language}\n");
-    text.split(&start).skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
-}
 
 fn gateway(service: &Service, key: &str) -> Envoy {
     let mut config = envoy::example_with_long_timeout();
@@ -30,16 +25,7 @@ fn gateway(service: &Service, key: &str) -> Envoy {
 /// Runs the commands under a heading, and returns what they print.
 #[track_caller]
 fn follow(page: &str, heading: &str, service: &Service) -> String {
-    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
-    let address = service.address("admin").to_string();
-    let script = blocks(section, "sh").concat().replace("127.0.0.1:6070", &address);
-    let programs = [("ratelimitd", ratelimitd()), ("curl", tool("curl"))];
-    let functions =
-        programs.map(|(name, it)| format!("{name}() {{ '{}' \"$@\"; }}\n", it.get_program().display()));
-    let script = functions.concat() + &script;
-    let mut shell = tool("sh");
-    shell.current_dir(service.path("")).env("RATELIMITD_ADMIN", address).env("no_proxy", "*");
-    run(shell.args(["-ec", &script]), "").success()
+    shell(&blocks(section(page, heading), "sh").concat(), service)
 }
 
 #[test]

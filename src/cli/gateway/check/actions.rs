@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::node::Node;
 use crate::engine::{
     descriptor::{LEASE_KEY, Piece, TemplateEntries},
-    requests::REQUEST_KEY,
+    requests::{REQUEST_KEY, is_key},
 };
 
 /// With more entries that may be absent, only the descriptor's beginnings are tried, and not every combination.
@@ -61,6 +61,10 @@ impl<'a> SentDescriptor<'a> {
     /// The entry that sends a lease's token back.
     pub fn release(&self) -> Option<&SentEntry<'a>> {
         self.entries.iter().find(|entry| entry.key == LEASE_KEY)
+    }
+
+    pub fn sends(&self, key: &str) -> bool {
+        self.entries.iter().any(|entry| is_key(entry.key.as_bytes(), key))
     }
 
     pub fn is_sent_at_end(&self) -> bool {

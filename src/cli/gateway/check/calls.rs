@@ -36,6 +36,11 @@ impl<'a> GatewayCall<'a> {
         Some(self.filter.duration("timeout").unwrap_or(DEFAULT_TIMEOUT)).filter(|timeout| !timeout.is_zero())
     }
 
+    /// The descriptor that says how a request has ended.
+    pub fn end_of_request(&self) -> Option<&SentDescriptor<'a>> {
+        self.descriptors.iter().find(|it| it.is_sent_at_end() && it.sends("ratelimitd.ended"))
+    }
+
     /// Where Envoy keeps what the service has answered.
     pub fn metadata_namespace(&self) -> &'a str {
         self.filter.text("metadata_namespace").unwrap_or(DEFAULT_NAMESPACE)

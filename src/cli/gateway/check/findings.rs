@@ -8,7 +8,7 @@ use super::{
     node::Node,
 };
 use crate::{
-    cli::gateway::needs::{in_words, longest_delay, takes_lease},
+    cli::gateway::needs::{WireField, in_words, longest_delay, takes_lease},
     engine::{
         algorithm::DEADLINE_MARGIN,
         duration,
@@ -46,7 +46,9 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
         let mut asked_first = Vec::new();
         for descriptor in call.descriptors.iter().filter(|descriptor| descriptor.release().is_none()) {
             let rules = match descriptor.field_list() {
-                Some(list) => self.rules_of_request(descriptor, list),
+                Some(list) => self.rules_of_request(call, descriptor, list),
+                // Only requests are handed on.
+                None if call.domain() != self.domain.name() => continue,
                 None => self.rules_of_descriptor(descriptor),
             };
             self.check_cost(call, descriptor, &rules);
@@ -105,7 +107,12 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
         rules
     }
 
-    fn rules_of_request(&mut self, descriptor: &SentDescriptor<'a>, field_list: &str) -> Vec<&'a Rule> {
+    fn rules_of_request(
+        &mut self,
+        call: &GatewayCall<'a>,
+        descriptor: &SentDescriptor<'a>,
+        field_list: &str,
+    ) -> Vec<&'a Rule> {
         let Some(requests) = self.domain.requests() else {
             let name = quoted(self.domain.name());
             let cause = format!("this sends whole requests, but the domain {name} has no `requests`");
@@ -113,7 +120,7 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
             return Vec::new();
         };
         self.sends_requests = true;
-        self.check_fields(descriptor, field_list, requests);
+        self.check_fields(call, descriptor, field_list, requests);
         let mut all = Vec::new();
         for template in requests.all_templates() {
             let rules = self.reached.entry(template.to_string()).or_insert_with(|| {
@@ -134,11 +141,19 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
     }
 
     /// Each field that the rules need must be in the list and have an action, and no request may lose its descriptor.
-    fn check_fields(&mut self, descriptor: &SentDescriptor<'a>, field_list: &str, requests: &Requests) {
+    fn check_fields(
+        &mut self,
+        call: &GatewayCall<'a>,
+        descriptor: &SentDescriptor<'a>,
+        field_list: &str,
+        requests: &Requests,
+    ) {
         let remedy = "print the configuration again with `ratelimitd gateway`";
         let listed: Vec<_> = field_list.split(',').map(str::trim).collect();
         for needed in requests.needed_keys() {
-            let has_action = descriptor.entries.iter().any(|entry| is_key(entry.key.as_bytes(), needed));
+            let is_of_response = WireField::of(needed).is_some_and(|field| field.is_of_response());
+            let sender = if is_of_response { call.end_of_request() } else { Some(descriptor) };
+            let has_action = sender.is_some_and(|sender| sender.sends(needed));
             let is_listed =
                 field_list == ALL_FIELDS || listed.iter().any(|key| is_key(key.as_bytes(), needed));
             if !has_action || !is_listed {

@@ -24,7 +24,10 @@ use self::{
     node::Node,
 };
 use super::domain_advice;
-use crate::engine::rules::{Report, Rule, RuleSet, YamlFile, quoted};
+use crate::engine::{
+    decision::Block,
+    rules::{Report, Rule, RuleSet, YamlFile, quoted},
+};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -36,10 +39,19 @@ pub struct GatewayReport {
 
 /// Reads the files as one gateway's configuration.
 pub fn check(paths: &[PathBuf], rules: &RuleSet) -> anyhow::Result<GatewayReport> {
-    let mut files = Vec::new();
+    let mut contents = Vec::new();
     for path in paths {
         let bytes = read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        files.extend(YamlFile::read(&path.display().to_string(), &bytes)?);
+        contents.push((path.display().to_string(), bytes));
+    }
+    check_contents(&contents, rules)
+}
+
+/// The same for files that have been read, each with its name.
+pub fn check_contents(contents: &[(String, Vec<u8>)], rules: &RuleSet) -> anyhow::Result<GatewayReport> {
+    let mut files = Vec::new();
+    for (name, bytes) in contents {
+        files.extend(YamlFile::read(name, bytes)?);
     }
     let mut layout = Layout::default();
     for file in &files {
@@ -49,7 +61,7 @@ pub fn check(paths: &[PathBuf], rules: &RuleSet) -> anyhow::Result<GatewayReport
     }
     let mut problems = Report::default();
     let calls = calls::calls(&layout, &mut problems.warnings);
-    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    let names: Vec<_> = contents.iter().map(|(name, _)| name.as_str()).collect();
     ensure!(
         !calls.is_empty(),
         "found no filter of the type envoy.extensions.filters.http.ratelimit.v3.RateLimit in {}; --gateway takes \
@@ -64,12 +76,14 @@ fn compare<'a>(calls: &[GatewayCall<'a>], rules: &'a RuleSet, problems: &mut Rep
     let sends_nothing = calls.iter().all(|call| call.descriptors.is_empty());
     let mut by_domain = BTreeMap::<_, Vec<_>>::new();
     for call in calls {
-        if rules.domain(call.domain().as_bytes()).is_none() {
+        let Some(domain) = rules.domain(call.domain().as_bytes()) else {
             let cause =
                 format!("the domain {} is unknown, so nothing in it is limited", quoted(call.domain()));
             let node = call.domain_owner.field("domain").unwrap_or(call.domain_owner);
             add(&mut problems.errors, node, cause, domain_advice(call.domain(), rules));
-        } else if call.descriptors.is_empty() {
+            continue;
+        };
+        if call.descriptors.is_empty() {
             let cause = "no route sends a descriptor through this filter, so it limits nothing";
             let remedy =
                 "give it `rate_limits`; if its routes are in another file, name that with --gateway too";
@@ -80,7 +94,12 @@ fn compare<'a>(calls: &[GatewayCall<'a>], rules: &'a RuleSet, problems: &mut Rep
                 remedy,
             );
         } else {
-            by_domain.entry(call.domain()).or_default().push(call);
+            by_domain.entry(domain.name()).or_default().push(call);
+        }
+        if call.descriptors.iter().any(|descriptor| descriptor.field_list().is_some()) {
+            for (handed_to, _) in Block::Requests.reachable_from(rules, domain).into_iter().skip(1) {
+                by_domain.entry(handed_to.name()).or_default().push(call);
+            }
         }
     }
     let mut rules_by_domain = BTreeMap::<&str, Vec<&Rule>>::new();

@@ -1,20 +1,21 @@
-//! Envoy's configuration: one rate-limit filter that sends the request's fields, and the cluster that it calls.
+//! Envoy's configuration: the filters that send a request's fields, and the cluster that they call.
 
-use std::{net::IpAddr, time::Duration};
+mod rate_limit;
+mod readers;
 
-use anyhow::{Context, bail};
+use std::net::IpAddr;
 
+use anyhow::bail;
+
+use self::rate_limit::DECISION_TIME;
+pub use self::readers::buffer_limit;
 use super::{
-    needs::WireField,
     setup::{Setup, Standalone},
-    text::{indent, only_if, yaml},
+    text::{indent, list_item, only_if, yaml},
 };
 use crate::{engine::rules::quoted, net::Address};
 
 const TYPES: &str = "type.googleapis.com/envoy.extensions";
-
-/// What a decision may take beyond its delay, before Envoy gives up on it.
-const DECISION_TIME: Duration = Duration::from_secs(1);
 
 /// Envoy ends a request that has been idle for this many seconds, even one that is being delayed.
 const DEFAULT_IDLE_SECONDS: u64 = 300;
@@ -31,9 +32,15 @@ fn part(setup: &Setup) -> anyhow::Result<String> {
     let settings = manager_settings(setup);
     let filters = indent(&filter_list(setup)?, 2);
     let cluster = indent(&service_cluster(setup), 2);
+    let buffer_limit = buffer_limit(setup);
+    let listener = only_if(
+        !buffer_limit.is_empty(),
+        format!("# Add this to the listener. Envoy refuses a larger JSON body.\n{buffer_limit}\n"),
+    );
     Ok(format!(
         "\
-# Add these settings to the HttpConnectionManager. The filter goes after authentication, and before the router.
+{listener}\
+# Add these settings to the HttpConnectionManager. The filters go after authentication, and before the router.
 {settings}\
 http_filters:
 {filters}
@@ -52,6 +59,7 @@ fn whole_file(setup: &Setup, standalone: &Standalone) -> anyhow::Result<String> 
         );
     }
     let address = socket_address(&standalone.listen.ip().to_string(), standalone.listen.port());
+    let buffer_limit = indent(&buffer_limit(setup), 6);
     let settings = indent(&(manager_settings(setup) + &access_log(setup, standalone)?), 16);
     let filters = indent(&filter_list(setup)?, 18);
     let clusters = indent(&(service_cluster(setup) + &cluster("app", &standalone.upstream)), 4);
@@ -60,7 +68,7 @@ fn whole_file(setup: &Setup, standalone: &Standalone) -> anyhow::Result<String> 
   listeners:
     - name: gateway
       address: {address}
-      filter_chains:
+{buffer_limit}      filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
               typed_config:
@@ -126,95 +134,16 @@ original_ip_detection_extensions:
 
 /// The HTTP filters to add, as the items of a list.
 fn filter_list(setup: &Setup) -> anyhow::Result<String> {
-    let filter = rate_limit_filter(setup, &format!("{{cluster_name: {}}}", setup.name()))?;
-    Ok(format!("- {}", indent(&filter, 2).trim_start()))
+    let filters = filters(setup, &format!("{{cluster_name: {}}}", setup.name()))?;
+    Ok(filters.iter().map(|filter| list_item(filter)).collect())
 }
 
-/// The filter, which calls the cluster that `envoy_grpc` names. It has a name of its own, so that no route's
-/// settings for another rate-limit filter apply to it.
-pub fn rate_limit_filter(setup: &Setup, envoy_grpc: &str) -> anyhow::Result<String> {
-    let name = setup.name();
-    let domain = yaml(&setup.domain);
-    let timeout = setup.timeout_seconds(DECISION_TIME);
-    let fails_closed = !setup.fails_open;
-    let field_list = yaml(&setup.needs.fields.join(","));
-    let actions: String = setup.needs.fields.iter().map(|key| action(key)).collect::<anyhow::Result<_>>()?;
-    let actions = indent(&actions, 8);
-    Ok(format!(
-        r#"name: {name}
-typed_config:
-  "@type": {TYPES}.filters.http.ratelimit.v3.RateLimit
-  domain: {domain}
-  # Longer than any delay of the rules.
-  timeout: {timeout}s
-  failure_mode_deny: {fails_closed}
-  enable_x_ratelimit_headers: DRAFT_VERSION_03
-  metadata_namespace: {name}
-  rate_limit_service:
-    transport_api_version: V3
-    grpc_service:
-      envoy_grpc: {envoy_grpc}
-  rate_limits:
-    # The request's fields. ratelimitd makes the descriptors of them.
-    - actions:
-        - generic_key: {{descriptor_key: ratelimitd.request, descriptor_value: {field_list}}}
-{actions}    # When the request has ended, this frees the slots that it took. If it took none, no call is made.
-    - apply_on_stream_done: true
-      actions:
-        - metadata: {{descriptor_key: ratelimitd.lease, metadata_key: {{key: {name}, path: [{{key: lease}}]}}}}
-"#
-    ))
-}
-
-/// The action that sends one field. Without `skip_if_absent`, a request that lacks it would not be limited at all.
-fn action(key: &str) -> anyhow::Result<String> {
-    let descriptor_key = yaml(key);
-    let header = |name: &str| {
-        let name = yaml(name);
-        format!(
-            "- request_headers: {{header_name: {name}, descriptor_key: {descriptor_key}, skip_if_absent: true}}\n"
-        )
-    };
-    let field =
-        WireField::of(key).with_context(|| format!("Envoy cannot be set up to send {}", quoted(key)))?;
-    Ok(match field {
-        WireField::Method => header(":method"),
-        WireField::Host => header(":authority"),
-        WireField::Path => header(":path"),
-        WireField::Header(name) => header(name),
-        WireField::RemoteAddress => "- remote_address: {}\n".to_owned(),
-        WireField::Claim(claim) => {
-            let advice =
-                "# The provider of jwt_authn needs `payload_in_metadata: payload`, which Istio sets.\n";
-            advice.to_owned() + &metadata_value(key, &["envoy.filters.http.jwt_authn", "payload", claim])
-        }
-    })
-}
-
-/// Sends the value at this place in the metadata. Envoy's `metadata` action would leave out all but text.
-fn metadata_value(key: &str, place: &[&str]) -> String {
-    let steps: String = place.iter().map(|step| format!("[{}]", yaml(step))).collect();
-    let value = format!("metadata.filter_metadata{steps}");
-    // Envoy writes only six digits of a number that is not an `int`.
-    let lines = format!(
-        "{value} == null ? '' :\ntype({value}) == type(0.5) &&\n{value} >= 1e5 &&\n{value} < 9e18 ?\nint({value}) :\n{value}"
-    );
-    expression(key, &format!(">-\n{}", indent(&lines, 8).trim_end()))
-}
-
-/// Sends the value of a CEL expression, if it has one.
-fn expression(key: &str, text: &str) -> String {
-    let descriptor_key = yaml(key);
-    format!(
-        r#"- extension:
-    name: envoy.rate_limit_descriptors.expr
-    typed_config:
-      "@type": {TYPES}.rate_limit_descriptors.expr.v3.Descriptor
-      descriptor_key: {descriptor_key}
-      skip_if_error: true
-      text: {text}
-"#
-    )
+/// The HTTP filters to add, in order. One calls the cluster that `envoy_grpc` names.
+pub fn filters(setup: &Setup, envoy_grpc: &str) -> anyhow::Result<Vec<String>> {
+    let mut filters = readers::before(setup);
+    filters.push(rate_limit::filter(setup, envoy_grpc)?);
+    filters.extend(readers::after(setup));
+    Ok(filters)
 }
 
 fn service_cluster(setup: &Setup) -> String {
