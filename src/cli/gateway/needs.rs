@@ -49,7 +49,7 @@ impl<'a> WireField<'a> {
             key::HOST => Some(Self::Host),
             key::PATH => Some(Self::Path),
             key::REMOTE_ADDRESS => Some(Self::RemoteAddress),
-            "response.status" => Some(Self::ResponseStatus),
+            key::STATUS => Some(Self::ResponseStatus),
             _ => {
                 let after = |prefix, field: fn(&'a str) -> Self| key.strip_prefix(prefix).map(field);
                 after(HEADER_PREFIX, Self::Header)
@@ -84,6 +84,7 @@ impl Needs {
         let mut fields = IndexSet::new();
         for (domain, requests) in block.reachable_from(rules, domain) {
             fields.extend(requests.sent_fields());
+            needs.settles |= requests.has_costs_from_response();
             for template in requests.all_templates() {
                 for rule in domain.reach(&template.entries) {
                     needs.include(rule, template.cost.as_ref().and_then(|cost| cost.fixed()));
@@ -91,13 +92,12 @@ impl Needs {
             }
         }
         needs.fields = fields.into_iter().map(str::to_owned).collect();
-        let has_response_field = needs.wire_fields().any(|(_, field)| field.is_of_response());
-        needs.settles |= has_response_field;
         Ok(needs)
     }
 
     /// A descriptor whose `cost` is 0 only looks, and leaves it to the application to report what was used.
     fn include(&mut self, rule: &Rule, cost: Option<u64>) {
+        self.settles |= reserves(rule);
         let micros = longest_delay(rule);
         if micros > self.longest_delay.as_ref().map_or(0, |delay| delay.micros) {
             self.longest_delay = Some(Delay { micros, rule: in_words(rule) });

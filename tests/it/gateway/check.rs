@@ -57,13 +57,13 @@ static_resources:
 const CLEAN: &str =
     "the gateway reaches 2 of 2 limiting rules of `saas`\nok: 1 domain, 4 rules, 2 limits, 0 warnings\n";
 
-fn check(rules: &str, gateway: impl AsRef<[u8]>) -> Finished {
+pub fn check(rules: &str, gateway: impl AsRef<[u8]>) -> Finished {
     let files = [("rules.yaml", rules.as_bytes()), ("gateway.yaml", gateway.as_ref())];
     command_with(&files, &["check", "rules.yaml", "--gateway", "gateway.yaml"])
 }
 
 #[track_caller]
-fn assert_says(finished: &Finished, code: i32, parts: &[&str]) {
+pub fn assert_says(finished: &Finished, code: i32, parts: &[&str]) {
     assert_eq!(finished.code, Some(code), "{finished:?}");
     for part in parts {
         assert!(finished.stderr.contains(part), "no {part:?} in:\n{}", finished.stderr);
@@ -225,6 +225,7 @@ fn it_reads_a_file_however_it_was_saved() {
         ("camel case", in_camel_case(&config).to_string().into_bytes()),
         ("BOM and CRLF", format!("\u{feff}{}", ENVOY.replace('\n', "\r\n")).into_bytes()),
         ("UTF-16", utf16),
+        ("escapes", pretty.replace("/search", r"/\u00e9\ud83d\uDE00").into_bytes()),
         ("ConfigMap", json!({"kind": "List", "items": [config_map]}).to_string().into_bytes()),
         ("several documents", format!("kind: Service\n---\n{ENVOY}---\n").into_bytes()),
     ] {

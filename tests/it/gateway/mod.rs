@@ -1,6 +1,7 @@
 //! `ratelimitd gateway` with the real gateways, and `ratelimitd check --gateway`.
 
 mod check;
+mod costs;
 mod guides;
 mod nginx;
 mod printed;

@@ -206,7 +206,7 @@ pub struct Message {
 }
 
 impl Message {
-    fn read(stream: &mut impl BufRead) -> io::Result<Self> {
+    pub fn read(stream: &mut impl BufRead) -> io::Result<Self> {
         let mut message = Self { lines: Vec::new(), body: String::new() };
         loop {
             let mut line = Vec::new();

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use super::{
-    actions::SentDescriptor,
+    actions::{SentDescriptor, SentEntry},
     layout::{Filter, Layout, Route},
     node::Node,
 };
@@ -38,7 +38,15 @@ impl<'a> GatewayCall<'a> {
 
     /// The descriptor that says how a request has ended.
     pub fn end_of_request(&self) -> Option<&SentDescriptor<'a>> {
-        self.descriptors.iter().find(|it| it.is_sent_at_end() && it.sends("ratelimitd.ended"))
+        self.descriptors.iter().find(|it| it.is_sent_at_end() && it.field_list().is_some())
+    }
+
+    /// The descriptors that send the token of this filter's answer back when the request has ended.
+    pub fn token_carriers(&self) -> impl Iterator<Item = &SentDescriptor<'a>> {
+        let reads_token = move |entry: &SentEntry<'_>| {
+            entry.metadata_namespace().is_none_or(|it| it == self.metadata_namespace())
+        };
+        self.descriptors.iter().filter(move |it| it.is_sent_at_end() && it.release().is_some_and(reads_token))
     }
 
     /// Where Envoy keeps what the service has answered.

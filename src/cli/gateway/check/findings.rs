@@ -2,13 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{
-    actions::{SentDescriptor, SentEntry},
-    calls::GatewayCall,
-    node::Node,
-};
+use super::{actions::SentDescriptor, calls::GatewayCall, node::Node};
 use crate::{
-    cli::gateway::needs::{WireField, in_words, longest_delay, takes_lease},
+    cli::gateway::needs::{WireField, in_words, longest_delay, reserves, takes_lease},
     engine::{
         algorithm::DEADLINE_MARGIN,
         duration,
@@ -58,6 +54,7 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
         }
         self.check_timeout(call, &asked_first);
         self.check_release(call, &asked_first);
+        self.check_settlement(call, &asked_first);
     }
 
     /// Reports what did not match on either side, and returns how many of the domain's rules are reached, of how many.
@@ -217,12 +214,7 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
     fn check_release(&mut self, call: &GatewayCall<'a>, rules: &[&'a Rule]) {
         let Some(rule) = rules.iter().find(|rule| takes_lease(rule)) else { return };
         let namespace = call.metadata_namespace();
-        let releases = |descriptor: &SentDescriptor<'_>| {
-            let reads_token =
-                |entry: &_| SentEntry::metadata_namespace(entry).is_none_or(|it| it == namespace);
-            descriptor.is_sent_at_end() && descriptor.release().is_some_and(reads_token)
-        };
-        if call.descriptors.iter().any(releases) {
+        if call.token_carriers().next().is_some() {
             return;
         }
         let cause = format!(
@@ -233,6 +225,20 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
             "add an item with `apply_on_stream_done: true` that sends `lease` of the metadata {} as `ratelimitd.lease`",
             quoted(namespace)
         );
+        add(&mut self.report.warnings, call.descriptors[0].node, cause, remedy);
+    }
+
+    /// The token alone settles nothing: it must come with the descriptor, or with the request.
+    fn check_settlement(&mut self, call: &GatewayCall<'a>, rules: &[&'a Rule]) {
+        let Some(rule) = rules.iter().find(|rule| reserves(rule)) else { return };
+        if call.token_carriers().any(|descriptor| descriptor.entries.len() > 1) {
+            return;
+        }
+        let cause = format!(
+            "{} has `reserve`, but this list does not send the token back with a cost, so no estimate is settled",
+            in_words(rule)
+        );
+        let remedy = "give the cost in `requests`, and print the configuration with `ratelimitd gateway`";
         add(&mut self.report.warnings, call.descriptors[0].node, cause, remedy);
     }
 }

@@ -9,13 +9,16 @@ mod layout;
 mod node;
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     fs::File,
     io::{Read, stdin},
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use anyhow::{Context, ensure};
+use regex::bytes::{Captures, Regex};
 
 use self::{
     calls::GatewayCall,
@@ -51,7 +54,7 @@ pub fn check(paths: &[PathBuf], rules: &RuleSet) -> anyhow::Result<GatewayReport
 pub fn check_contents(contents: &[(String, Vec<u8>)], rules: &RuleSet) -> anyhow::Result<GatewayReport> {
     let mut files = Vec::new();
     for (name, bytes) in contents {
-        files.extend(YamlFile::read(name, bytes)?);
+        files.extend(YamlFile::read(name, &join_surrogates(bytes))?);
     }
     let mut layout = Layout::default();
     for file in &files {
@@ -136,4 +139,14 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     };
     let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
     Ok(String::from_utf16(&units)?.into_bytes())
+}
+
+/// JSON may write a character such as an emoji as two escapes, which YAML refuses.
+fn join_surrogates(bytes: &[u8]) -> Cow<'_, [u8]> {
+    static PAIR: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}").expect("a valid pattern")
+    });
+    PAIR.replace_all(bytes, |pair: &Captures<'_>| {
+        serde_json::from_slice::<String>(&[b"\"", &pair[0], b"\""].concat()).unwrap_or_default()
+    })
 }

@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::{
-    TYPES,
-    readers::{self, UNREADABLE_KEY},
-};
+use super::{TYPES, readers};
 use crate::{
     cli::gateway::{
         needs::WireField,
         setup::Setup,
         text::{indent, only_if, yaml},
     },
-    engine::rules::quoted,
+    engine::{
+        descriptor::LEASE_KEY,
+        requests::key::{CODE_DETAILS, ENDED, STATUS, UNREADABLE},
+        rules::quoted,
+    },
 };
 
 /// What a decision may take beyond its delay, before Envoy gives up on it.
@@ -57,7 +58,7 @@ fn request_actions(setup: &Setup) -> anyhow::Result<String> {
     let list =
         format!("- generic_key: {{descriptor_key: ratelimitd.request, descriptor_value: {field_list}}}\n");
     let reads_body = setup.needs.wire_fields().any(|(_, field)| matches!(field, WireField::Body(_)));
-    let unreadable = optional_text(UNREADABLE_KEY, &readers::namespace(setup), UNREADABLE_KEY);
+    let unreadable = optional_text(UNREADABLE, &readers::namespace(setup), UNREADABLE);
     Ok(list + &field_actions(setup, false)? + &only_if(reads_body, unreadable))
 }
 
@@ -76,11 +77,11 @@ fn last_call(setup: &Setup, request_actions: &str) -> anyhow::Result<String> {
     }
     let actions = [
         request_actions,
-        "- generic_key: {descriptor_key: ratelimitd.ended, descriptor_value: \"true\"}\n",
-        &expression("response.status", "response.code"),
-        &expression("response.code_details", "response.code_details"),
+        &format!("- generic_key: {{descriptor_key: {ENDED}, descriptor_value: \"true\"}}\n"),
+        &expression(STATUS, "response.code"),
+        &expression(CODE_DETAILS, "response.code_details"),
         &field_actions(setup, true)?,
-        &optional_text("ratelimitd.lease", &name, "lease"),
+        &optional_text(LEASE_KEY, &name, "lease"),
     ];
     Ok(format!(
         "\

@@ -1,24 +1,20 @@
 //! The filters that copy values from bodies and response headers to the metadata, each under its field's key.
 
 use super::TYPES;
-use crate::cli::gateway::{
-    needs::WireField,
-    setup::Setup,
-    text::{indent, list_item, only_if, yaml},
+use crate::{
+    cli::gateway::{
+        needs::WireField,
+        setup::Setup,
+        text::{indent, list_item, only_if, yaml},
+    },
+    engine::requests::key::UNREADABLE,
 };
-
-/// The entry that says that a request's body was no JSON.
-pub const UNREADABLE_KEY: &str = "ratelimitd.unreadable";
 
 /// Of a JSON body, which Envoy holds whole in order to read it. LLM APIs take requests of up to 32 MB.
 const MAX_BODY_BYTES: u32 = 32 << 20;
 
 /// Envoy skips a longer event. OpenAI's Responses API repeats the whole answer in the one that has the usage.
 const MAX_EVENT_BYTES: u32 = 8 << 20;
-
-/// Where an event may have what a whole answer has at its top: Anthropic's first event, and the last of OpenAI's
-/// Responses API.
-const EVENT_WRAPPERS: [&str; 3] = ["", "message.", "response."];
 
 /// Envoy would otherwise take only `application/json`, with no charset.
 const JSON_TYPES: &str = r#"allow_content_types_regex: {regex: "(?i).*json.*"}"#;
@@ -49,14 +45,14 @@ pub fn before(setup: &Setup) -> Vec<String> {
         match field {
             WireField::Body(path) => {
                 let on_error = format!(
-                    "on_error: {{metadata_namespace: {namespace}, key: {UNREADABLE_KEY}, value: body}}\n"
+                    "on_error: {{metadata_namespace: {namespace}, key: {UNREADABLE}, value: body}}\n"
                 );
                 in_request += &list_item(&(rule(path) + &on_error));
             }
             WireField::ResponseBody(path) => {
                 in_response += &list_item(&rule(path));
-                for wrapper in EVENT_WRAPPERS {
-                    in_events += &format!("- rule:\n{}", indent(&rule(&format!("{wrapper}{path}")), 4));
+                for path in paths_in_events(path) {
+                    in_events += &format!("- rule:\n{}", indent(&rule(&path), 4));
                 }
             }
             WireField::ResponseHeader(name) => {
@@ -113,6 +109,17 @@ fn event_settings(rules: &str) -> String {
 /// Nothing if there are no rules.
 fn with_rules(start: &str, rules: &str, spaces: usize) -> String {
     only_if(!rules.is_empty(), start.to_owned() + &indent(rules, spaces))
+}
+
+/// Where an event may have what a whole answer has at `path`. OpenAI's Responses API wraps its last event in
+/// `response`, and Anthropic its first in `message`.
+fn paths_in_events(path: &str) -> Vec<String> {
+    let mut paths = vec![path.to_owned(), format!("response.{path}")];
+    // The first event counts an output of 1, which is all that a client who leaves early would pay for.
+    if path != "usage.output_tokens" {
+        paths.push(format!("message.{path}"));
+    }
+    paths
 }
 
 fn selectors(path: &str) -> String {
