@@ -21,7 +21,7 @@ use crate::{
         requests::HttpRequest,
     },
     storage::{
-        Settler,
+        SettlingCall,
         overrides::RedisOverrides,
         usage::{Meter, MeterOptions},
     },
@@ -227,7 +227,7 @@ impl RedisLimiter {
     /// Frees the slots of the tokens that these descriptors bring back. Returns whether it also settled anything.
     async fn end_leases(&self, domain: &str, descriptors: &[Descriptor]) -> bool {
         let timing = Timing::within(None);
-        let settler = Settler {
+        let settling_call = SettlingCall {
             rules: self.rules.load_full(),
             policy: self.policy,
             overrides: self.overrides.clone(),
@@ -237,7 +237,7 @@ impl RedisLimiter {
             now: self.time.now(),
             timing,
         };
-        let settling = Settlements::of(descriptors, 0).map(|settlements| settler.settle(settlements));
+        let settling = Settlements::of(descriptors, 0).map(|settlements| settling_call.settle(settlements));
         for token in LeaseToken::all_in(descriptors).flatten() {
             self.store.release(&token, timing).await;
         }

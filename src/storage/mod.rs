@@ -10,12 +10,12 @@ pub mod overrides;
 mod places;
 #[cfg(feature = "server")]
 pub mod rules;
-mod settler;
+mod settling_call;
 #[cfg(feature = "server")]
 mod state_file;
 pub mod usage;
 
-pub use self::settler::Settler;
+pub use self::settling_call::SettlingCall;
 #[cfg(feature = "server")]
 pub use self::{
     folder::{StateFolder, StateFolderError},

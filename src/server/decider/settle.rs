@@ -9,7 +9,7 @@ use crate::{
         clock::{self, Moment},
         decision::Settlements,
     },
-    storage::Settler,
+    storage::SettlingCall,
     store::Timing,
 };
 
@@ -36,7 +36,7 @@ impl Decider {
     async fn settle(&self, call: &Call, timing: Timing) {
         let request = &call.request;
         let Some(settlements) = Settlements::of(&request.descriptors, request.hits_addend) else { return };
-        let settler = Settler {
+        let settling_call = SettlingCall {
             rules: self.rules(),
             policy: self.policy,
             overrides: self.overrides().clone(),
@@ -46,6 +46,6 @@ impl Decider {
             now: timing.recorded.unwrap_or_else(clock::now),
             timing,
         };
-        settler.settle(settlements).await;
+        settling_call.settle(settlements).await;
     }
 }

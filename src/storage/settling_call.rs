@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// It owns all that it needs, since the store may answer long after the call has ended.
-pub struct Settler {
+pub struct SettlingCall {
     pub rules: Arc<ActiveRules>,
     pub policy: Policy,
     pub overrides: Arc<OverrideTable>,
@@ -31,7 +31,7 @@ pub struct Settler {
     pub timing: Timing,
 }
 
-impl Settler {
+impl SettlingCall {
     /// Begins at once, and goes on if the future is dropped. That gives whether anything was settled in time.
     pub fn settle(self, settlements: Settlements) -> impl Future<Output = bool> {
         let (answer, answered) = oneshot::channel();
