@@ -102,6 +102,12 @@ impl Process {
         Ok(kill_process(Pid::from_child(&self.child), Signal::HUP)?)
     }
 
+    /// Returns when it has ended.
+    pub fn end_with(&mut self, signal: Signal) -> Result<()> {
+        kill_process(Pid::from_child(&self.child), signal)?;
+        Ok(self.child.wait().map(drop)?)
+    }
+
     pub fn cpu_time(&self) -> Result<Duration> {
         Ok(os::cpu_time(self.child.id())?)
     }

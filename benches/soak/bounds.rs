@@ -7,9 +7,6 @@ use crate::{
     traffic::{Fault, Round},
 };
 
-/// The default of `--redis-timeout`.
-const REDIS_TIMEOUT: Duration = Duration::from_millis(250);
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Situation {
     /// The store decided every call.
@@ -25,7 +22,7 @@ impl Situation {
     /// A busy machine can make a round worse than its fault alone would.
     pub fn of(fault: Fault, met: StoreCounts) -> Self {
         match fault {
-            Fault::Restart => Self::Emptied,
+            Fault::Restart | Fault::Eviction => Self::Emptied,
             Fault::None if met.fallbacks == 0 => Self::Healthy,
             Fault::Slow if met.errors == 0 => Self::Late,
             _ => Self::Down,
@@ -38,11 +35,8 @@ impl Situation {
         match self {
             Self::Healthy => limit,
             Self::Late => limit + (replicas - 1) * round.calls_within(lag).min(limit),
-            Self::Down => replicas * limit,
-            // Calls timed out too, so Redis was as good as down both before and after it lost its data.
-            Self::Emptied if lag >= REDIS_TIMEOUT => 2 * replicas * limit,
-            // Redis hands out the limit once more, but not what a replica has admitted since it went.
-            Self::Emptied => replicas.max(2) * limit,
+            // A replica that has had all of a caller's calls so far gives it all that is left.
+            Self::Down | Self::Emptied => replicas * limit,
         }
     }
 }

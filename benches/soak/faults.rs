@@ -2,12 +2,11 @@
 
 use std::{
     net::SocketAddr,
-    sync::atomic::Ordering::SeqCst,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use fastrand::Rng;
 
 use crate::{
@@ -56,13 +55,32 @@ impl FaultyRedis {
                 // From one restart to the next, callers are caught with more or less of their limit used.
                 thread::sleep(Duration::from_millis(rng.u64(100..1_500)));
                 self.server = None;
-                round.has_lost_data.store(true, SeqCst);
                 thread::sleep(OUTAGE);
                 self.server = Some(Redis::start(self.address, None)?);
             }
+            Fault::Eviction => {
+                thread::sleep(Duration::from_millis(rng.u64(100..2_500)));
+                self.evict(&mut rng)?;
+            }
         }
-        self.relays.iter().for_each(|relay| relay.delay(Duration::ZERO));
+        self.mend();
         Ok(round_trip)
+    }
+
+    pub fn cut_off(&self, replica: usize) {
+        self.relays[replica].cut();
+    }
+
+    pub fn mend(&self) {
+        self.relays.iter().for_each(|relay| relay.delay(Duration::ZERO));
+    }
+
+    fn evict(&self, rng: &mut Rng) -> Result<()> {
+        let server = self.server.as_ref().context("Redis is not running")?;
+        let mut keys: Vec<Vec<u8>> = server.ask(&["KEYS", "*"])?;
+        rng.shuffle(&mut keys);
+        keys.truncate(keys.len().div_ceil(2));
+        Ok(redis::cmd("DEL").arg(keys).exec(&mut server.connect()?)?)
     }
 
     fn slow_down(&self) -> Result<Duration> {

@@ -6,10 +6,12 @@ use std::{
 };
 
 use anyhow::Result;
+use rustix::process::Signal;
 
 use crate::{
     POLL_INTERVAL,
     bounds::Situation,
+    faults::FaultyRedis,
     harness::{
         MIB,
         client::{Client, Load, Outcome, join},
@@ -19,8 +21,8 @@ use crate::{
     overrides::{self, OverrideResults},
     replica::{Replica, StoreCounts},
     report::{Account, Breach},
-    traffic::{self, Fault, Mix, ROUND, Round, SHARED, SLOTS, STICKY, VISITORS},
-    usage,
+    traffic::{self, Ending, Fault, Mix, ROUND, Round, SHARED, SLOTS, STICKY, VISITORS},
+    usage::Served,
 };
 
 /// For what must come right after a fault. A release that finds no lease is tried again for 20 s.
@@ -29,6 +31,7 @@ const RECOVERY: Duration = Duration::from_secs(25);
 pub struct Fleet {
     replicas: Vec<Replica>,
     clients: Vec<Client>,
+    served: Served,
     pub account: Account,
 }
 
@@ -43,7 +46,7 @@ struct RoundResults {
 impl Fleet {
     pub fn new(replicas: Vec<Replica>) -> Result<Self> {
         let clients = replicas.iter().map(|it| Client::connect(it.server.grpc)).collect::<Result<_>>()?;
-        Ok(Self { replicas, clients, account: Account::default() })
+        Ok(Self { replicas, clients, served: Served::default(), account: Account::default() })
     }
 
     /// `disturb` runs on this thread, under load, and returns the store's longest round trip.
@@ -60,7 +63,7 @@ impl Fleet {
         self.account.of(situation).rounds += 1;
 
         for replica in &self.replicas {
-            wait_until("a reload", POLL_INTERVAL, || Ok(replica.server.reloads()? >= round.number.into()))?;
+            wait_until("a reload", POLL_INTERVAL, || replica.has_rules_of(round))?;
             wait_until("Redis to be in use again", POLL_INTERVAL, || {
                 Ok(replica.reaches_store()? && (round.fault != Fault::None || !replica.is_degraded()?))
             })?;
@@ -68,18 +71,53 @@ impl Fleet {
         self.check_calls(round, situation, &results);
         self.check_overrides(round, situation, &results.overrides)?;
         self.check_leases(round, situation, &results.leases)?;
-        let usage = usage::compare(round, &self.replicas, &results.outcomes)?;
-        self.account.metered += usage.compared;
-        self.account.note(round, Breach::WrongUsage, usage.wrong);
-
-        let sizes = self.replicas.iter().map(|it| it.server.process.resident_bytes());
-        self.account.resident.push(sizes.collect::<Result<Vec<_>>>()?.into_iter().fold(0.0, f64::max) / MIB);
+        self.served.add_round(round, &results.outcomes);
+        self.check_usage(round)?;
+        // The first replica is never restarted.
+        self.account.resident.push(self.replicas[0].server.process.resident_bytes()? / MIB);
         Ok(())
     }
 
-    pub fn check_newcomer(&mut self, round: &Round, newcomer: &Replica) -> Result<()> {
-        let wrong = left_after(RECOVERY, || overrides::count_wrong(round, slice::from_ref(newcomer)))?;
+    pub fn check_newcomer(&mut self, round: &Round, mut newcomer: Replica) -> Result<()> {
+        let wrong = left_after(RECOVERY, || overrides::count_wrong(round, slice::from_ref(&newcomer)))?;
         self.account.note(round, Breach::WrongOverride, wrong);
+        newcomer.end_with(Signal::TERM)
+    }
+
+    /// Ends the last replica just after it has served a metered caller, and starts it again.
+    pub fn restart_last(&mut self, round: &Round, ending: Ending, redis: &FaultyRedis) -> Result<()> {
+        let last = self.replicas.len() - 1;
+        let replica = &mut self.replicas[last];
+        let signal = match ending {
+            Ending::Killed => Signal::KILL,
+            Ending::StoppedInOutage => {
+                redis.cut_off(last);
+                Signal::TERM
+            }
+        };
+        self.served.add_last_calls(round, replica)?;
+        replica.end_with(signal)?;
+        redis.mend();
+        replica.start_again(round)?;
+        self.clients[last] = Client::connect(replica.server.grpc)?;
+        wait_until("Redis to be in use", POLL_INTERVAL, || replica.reaches_store())?;
+        self.account.endings += 1;
+        self.check_usage(round)
+    }
+
+    /// Every export must be right or say that it is incomplete, and soon one must be complete.
+    fn check_usage(&mut self, round: &Round) -> Result<()> {
+        let reader = &self.replicas[round.number as usize % self.replicas.len()];
+        let account = &mut self.account;
+        let is_incomplete = left_after(RECOVERY, || {
+            let comparison = self.served.compare_with_export_of(reader)?;
+            account.note(round, Breach::WrongUsage, comparison.wrong);
+            account.exports += 1;
+            account.incomplete_exports += u64::from(!comparison.is_complete);
+            Ok((!comparison.is_complete).into())
+        })?;
+        account.note(round, Breach::IncompleteUsage, is_incomplete);
+        account.metered = self.served.hits();
         Ok(())
     }
 
@@ -170,7 +208,7 @@ impl Fleet {
 }
 
 /// What `count` gives once it is 0, or when the time is up.
-fn left_after(time: Duration, count: impl Fn() -> Result<u64>) -> Result<u64> {
+fn left_after(time: Duration, mut count: impl FnMut() -> Result<u64>) -> Result<u64> {
     let started = Instant::now();
     let mut left = 0;
     wait_until("a count of 0", POLL_INTERVAL, || {

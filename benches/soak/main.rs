@@ -1,5 +1,6 @@
-//! Reloads rules, churns keys, changes overrides and takes leases under load, while Redis is slow, flaps and
-//! restarts. Reports errors, broken promises and memory growth. docs/performance.md has the method.
+//! Reloads rules, churns keys, changes overrides and takes leases under load, while Redis is slow, flaps,
+//! evicts and restarts, and a replica ends. Reports errors, broken promises and memory growth.
+//! docs/performance.md has the method.
 
 mod bounds;
 mod faults;
@@ -29,7 +30,7 @@ use faults::FaultyRedis;
 use fleet::Fleet;
 use harness::client::join;
 use replica::Replica;
-use traffic::{Fault, Round};
+use traffic::{Ending, Fault, Round};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const REDIS_REPLICAS: usize = 2;
@@ -83,8 +84,8 @@ fn main() -> Result<ExitCode> {
 impl Soak {
     fn start(options: Options) -> Result<Self> {
         let redis = FaultyRedis::start(REDIS_REPLICAS)?;
-        let rules = traffic::rules(0, options.rate);
-        let start = |store: &str| Replica::start(&options.binary, &rules, store);
+        let before = Round { number: 0, rate: options.rate, fault: Fault::None };
+        let start = |store: &str| Replica::start(&options.binary, store, &before);
         let replicas = redis.relay_urls().map(|url| start(&url)).collect::<Result<_>>()?;
         let on_redis = Fleet::new(replicas)?;
         let on_memory = Fleet::new(vec![start("memory")?])?;
@@ -93,17 +94,20 @@ impl Soak {
 
     fn play(&mut self, number: u32) -> Result<()> {
         let Self { options: Options { rate, binary, .. }, redis, on_redis, on_memory } = self;
-        let [faulty, calm] = [Fault::of_round(number), Fault::None].map(|it| Round::new(number, *rate, it));
+        let [faulty, calm] =
+            [Fault::of_round(number), Fault::None].map(|fault| Round { number, rate: *rate, fault });
         thread::scope(|scope| {
             // This thread disturbs Redis, since a process ends with the thread that started it.
             let alone = scope.spawn(|| on_memory.play(&calm, || Ok(Duration::ZERO)));
             on_redis.play(&faulty, || redis.disturb(&faulty))?;
             join(alone)
         })?;
-        if faulty.fault == Fault::Restart {
+        if faulty.fault.loses_data() {
             // It can have the overrides only if they were put back.
-            on_redis
-                .check_newcomer(&faulty, &Replica::start(binary, &traffic::rules(0, *rate), &redis.url())?)?;
+            on_redis.check_newcomer(&faulty, Replica::start(binary, &redis.url(), &faulty)?)?;
+        }
+        if let Some(ending) = Ending::after_round(number) {
+            on_redis.restart_last(&faulty, ending, redis)?;
         }
         Ok(())
     }

@@ -1,14 +1,25 @@
 //! One replica, as its HTTP and admin ports show it.
 
-use std::{net::SocketAddr, path::Path, time::Duration};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use ureq::{Agent, http::Request};
 
 use crate::{
-    harness::{TIMEOUT, process::unused_address, server::Server},
-    traffic::DOMAIN,
+    harness::{
+        TIMEOUT,
+        process::{scratch_folder, unused_address},
+        server::Server,
+    },
+    traffic::{self, DOMAIN, Round},
 };
 
 pub const UNAVAILABLE: u16 = 503;
@@ -17,7 +28,16 @@ pub struct Replica {
     pub server: Server,
     admin: SocketAddr,
     agent: Agent,
-    is_on_redis: bool,
+    setup: Arc<Setup>,
+    /// The round whose rules it started with.
+    first_round: u32,
+}
+
+/// What stays the same when a replica starts again.
+struct Setup {
+    binary: PathBuf,
+    store: String,
+    state: TempDir,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -27,12 +47,34 @@ pub struct StoreCounts {
 }
 
 impl Replica {
-    pub fn start(binary: &Path, rules: &str, store: &str) -> Result<Self> {
+    /// With the rules of this round.
+    pub fn start(binary: &Path, store: &str, round: &Round) -> Result<Self> {
+        let setup = Setup { binary: binary.to_owned(), store: store.to_owned(), state: scratch_folder()? };
+        Self::start_with(Arc::new(setup), round)
+    }
+
+    fn start_with(setup: Arc<Setup>, round: &Round) -> Result<Self> {
         let admin = unused_address()?;
-        let server = Server::ratelimitd_at(admin, binary, rules, &["--store", store], None)?;
+        let rules = traffic::rules(round.number, round.rate);
+        let state = setup.state.path().to_string_lossy();
+        let flags = ["--store", &setup.store, "--state-dir", &state, "--shutdown-timeout", "2s"];
+        let server = Server::ratelimitd_at(admin, &setup.binary, &rules, &flags, None)?;
         let config = Agent::config_builder().http_status_as_error(false).proxy(None);
         let agent = config.timeout_global(Some(TIMEOUT)).build().new_agent();
-        Ok(Self { server, admin, agent, is_on_redis: store != "memory" })
+        Ok(Self { server, admin, agent, setup, first_round: round.number })
+    }
+
+    pub fn end_with(&mut self, signal: Signal) -> Result<()> {
+        self.server.process.end_with(signal)
+    }
+
+    pub fn start_again(&mut self, round: &Round) -> Result<()> {
+        *self = Self::start_with(Arc::clone(&self.setup), round)?;
+        Ok(())
+    }
+
+    pub fn has_rules_of(&self, round: &Round) -> Result<bool> {
+        Ok(self.server.reloads()? >= u64::from(round.number - self.first_round))
     }
 
     /// A call to `/json`, with a descriptor for each of `values`.
@@ -78,6 +120,10 @@ impl Replica {
     }
 
     fn store_metric(&self, name: &str) -> Result<u64> {
-        if self.is_on_redis { self.server.metric(&format!("ratelimitd_store_{name}")) } else { Ok(0) }
+        if self.setup.store == "memory" {
+            Ok(0)
+        } else {
+            self.server.metric(&format!("ratelimitd_store_{name}"))
+        }
     }
 }

@@ -20,10 +20,11 @@ pub enum Breach {
     TooManySlots,
     LostSlot,
     WrongUsage,
+    IncompleteUsage,
 }
 
 /// In the order of [`Breach`].
-const BREACHES: [&str; 8] = [
+const BREACHES: [&str; 9] = [
     "Errors",
     "Hits admitted beyond the bound",
     "Hits wrongly refused",
@@ -32,10 +33,13 @@ const BREACHES: [&str; 8] = [
     "Slots held beyond the limit",
     "Slots that did not come back",
     "Hits by which usage is wrong",
+    "Times that usage stayed incomplete",
 ];
 
 /// In the order of [`Situation`].
-const SITUATIONS: [&str; 4] = ["healthy", "slow", "flapping", "restarted"];
+const SITUATIONS: [&str; 4] = ["healthy", "slow", "flapping", "emptied"];
+
+const MEMORY_SAMPLES: usize = 6;
 
 #[derive(Default)]
 pub struct Account {
@@ -48,8 +52,12 @@ pub struct Account {
     pub leases: u64,
     /// The most slots at once in a healthy round.
     pub most_held: u64,
+    /// How often a replica was stopped or killed.
+    pub endings: u64,
     pub metered: u64,
-    /// MiB of the largest replica, after each round.
+    pub exports: u64,
+    pub incomplete_exports: u64,
+    /// MiB of one replica, after each round.
     pub resident: Vec<f64>,
     situations: [SituationFigures; SITUATIONS.len()],
     breaches: [u64; BREACHES.len()],
@@ -100,7 +108,10 @@ impl Account {
                 ("Overrides written or removed", self.override_changes),
                 ("Leases taken", self.leases),
                 (&format!("Most slots held in a healthy round, of {SLOTS}"), self.most_held),
-                ("Metered hits compared exactly", self.metered),
+                ("Replicas stopped or killed", self.endings),
+                ("Metered hits", self.metered),
+                ("Exports compared with them", self.exports),
+                ("Of those, incomplete for a moment", self.incomplete_exports),
             ]
             .map(counted),
         );
@@ -114,16 +125,10 @@ impl Account {
         }
         cells.extend(BREACHES.into_iter().zip(self.breaches).map(counted));
 
-        // By then the visitors' counters come and go at the same pace.
-        let settled = self.resident[self.resident.len() / 5];
-        let last = self.resident[self.resident.len() - 1];
-        let sizes = [
-            ("Memory of a replica after a fifth of the run", settled),
-            ("Memory at the end", last),
-            ("Growth between those", last - settled),
-            ("Most memory after any round", self.resident.iter().copied().fold(0.0, f64::max)),
-        ];
-        cells.extend(sizes.map(|(name, size)| (name.to_owned(), format!("{size:.1} MiB"))));
+        let sizes =
+            (1..=MEMORY_SAMPLES).map(|part| (part * self.resident.len()).div_ceil(MEMORY_SAMPLES) - 1);
+        let sizes: Vec<_> = sizes.map(|round| format!("{:.1}", self.resident[round])).collect();
+        cells.push(("MiB of a replica, at even steps through the run".to_owned(), sizes.join(", ")));
         cells
     }
 }

@@ -1,10 +1,8 @@
 //! Half of the calls come from callers who overrun their limit, and half from visitors seen only once.
 
-use std::{
-    ops::Range,
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
-    time::Duration,
-};
+use std::{ops::Range, time::Duration};
+
+use fastrand::Rng;
 
 use crate::harness::{
     client::Traffic,
@@ -27,8 +25,8 @@ pub const SHARED: Range<usize> = 1..5;
 /// Likewise, but each replica has its own.
 pub const STICKY: Range<usize> = 5..9;
 pub const METERED: Range<usize> = 9..11;
-/// These take their place once Redis has lost its data.
-pub const METERED_AFTER_LOSS: Range<usize> = 11..13;
+/// A metered caller who asks only a replica that is about to end.
+pub const LAST_CALLER: usize = METERED.end;
 const CALLERS: usize = METERED.end - 1;
 
 /// Each is also the key of its rule. A leaky bucket would space so few calls days apart.
@@ -68,13 +66,23 @@ pub enum Fault {
     Flapping,
     /// Redis comes back empty.
     Restart,
+    /// It loses half of its keys, of any kind.
+    Eviction,
 }
 
 impl Fault {
-    pub const CYCLE: [Self; 4] = [Self::None, Self::Slow, Self::Flapping, Self::Restart];
+    pub const CYCLE: [Self; 5] = [Self::None, Self::Slow, Self::Flapping, Self::Restart, Self::Eviction];
 
+    /// Each cycle has an order of its own.
     pub fn of_round(number: u32) -> Self {
-        Self::CYCLE[(number as usize - 1) % Self::CYCLE.len()]
+        let index = number as usize - 1;
+        let mut cycle = Self::CYCLE;
+        Rng::with_seed((index / cycle.len()) as u64).shuffle(&mut cycle);
+        cycle[index % cycle.len()]
+    }
+
+    pub fn loses_data(self) -> bool {
+        matches!(self, Self::Restart | Self::Eviction)
     }
 
     /// What the calls of such a round say that they will wait.
@@ -83,19 +91,29 @@ impl Fault {
     }
 }
 
+/// How a replica ends after a round, before it starts again with the same state folder.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// With `kill -9`, while Redis is healthy.
+    Killed,
+    /// With SIGTERM, while it holds hits that Redis lacks.
+    StoppedInOutage,
+}
+
+impl Ending {
+    pub fn after_round(number: u32) -> Option<Self> {
+        [Self::Killed, Self::StoppedInOutage].get(Rng::with_seed(number.into()).usize(..6)).copied()
+    }
+}
+
 /// Every round has callers of its own, so that each is judged by what befell Redis in that round.
 pub struct Round {
     pub number: u32,
     pub rate: u32,
     pub fault: Fault,
-    pub has_lost_data: AtomicBool,
 }
 
 impl Round {
-    pub fn new(number: u32, rate: u32, fault: Fault) -> Self {
-        Self { number, rate, fault, has_lost_data: false.into() }
-    }
-
     pub fn limit(&self) -> u64 {
         limit(self.rate)
     }
@@ -135,11 +153,8 @@ impl Traffic for Mix<'_> {
             put_descriptor(message, &[("visitor", self.next_visitor)]);
             return VISITORS;
         }
-        let (key, class) = match 1 + self.made / 2 % CALLERS {
-            class if class < METERED.start => (ALGORITHMS[class % ALGORITHMS.len()], class),
-            class if self.round.has_lost_data.load(SeqCst) => ("metered", class + METERED.len()),
-            class => ("metered", class),
-        };
+        let class = 1 + self.made / 2 % CALLERS;
+        let key = if METERED.contains(&class) { "metered" } else { ALGORITHMS[class % ALGORITHMS.len()] };
         put_descriptor(message, &[(key, self.round.caller(class, self.replica))]);
         class
     }

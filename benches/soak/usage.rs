@@ -1,59 +1,116 @@
-//! Compares the records of a metered limit with the answers that its callers got.
+//! Compares the export of a metered limit with all the answers that its callers have got.
+
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use serde::Deserialize;
 
 use crate::{
-    POLL_INTERVAL,
     harness::{
+        TIMEOUT,
         client::{Outcome, Verdicts},
         request::DIGITS,
-        wait_until,
     },
     replica::{Replica, UNAVAILABLE},
-    traffic::{DOMAIN, Fault, METERED, METERED_AFTER_LOSS, Round},
+    traffic::{DOMAIN, LAST_CALLER, METERED, Round},
 };
 
+const LAST_CALLS: usize = 20;
+
+/// The answers of the whole run, by descriptor. So a fault that loses an old record shows too.
 #[derive(Default)]
-pub struct UsageResults {
-    /// The hits, served or refused, that the records must have exactly.
-    pub compared: u64,
+pub struct Served(BTreeMap<String, Verdicts>);
+
+pub struct Comparison {
+    pub is_complete: bool,
+    /// Hits that the export has too many, or lacks without saying so.
     pub wrong: u64,
 }
 
-pub fn compare(round: &Round, replicas: &[Replica], outcomes: &[Outcome]) -> Result<UsageResults> {
-    // A replica answers only when it has stored its own hits.
-    replicas.iter().try_for_each(|replica| recorded(replica, 0).map(drop))?;
-    let mut results = UsageResults::default();
-    for class in METERED.chain(METERED_AFTER_LOSS) {
-        let reader = &replicas[class % replicas.len()];
-        let record = recorded(reader, round.caller(class, 0))?;
-        let sum = |part: fn(Verdicts) -> u64| outcomes.iter().map(|it| part(it.of(class))).sum::<u64>();
-        for (recorded, true_count) in
-            [(record.admitted, sum(|it| it.admitted)), (record.refused, sum(|it| it.refused))]
-        {
-            // Records are not put back, so these may lack hits.
-            if round.fault == Fault::Restart && METERED.contains(&class) {
-                results.wrong += recorded.saturating_sub(true_count);
-            } else {
-                results.compared += true_count;
-                results.wrong += recorded.abs_diff(true_count);
+#[derive(Default, Deserialize)]
+struct Export {
+    usage: Vec<Row>,
+    next: Option<String>,
+    complete: bool,
+}
+
+#[derive(Deserialize)]
+struct Row {
+    descriptor: String,
+    used: u64,
+    refused: u64,
+}
+
+impl Served {
+    pub fn add_round(&mut self, round: &Round, outcomes: &[Outcome]) {
+        for class in METERED {
+            let served = self.of(&value_of(round, class));
+            for outcome in outcomes {
+                served.admitted += outcome.of(class).admitted;
+                served.refused += outcome.of(class).refused;
             }
         }
     }
-    Ok(results)
+
+    /// Makes a few calls to a replica that is about to end.
+    pub fn add_last_calls(&mut self, round: &Round, replica: &Replica) -> Result<()> {
+        let caller = value_of(round, LAST_CALLER);
+        let served = self.of(&caller);
+        for _ in 0..LAST_CALLS {
+            if replica.call("metered", &[&caller], 1, TIMEOUT)?["overallCode"] == "OK" {
+                served.admitted += 1;
+            } else {
+                served.refused += 1;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn hits(&self) -> u64 {
+        self.0.values().map(|served| served.admitted + served.refused).sum()
+    }
+
+    pub fn compare_with_export_of(&self, replica: &Replica) -> Result<Comparison> {
+        let export = export(replica)?;
+        let mut missing = self.0.clone();
+        let mut wrong = 0;
+        for row in export.usage {
+            let served = missing.entry(row.descriptor).or_default();
+            for (left, recorded) in [(&mut served.admitted, row.used), (&mut served.refused, row.refused)] {
+                wrong += recorded.saturating_sub(*left);
+                *left = left.saturating_sub(recorded);
+            }
+        }
+        if export.complete {
+            wrong += Self(missing).hits();
+        }
+        Ok(Comparison { is_complete: export.complete, wrong })
+    }
+
+    fn of(&mut self, caller: &str) -> &mut Verdicts {
+        self.0.entry(format!("metered={caller}")).or_default()
+    }
 }
 
-fn recorded(replica: &Replica, caller: u32) -> Result<Verdicts> {
-    let path = format!("usage?domain={DOMAIN}&period=all&match=metered%3D{caller:0DIGITS$}");
-    let mut answer = (UNAVAILABLE, String::new());
-    wait_until("usage to be stored", POLL_INTERVAL, || {
-        answer = replica.admin("GET", &path, "")?;
-        Ok(answer.0 != UNAVAILABLE)
-    })?;
-    ensure!(answer.0 == 200, "/api/usage answered {answer:?}");
-    let page: Value = serde_json::from_str(&answer.1)?;
-    let sum =
-        |field| page["usage"].as_array().into_iter().flatten().filter_map(|row| row[field].as_u64()).sum();
-    Ok(Verdicts { admitted: sum("used"), refused: sum("refused") })
+fn value_of(round: &Round, class: usize) -> String {
+    format!("{:0DIGITS$}", round.caller(class, 0))
+}
+
+/// All pages as one. An export that is refused for now counts as incomplete.
+fn export(replica: &Replica) -> Result<Export> {
+    let mut whole = Export { complete: true, ..Export::default() };
+    let mut after = String::new();
+    loop {
+        let path = format!("usage?domain={DOMAIN}&period=all&page_size=1000{after}");
+        let (status, body) = replica.admin("GET", &path, "")?;
+        if status == UNAVAILABLE {
+            return Ok(Export::default());
+        }
+        ensure!(status == 200, "/api/usage answered {status}: {body}");
+        let page: Export = serde_json::from_str(&body)?;
+        whole.usage.extend(page.usage);
+        whole.complete &= page.complete;
+        let Some(next) = page.next else { return Ok(whole) };
+        after = format!("&after={next}");
+    }
 }
