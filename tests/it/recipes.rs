@@ -24,12 +24,8 @@ pub fn yaml_blocks(heading: &str) -> Vec<String> {
 
 /// Serves a section's first YAML block as rules, with its second, if any, as Envoy's routes.
 fn serve(heading: &str) -> (Service, Envoy) {
-    serve_changed(heading, str::to_owned)
-}
-
-fn serve_changed(heading: &str, change_rules: fn(&str) -> String) -> (Service, Envoy) {
     let mut blocks = yaml_blocks(heading).into_iter();
-    let service = Service::with_rules(&change_rules(&blocks.next().unwrap()));
+    let service = Service::with_rules(&blocks.next().unwrap());
 
     let mut config = envoy::example_with_long_timeout();
     if let Some(routes) = blocks.next() {
@@ -93,24 +89,6 @@ fn guesses_at_one_account_cannot_run_in_parallel() {
     let from_elsewhere = request("example", &["login=attempt,remote_address=192.0.2.1,account=ada"]);
     service.grpc().codes(&from_elsewhere, 2);
     assert_eq!([&b"ada"[..], b"bo"].map(|user| envoy.get("/login", &[("x-user", user)]).status), [429, 200]);
-}
-
-#[test]
-fn tenants_share_a_backend_and_leave_the_reserve() {
-    // A tenth of the limit, in a window so long that a slow machine sees it end once at most.
-    let smaller =
-        |rules: &str| rules.replace("second", "minute").replace(": 450", ": 45").replace(": 500", ": 50");
-    let (service, envoy) = serve_changed("A fragile backend", smaller);
-    let get =
-        |priority: &[u8]| envoy.get("/orders", &[("x-tenant", b"noisy"), ("x-priority", priority)]).status;
-    let used = || counter(&service, "priority=normal,tenant=noisy")["used"].clone();
-    wait_until("both limits to be reached in one window", || {
-        while get(b"normal") == 200 {}
-        let shared = used();
-        while get(b"critical") == 200 {}
-        shared == 45 && used() == 50
-    });
-    assert!(service.metrics().value("ratelimitd_hits_refused_total", &[("rule", "priority,tenant")]) > 0.0);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod check;
 mod costs;
+mod fragile_backend;
 mod guides;
 mod nginx;
 mod printed;
