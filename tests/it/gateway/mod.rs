@@ -9,6 +9,7 @@ mod printed;
 mod proxies;
 mod running;
 mod same_counters;
+mod teams;
 
 use crate::support::{
     process::{Finished, run},
