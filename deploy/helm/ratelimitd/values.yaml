@@ -22,6 +22,9 @@ rules: |
 # A ConfigMap of your own, whose keys are rule files. It replaces `rules`.
 rulesConfigMap: ""
 
+# For each team's domain, a ConfigMap whose key DOMAIN.yaml has its rules, as in {search: limits-search}.
+teams: {}
+
 # More than one needs Redis.
 replicas: 1
 

@@ -35,6 +35,20 @@ fn the_chart_passes_helms_lint() {
 }
 
 #[test]
+fn each_team_gets_the_source_that_the_guide_shows() {
+    let values = "{rulesConfigMap: limits-edge, teams: {payments: limits-payments, search: limits-search}}";
+    let rendered = render_chart(values).success();
+    let guide = project_file("docs/teams.md");
+    let sources: Vec<_> = guide.lines().filter(|line| line.contains("optional: true")).collect();
+    let unquoted = rendered.replace('"', "");
+    assert!(
+        sources.len() == 2 && sources.iter().all(|source| unquoted.contains(source.trim())),
+        "{rendered}"
+    );
+    assert!(unquoted.contains("- configMap: {name: limits-edge}\n"), "{rendered}");
+}
+
+#[test]
 fn values_that_cannot_work_are_refused_with_the_cause() {
     for (values, cause) in [
         ("replicas: 2", "each replica would hand out the whole limit"),

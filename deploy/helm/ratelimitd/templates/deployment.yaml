@@ -98,7 +98,18 @@ spec:
             {{- end }}
       volumes:
         - name: rules
-          configMap: {name: {{ .Values.rulesConfigMap | default (printf "%s-rules" $name) | quote }}}
+          {{- $rules := .Values.rulesConfigMap | default (printf "%s-rules" $name) }}
+          {{- if .Values.teams }}
+          projected:
+            sources:
+              - configMap: {name: {{ quote $rules }}}
+              {{- range $domain, $configMap := .Values.teams }}
+              {{- $file := printf "%s.yaml" $domain | quote }}
+              - configMap: {name: {{ quote $configMap }}, optional: true, items: [{key: {{ $file }}, path: {{ $file }}}]}
+              {{- end }}
+          {{- else }}
+          configMap: {name: {{ quote $rules }}}
+          {{- end }}
         {{- range $volume, $secret := $secrets }}
         {{- if $secret }}
         - name: {{ $volume }}
