@@ -96,7 +96,20 @@ fn features() -> Vec<Feature> {
         limit("events", Some(NOT_SHARED), "name: quota, metered: true, notify_at: [100]"),
         with(json!({"mode": "block"}), plain("block")),
         with(json!({"requests_per_unit": 4}), plain("raise")),
-        with(json!({"anchor": "2020-01-15T00:00:00Z"}), rule("anchor", None, monthly)),
+        with(json!({"limit": "quota", "add": 1}), plain("grant")),
+        with(
+            json!({"limit": "credit", "add": 3}),
+            rule(
+                "credit",
+                None,
+                "rate_limit: {name: credit, unit: lifetime, requests_per_unit: 1, metered: true}",
+            ),
+        ),
+        rule("trial", Some(NOT_SHARED), "rate_limit: {name: trial, unit: lifetime, requests_per_unit: 3}"),
+        with(
+            json!({"anchor": "2020-01-15T00:00:00Z"}),
+            rule("anchor", None, &format!("{monthly}, plans: {{pro: [{{THREE}}]}}")),
+        ),
         with(
             json!({"plan": "pro"}),
             rule("plans", None, "rate_limit: {THREE}, plans: {pro: [{unit: year, requests_per_unit: 4}]}"),

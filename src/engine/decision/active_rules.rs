@@ -15,6 +15,7 @@ pub struct ActiveRules {
     /// The same by `RuleLimit::index`.
     by_index: ByIndex<Arc<ActiveDomain>>,
     pub has_metered: bool,
+    pub has_credit: bool,
 }
 
 /// What one domain's limits need. It lasts until the domain's rules change.
@@ -26,6 +27,7 @@ pub struct ActiveDomain {
     /// For the limits that descriptors bring themselves.
     own_limits: ActiveLimit,
     has_metered: bool,
+    has_credit: bool,
 }
 
 pub(super) struct ActiveLimit {
@@ -50,7 +52,8 @@ impl ActiveRules {
         let by_name: HashMap<_, _> = rules.domains().map(activate).collect();
         let by_index = by_name.values().filter_map(|it| Some((it.first_index?, it.clone()))).collect();
         let has_metered = by_name.values().any(|domain| domain.has_metered);
-        Self { rules, by_name, by_index, has_metered }
+        let has_credit = by_name.values().any(|domain| domain.has_credit);
+        Self { rules, by_name, by_index, has_metered, has_credit }
     }
 
     /// In no order.
@@ -104,6 +107,7 @@ impl ActiveDomain {
             limits,
             own_limits: activate(own_labels, false),
             has_metered: all_limits().any(|limit| limit.metering.is_some()),
+            has_credit: all_limits().any(|limit| limit.is_credit()),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Saying so, in the log and in the status, while rules are metered on a store that can lose their usage.
+//! Saying so, in the log and in the status, while rules are metered or have credit on a store that can lose data.
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,15 +29,15 @@ impl Durability {
     }
 
     pub fn warning(&self) -> Option<String> {
-        self.warning.lock().clone().filter(|_| self.decider.rules().has_metered)
+        self.warning.lock().clone().filter(|_| self.is_at_stake())
     }
 
-    /// Keeps the warning current, for good. The store is asked only while rules are metered.
+    /// Keeps the warning current, for good. The store is asked only while something is at stake.
     pub async fn follow(self: Arc<Self>) {
         let mut next = Instant::now();
         let mut backoff = WHILE_SILENT;
         loop {
-            if Instant::now() >= next && self.decider.rules().has_metered {
+            if Instant::now() >= next && self.is_at_stake() {
                 let has_answered = self.check().await;
                 next = Instant::now() + if has_answered { ASKING_INTERVAL } else { backoff.next_pause() };
             }
@@ -47,9 +47,14 @@ impl Durability {
 
     /// Ends when the log has the warning, if one is due, or when the store has had a moment to answer.
     pub async fn first_check(self: Arc<Self>) {
-        if self.decider.rules().has_metered {
+        if self.is_at_stake() {
             let _ = timeout(POLL_INTERVAL, self.check()).await;
         }
+    }
+
+    fn is_at_stake(&self) -> bool {
+        let rules = self.decider.rules();
+        rules.has_metered || rules.has_credit
     }
 
     /// Logs a change in the warning. Returns whether the store has said how it keeps data.
@@ -60,8 +65,11 @@ impl Durability {
         };
         let Some(risks) = risks else { return false };
         let cause = risks.join(", and ");
-        let warning =
-            (!risks.is_empty()).then(|| format!("rules are metered, but usage can be lost: {cause}"));
+        let stake = match self.decider.rules().has_metered {
+            true => "rules are metered, but usage",
+            false => "rules have credit, but what is spent of it",
+        };
+        let warning = (!risks.is_empty()).then(|| format!("{stake} can be lost: {cause}"));
         let earlier = std::mem::replace(&mut *self.warning.lock(), warning.clone());
         match warning {
             same if same == earlier => {}

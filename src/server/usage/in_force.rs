@@ -104,7 +104,8 @@ impl LimitsInForce {
             })?;
         // Without such an override, the last call may have met one on an entry that the record lacks.
         let sets_rate = |fields: &OverrideFields| fields.plan.is_some() || fields.requests_per_unit.is_some();
-        if overridden.applied().any(|active| sets_rate(&active.definition.fields)) {
+        let has_grants = overridden.latest_grants().next().is_some();
+        if has_grants || overridden.applied().any(|active| sets_rate(&active.definition.fields)) {
             return Some((limit, plan.to_owned()));
         }
         Some((Limit { rate: record.rate, ..limit }, record.plan.clone()))

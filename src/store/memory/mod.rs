@@ -33,8 +33,8 @@ use crate::engine::{
     algorithm::{FixedWindow, Limit, State},
     budget::MemoryBudget,
     checks::{
-        CheckResult, Checks, Counter, Few, Key, LeaseToken, LimitRequest, LoadedCounter, Owner, Secret,
-        Settlement, check_and_charge,
+        Basis, CheckResult, Checks, Counter, Few, Key, LeaseToken, LimitRequest, LoadedCounter, Owner,
+        Secret, Settlement, check_and_charge,
     },
     clock::{Moment, TimeSource},
 };
@@ -84,7 +84,24 @@ impl MemoryStore {
 
     /// Checks and charges a call at a recorded time. While that steps back, counters stand still.
     pub fn check_and_charge_at(&self, checks: &Checks<'_>, now: Moment) -> CheckResult {
-        self.with_counters(checks, now, |loaded| check_and_charge(checks, loaded))
+        self.with_counters(checks, now, |loaded| {
+            self.refuse_credit_without_room(checks, loaded);
+            check_and_charge(checks, loaded)
+        })
+    }
+
+    /// Refuses a caller's first hit on credit if its count could be evicted, which would give back what was spent.
+    #[inline]
+    fn refuse_credit_without_room(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
+        for (counter, current) in checks.counters.iter().zip(loaded) {
+            let request = checks.request_on(counter);
+            if request.limit.period.is_lifetime()
+                && current.state.is_empty()
+                && !self.occupancy.can_pin(request.owner)
+            {
+                current.basis = Basis::Assumed { fits: false };
+            }
+        }
     }
 
     /// Lets `decide` work on the call's counters while they are locked, and stores what it makes of them.

@@ -76,11 +76,12 @@ impl Occupancy {
     #[inline]
     pub fn admit(&self, owner: Owner, old: Option<Footprint>) -> Owner {
         let is_newly_pinned = owner.is_pinned() && old.is_none_or(|old| !old.owner.is_pinned());
-        if is_newly_pinned && !self.pinned.has_room(owner, Size::one(COUNTER_BYTES)) {
-            owner.unpinned()
-        } else {
-            owner
-        }
+        if is_newly_pinned && !self.can_pin(owner) { owner.unpinned() } else { owner }
+    }
+
+    /// Whether this rule may have one more counter that is never evicted.
+    pub fn can_pin(&self, owner: Owner) -> bool {
+        self.pinned.has_room(owner, Size::one(COUNTER_BYTES))
     }
 
     /// Notes that a counter has come, gone or changed.

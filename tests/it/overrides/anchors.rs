@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use ratelimitd::{Descriptor, Limiter, LimiterConfig, ManualClock, Override, Rules};
 use serde_json::json;
 
-use super::{current, delete, on_redis, put};
+use super::{current, delete, get, on_redis, put};
 use crate::support::{
     clock::FakeClock, grpc::request, process::Signal, redis::Redis, replay, service::Service, temp_dir,
     wait_until, write_file,
@@ -131,13 +131,34 @@ fn charge_c1(service: &Service, hits: u64) -> (u32, i64) {
     (status.limit_remaining, status.duration_until_reset.unwrap().seconds / 86_400)
 }
 
+fn metered_month() -> String {
+    rules("month", "UTC, metered: true")
+}
+
+/// Each row of the export has the day of its start and of its end, and what was used.
+#[track_caller]
+fn assert_rows(service: &Service, expected: &[&str]) {
+    let rows = {
+        let day = |time: &serde_json::Value| time.as_str().unwrap()[5..10].to_owned();
+        let row =
+            |row: &serde_json::Value| format!("{} {} {}", day(&row["start"]), day(&row["end"]), row["used"]);
+        get(service, "usage?domain=saas&period=all")["usage"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(row)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(rows, expected);
+}
+
 fn anchor_on_the_17th() -> serde_json::Value {
     json!({"domain": "saas", "match": "customer=c1", "anchor": "2026-01-17T00:00:00Z"})
 }
 
 #[test]
 fn an_anchor_that_was_removed_before_a_restart_gives_one_allowance_for_each_window() {
-    let rules = rules("month", "UTC");
+    let rules = metered_month();
     for is_on_redis in [false, true] {
         let clock = FakeClock::at("2027-03-20T12:00:00Z");
         let redis = clock.redis();
@@ -162,15 +183,16 @@ fn an_anchor_that_was_removed_before_a_restart_gives_one_allowance_for_each_wind
         assert_eq!(charge_c1(&service, 10), (0, 28));
         clock.step_to("2027-04-18T12:00:00Z");
         wait_until("the old anniversary to pass", || charge_c1(&service, 0) == (0, 12));
+        assert_rows(&service, &["03-17 04-01 8", "04-01 05-01 10"]);
     }
 }
 
 #[test]
 fn hits_through_a_replica_that_lacks_the_anchor_count_in_the_anchored_window() {
-    let rules = rules("month", "UTC");
+    let rules = metered_month();
     let clock = FakeClock::at("2027-01-20T12:00:00Z");
     let redis = clock.redis();
-    redis.cli(&["ACL", "SETUSER", "blind", "on", ">secret", "~rl1:{saas*", "~*probe*", "+@all"]);
+    redis.cli(&["ACL", "SETUSER", "blind", "on", ">secret", "~*{[^o]*", "~*probe*", "+@all"]);
     let anchored = current(clock.service(on_redis(&redis, &rules)));
     put(&anchored, "a", anchor_on_the_17th());
 
@@ -184,4 +206,5 @@ fn hits_through_a_replica_that_lacks_the_anchor_count_in_the_anchored_window() {
     assert_eq!(charge_c1(&blind, 1), (2, 14));
     clock.step_to("2027-04-17T12:00:00Z");
     wait_until("the anniversary", || charge_c1(&anchored, 0) == (10, 29));
+    assert_rows(&anchored, &["03-17 04-17 8"]);
 }

@@ -17,6 +17,8 @@ descriptors:
   - {key: month, rate_limit: {unit: month, timezone: UTC, requests_per_unit: 10}}
   - {key: day, rate_limit: {unit: day, requests_per_unit: 10}}
   - {key: bucket, rate_limit: {unit: day, requests_per_unit: 10, algorithm: token_bucket}}
+  - {key: log, rate_limit: {unit: hour, requests_per_unit: 10, algorithm: sliding_window_log}}
+  - {key: counter, rate_limit: {unit: hour, requests_per_unit: 10, algorithm: sliding_window_counter}}
   - {key: login, rate_limit: {unit: hour, requests_per_unit: 1, lockout: 1h}}
 ";
 
@@ -118,4 +120,21 @@ fn counts_on_redis_follow_its_corrected_clock() {
         clock.step_to("2027-02-02T00:00:00Z");
         wait_until("the next windows", || charge(&service, "new", 0).0 == [10; 3]);
     }
+}
+
+#[test]
+fn what_redis_counted_ahead_neither_stands_still_nor_is_handed_out_again() {
+    let clock = FakeClock::at(WRONG_TIMES[1]);
+    let redis = clock.redis();
+    let service = current(on_redis(&redis, RULES));
+    let remaining = |hits| {
+        let statuses =
+            service.grpc().call(&request("saas", &["log=a", "counter=a", "bucket=a"]).costing(hits)).statuses;
+        statuses.iter().map(|status| status.limit_remaining).collect::<Vec<_>>()
+    };
+    assert_eq!([1, 3].map(remaining), [[9; 3], [6; 3]]);
+    clock.step_to(TRUE_TIME);
+    assert_eq!([0, 1].map(remaining), [[6; 3], [5; 3]]);
+    clock.step_to("2027-02-02T00:00:00Z");
+    assert_eq!(remaining(0), [10; 3]);
 }

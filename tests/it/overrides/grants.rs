@@ -292,3 +292,73 @@ fn what_does_not_go_with_credit_is_refused() {
         assert!(checked.code == Some(1) && output.contains(cause), "{fields}: {output}");
     }
 }
+
+#[test]
+fn a_rule_test_can_grant() {
+    let folder = temp_dir();
+    write_file(&folder.path().join("llm.yaml"), RULES);
+    let tests = "
+domain: llm
+tests:
+  - name: a top-up
+    overrides: [{match: team=a, limit: credit, add: 2}, {match: team=a, limit: credit, add: 3}]
+    calls:
+      - {descriptors: team=a, repeat: 5, expect: ok}
+      - {descriptors: team=a, after: 3000d, expect: over_limit}";
+    write_file(&folder.path().join("llm.test.yaml"), tests);
+    let printed = run(ratelimitd().arg("test").arg(folder.path()), "").success();
+    assert!(printed.starts_with("ok: 1 passed, 0 failed"), "{printed}");
+}
+
+#[test]
+fn credit_that_is_reserved_is_settled() {
+    let rules = RULES.replace("requests_per_unit: 0,", "reserve: true,");
+    let redis = Redis::start();
+    let folder = temp_dir();
+    let [rule_file, export] = ["rules.yaml", "export"].map(|name| folder.path().join(name));
+    write_file(&rule_file, &rules);
+    write_file(&export, credit(100).to_string());
+    let call = |more: Value| {
+        let mut descriptor = json!({"entries": [{"key": "team", "value": "a"}]});
+        descriptor.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        json!({"time": "2027-01-01T00:00:00Z", "domain": "llm", "descriptors": [descriptor]})
+    };
+    let calls = [
+        json!({"hitsAddend": 80}),
+        json!({"hitsAddend": 80}),
+        json!({"hitsAddend": 5, "settles": 0}),
+        json!({"hitsAddend": 80}),
+    ]
+    .map(call);
+    for store in ["memory", &redis.url()] {
+        let args = ["--overrides", export.to_str().unwrap(), "--store", store];
+        let answers = replay::decisions_with_releases(&rule_file, &calls, &args);
+        assert_eq!(answers[1]["overallCode"], "OVER_LIMIT", "{store}");
+        assert_eq!(answers[3]["statuses"][0]["limitRemaining"], 15, "{store}");
+    }
+}
+
+#[test]
+fn without_room_to_keep_its_count_a_newcomer_to_credit_is_refused() {
+    let service = Service::builder().rules(RULES).args(["--max-memory", "16MiB"]).start();
+    assert_eq!(spend(&service, "user=early", 1), (true, 2));
+    let is_full = (0..100).any(|batch| {
+        let users: Vec<_> = (0..1_000).map(|index| format!("user={batch}-{index}")).collect();
+        service
+            .grpc()
+            .call(&request("llm", &users.iter().map(String::as_str).collect::<Vec<_>>()))
+            .overall_code()
+            != Code::Ok
+    });
+    assert!(is_full && !spend(&service, "user=late", 1).0);
+    assert_eq!(spend(&service, "user=early", 1), (true, 1));
+}
+
+#[test]
+fn credit_on_a_store_that_can_lose_it_draws_a_warning() {
+    let rules = RULES.replace(", metered: true", "");
+    let service = Service::builder().rules(&rules).args(["--state-dir", "none"]).start();
+    wait_until("the warning", || {
+        get(&service, "status").to_string().contains("what is spent of it can be lost")
+    });
+}

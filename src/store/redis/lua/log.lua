@@ -86,8 +86,20 @@ local function trim(counter, now, total, newest_at)
   call('PEXPIRE', counter.key, time_to_live(counter, newest_at + counter.period - now))
 end
 
+-- Joins the entries that lie ahead into one at `now`, and returns it.
+local function bring_back(counter, now, newest)
+  local ahead = '(' .. text(now)
+  local oldest = parse_entry(unpack(call('ZRANGEBYSCORE', counter.key, ahead, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)))
+  put_entry(counter, nil, now, oldest.first, wrap(wrap(newest.first + newest.hits) - oldest.first))
+  call('ZREMRANGEBYRANK', counter.key, text(-call('ZCOUNT', counter.key, ahead, '+inf')), -1)
+  return entry_at(counter, 1)
+end
+
 function sliding_log.load(counter, now)
   local newest, cutoff = entry_at(counter, 1), now - counter.period
+  if newest and newest.at > now + MAX_LEAD and not counter.recorded then
+    newest = bring_back(counter, now, newest)
+  end
   counter.newest, counter.used = newest, 0
   counter.next_hit = newest and wrap(newest.first + newest.hits) or 0
   if newest and newest.at > cutoff then

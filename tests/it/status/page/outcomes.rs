@@ -43,6 +43,7 @@ fn an_operator_is_told_the_real_outcome() {
     an_override_for_everyone_shows_on_its_rule_and_says_so_before_it_is_removed(&browser, &service);
     usage_outlasts_an_unlimited_plan_and_stands_out_of_other_rules(&browser, &service);
     a_quota_is_raised_by_a_grant(&browser, &service);
+    a_raise_changes_only_its_own_unnamed_limit(&browser, &service);
     a_block_has_no_end(&browser, &service);
     estimates_show_while_they_are_held_and_when_nobody_settles_them(&browser, &service);
     assert_no_script_errors(&browser);
@@ -122,6 +123,16 @@ fn usage_outlasts_an_unlimited_plan_and_stands_out_of_other_rules(browser: &Brow
     browser.click("#confirm-yes");
     browser.wait_for_text("#overrides", "No override matches");
     wait_until("the focus to stay in the list", || focused(browser) == "Overrides");
+}
+
+fn a_raise_changes_only_its_own_unnamed_limit(browser: &Browser, service: &Service) {
+    explain(browser, "user=raised");
+    browser.click_text("#panel button", "Raise");
+    browser.fill("#confirm [name=size]", "16");
+    browser.fill("#confirm [name=reason]", "a sale\n");
+    browser.wait_for_text("#explanation", "16 per day");
+    let explained = api(service, "explain?domain=shop&descriptor=user=raised");
+    assert_eq!(explained["descriptors"][0]["limits"][1]["requests_per_unit"], 1_000);
 }
 
 fn a_quota_is_raised_by_a_grant(browser: &Browser, service: &Service) {
