@@ -198,7 +198,9 @@ fn is_same_window(a: &Record, b: &Record) -> bool {
         after < old.end && old.end < before && old.first < new.end * 1_000
     };
     let (earlier, later) = if a.first <= b.first { (a, b) } else { (b, a) };
-    let were_open_together = later.first < earlier.end * 1_000 && earlier.last >= later.window.start * 1_000;
+    // A replica that lacked the anchor has written another end, which says nothing against a start that is certain.
+    let may_be_open = later.first < earlier.end * 1_000 || later.window.anchoring == Anchoring::Exact;
+    let were_open_together = may_be_open && earlier.last >= later.window.start * 1_000;
     a.end == b.end || has_moved(a, b) || has_moved(b, a) || were_open_together
 }
 
