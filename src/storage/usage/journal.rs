@@ -8,6 +8,7 @@
 //! | `….gap` | Nothing. It says that lines are missing, because the disk refused them |
 //! | `….<expires>.sent` | A writer that has left. It is sent again if Redis loses it |
 //! | `rosters` | What each shard's roster last was |
+//! | `prefix` | That of the keys in Redis which the rosters and the sent journals are of |
 //!
 //! A line is a checksum, a space, and one of these:
 //!
@@ -187,6 +188,20 @@ impl Journals {
             newer_bytes +=
                 file.paths_with_lines().iter().flat_map(fs::metadata).map(|it| it.len()).sum::<u64>();
         }
+    }
+
+    /// Forgets what Redis was sent under another prefix. A Redis at another address may be a lost one's replacement,
+    /// but a new prefix asks for a fresh start.
+    pub fn use_prefix(&self, prefix: &str) -> io::Result<()> {
+        let path = self.0.join("prefix");
+        if fs::read_to_string(&path).unwrap_or_default() == prefix {
+            return Ok(());
+        }
+        self.list().iter().filter(|file| file.sent_until.is_some()).for_each(JournalFile::remove);
+        let _ = fs::remove_file(self.0.join("rosters"));
+        let mut file = create(&path)?;
+        file.write_all(prefix.as_bytes())?;
+        file.sync_data()
     }
 
     /// Gives the files that [`JournalFile::write_moving`] wrote their true names, or else removes them.

@@ -10,6 +10,7 @@ use super::{
     events::Alert,
     file::{FORMAT, FileLedger, VERSION_1},
     journal::Journals,
+    ledger::Ledger,
     meter::{Meter, MeterOptions},
     record::{Part, Record, WriterId, field_of},
     redis::RedisLedger,
@@ -39,9 +40,11 @@ impl Meter {
         let ledger = RedisLedger { is_sharded: scripts.is_sharded(), scripts };
         let mut unmoved = None;
         if let Some(journals) = &journals {
+            // A folder that cannot be written is logged elsewhere.
+            let _ = journals.use_prefix(ledger.scripts.prefix());
             let has_own_records =
                 storage.has_file(&FORMAT) || journals.list().iter().any(|file| file.width == 0);
-            let width = super::ledger::Ledger::width(&ledger);
+            let width = ledger.width();
             let moved = if has_own_records {
                 move_to_journals(file_ledger()?, journals, width, &store, &options).await
             } else {

@@ -220,3 +220,43 @@ fn join(a: Record, b: Record) -> Record {
     newer.parts.extend(older.parts);
     newer
 }
+
+#[cfg(test)]
+mod tests {
+    use smallvec::smallvec;
+
+    use super::*;
+    use crate::storage::usage::record::{Part, Totals, Window};
+
+    /// One hit at each of two times, in a window. All are in seconds.
+    fn record(anchoring: Anchoring, [start, end]: [u64; 2], [first, last]: [u64; 2]) -> Record {
+        Record {
+            end,
+            window: Window { anchoring, start, ..Window::default() },
+            first: first * 1_000,
+            last: last * 1_000,
+            parts: smallvec![Part { totals: Totals { used: 2, ..Totals::default() }, ..Part::default() }],
+            ..Record::default()
+        }
+    }
+
+    fn rows(records: Vec<Record>) -> Vec<[u64; 3]> {
+        let row = |Joined { record, .. }| [record.window.start, record.end, record.totals().billed()];
+        Windows::of(records).into_iter().map(row).collect()
+    }
+
+    #[test]
+    fn a_window_that_was_served_with_and_without_its_anchor_is_one_row() {
+        let without = record(Anchoring::None, [0, 30], [18, 19]);
+        let with = record(Anchoring::Exact, [15, 45], [16, 40]);
+        assert_eq!(rows(vec![without, with]), [[15, 45, 4]]);
+    }
+
+    #[test]
+    fn rows_of_windows_that_followed_each_other_do_not_overlap() {
+        let before = record(Anchoring::None, [0, 30], [1, 10]);
+        let anchored = record(Anchoring::Exact, [15, 45], [16, 40]);
+        let after = record(Anchoring::None, [30, 60], [46, 50]);
+        assert_eq!(rows(vec![before, anchored, after]), [[0, 15, 2], [15, 45, 2], [45, 60, 2]]);
+    }
+}

@@ -31,7 +31,7 @@ use crate::engine::{
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// A writer with fewer tallies frees too little to be worth retiring.
 const MIN_TALLIES_TO_RETIRE: usize = 100;
-/// With so many, a writer that has a journal retires once most of their windows have closed.
+/// With so many, a writer retires once most of their windows have closed, unless only it could put them back.
 const MANY_TALLIES: usize = 10_000;
 
 /// In the mode in which calls never wait for Redis, there is always more to write back.
@@ -144,9 +144,9 @@ impl Meter {
             2 * tallies.all.values().filter(|tally| tally.record.end < now).count() > tallies.all.len()
         };
         let count = tallies.all.len();
+        let is_kept_elsewhere = writer.journal.is_some() || !self.ledger.is_shared();
         let is_full = self.is_short_of_room.load(Relaxed) && count >= MIN_TALLIES_TO_RETIRE;
-        let is_stale =
-            looks_at_windows && writer.journal.is_some() && count >= MANY_TALLIES && is_mostly_closed();
+        let is_stale = looks_at_windows && is_kept_elsewhere && count >= MANY_TALLIES && is_mostly_closed();
         (is_full || is_stale) && self.can_retire(writer, tallies)
     }
 
@@ -234,10 +234,11 @@ impl Meter {
             (None, None) => return Ok(()),
         };
         close_journal(&writer).await;
+        // It leaves only through a path that has just worked. After a lost reply, it might be expected twice.
+        self.send_all(&writer, None).await?;
         let has_pending_hits = writer.tallies.lock().all.values().any(|it| it.record.totals().pending > 0);
         if has_pending_hits {
             // Once it has left, a counter may be raised by these hits. Writing them back after that would double them.
-            self.send_all(&writer, None).await?;
             let _ = timeout(TIME_TO_WRITE_BACK, self.store.written_back()).await;
         }
         self.send_all(&writer, Some(leaving)).await?;

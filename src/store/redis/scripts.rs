@@ -89,6 +89,11 @@ impl RedisScripts {
         self.has_failovers.then(|| self.router.address_of(&self.keys.own(key))).flatten()
     }
 
+    /// What goes before every key.
+    pub fn prefix(&self) -> &str {
+        &self.keys.prefix
+    }
+
     /// Whether keys may lie on several servers.
     pub fn is_sharded(&self) -> bool {
         self.router.context.by_slot.load(Relaxed)

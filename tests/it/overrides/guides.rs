@@ -103,7 +103,11 @@ fn plans_and_billing() {
     travel_to("2027-02-14T12:00:00Z");
     assert_eq!([0, 1, 2].map(|number| send(number).status), [200, 200, 429]);
     let table = step("Upgrade");
-    assert_eq!(table.split_whitespace().rev().take(3).collect::<Vec<_>>(), ["1", "50", "10"], "{table}");
+    assert_eq!(
+        table.split_whitespace().rev().take(4).collect::<Vec<_>>(),
+        ["pro", "1", "50", "10"],
+        "{table}"
+    );
     assert_eq!(quota(1), [50, 39]);
     step("Make a deal");
     assert_eq!(quota(1), [80, 68]);

@@ -64,22 +64,22 @@ fn current(builder: Builder) -> Service {
     service
 }
 
-/// A state folder that holds version 1 of this file.
-fn folder_with_fixture(name: &str) -> TempDir {
+/// A state folder that holds this version of a file.
+fn folder_with_fixture(name: &str, version: u8) -> TempDir {
     let folder = temp_dir();
-    let packed = File::open(project_path(&format!("tests/fixtures/{name}-v1.redb.gz"))).unwrap();
+    let packed = File::open(project_path(&format!("tests/fixtures/{name}-v{version}.redb.gz"))).unwrap();
     let mut file = File::create(folder.path().join(format!("{name}.redb"))).unwrap();
     io::copy(&mut GzDecoder::new(packed), &mut file).unwrap();
     folder
 }
 
-/// Runs a test on a state folder, and on a Redis, that hold version 1 of this format.
-fn on_fixtures(name: &str, test: impl Fn(Builder)) {
-    let folder = folder_with_fixture(name);
+/// Runs a test on a state folder, and on a Redis, that hold this version of a format.
+fn on_fixtures(name: &str, version: u8, test: impl Fn(Builder)) {
+    let folder = folder_with_fixture(name, version);
     let redis = Redis::start();
     test(Service::builder().env("RATELIMITD_STATE_DIR", folder.path()));
 
-    let commands = project_file(&format!("tests/fixtures/{name}-v1.yaml"));
+    let commands = project_file(&format!("tests/fixtures/{name}-v{version}.yaml"));
     for command in serde_yaml::from_str::<Vec<Vec<String>>>(&commands).unwrap() {
         redis.cli(&command.iter().map(String::as_str).collect::<Vec<_>>());
     }

@@ -53,7 +53,7 @@ fn they_survive_every_replica_and_redis_restarting_empty_together() {
 
 #[test]
 fn version_1_of_the_copy_applies_and_fills_an_empty_redis() {
-    let folder = folder_with_fixture("overrides-copy");
+    let folder = folder_with_fixture("overrides-copy", 1);
     let mut redis = Redis::stopped(&[]);
     let service = with_folder(&redis, folder.path()).start();
     assert_eq!(["key=kept", "key=removed"].map(|key| is_admitted(&service, key)), [false, true]);

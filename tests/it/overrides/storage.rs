@@ -148,7 +148,7 @@ fn the_state_folder_keeps_them_through_a_kill() {
 
 #[test]
 fn version_1_opens_from_a_file_and_from_redis() {
-    on_fixtures("overrides", |builder| {
+    on_fixtures("overrides", 1, |builder| {
         let service = current(builder.rules(RULES));
         assert_eq!(ids(&service, ""), ["leak"]);
         assert!(!is_admitted(&service, "key=k9"));

@@ -63,10 +63,6 @@ impl FakeRedis {
         Arc::new(Self { shards: Mutex::default(), started: (clock::now(), Instant::now()) })
     }
 
-    pub fn wipe(&self) {
-        *self.shards.lock() = Default::default();
-    }
-
     fn run(&self, shard: usize, args: Vec<Vec<u8>>) -> Value {
         let now = self.started.0.plus(clock::micros(self.started.1.elapsed()));
         let shard = &mut self.shards.lock()[shard];

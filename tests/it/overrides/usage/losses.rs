@@ -235,6 +235,19 @@ fn usage_moves_from_a_state_folder_to_redis_once() {
 }
 
 #[test]
+fn another_prefix_gets_nothing_that_was_stored_under_the_first() {
+    let redis = Redis::start();
+    let folder = temp_dir();
+    for prefix in ["staging:", "live:"] {
+        let service =
+            current(in_folder(on_redis(&redis, &rules("")), folder.path()).args(["--redis-prefix", prefix]));
+        assert_eq!(admitted(&service, 3), 3);
+        assert_eq!(whole_usage(&service), ["customer=c1 3 0"]);
+        assert_eq!(stop(service), Some(0));
+    }
+}
+
+#[test]
 fn a_changed_bit_in_the_file_is_mended_and_after_worse_damage_the_export_says_so() {
     let folder = temp_dir();
     let start = || in_folder(Service::builder().rules(&rules("")), folder.path()).start();
@@ -278,7 +291,8 @@ fn the_library_on_redis_is_metered() {
             while limiter.trouble().is_some() {
                 sleep(Duration::from_millis(20)).await;
             }
-            limiter.check("saas", &[Descriptor::new([("customer", "c1")]).with_hits(60)]).await;
+            let verdict = limiter.check("saas", &[Descriptor::new([("customer", "c1")]).with_hits(60)]).await;
+            assert_eq!(verdict.admitted, is_closed);
             assert!(!is_closed || limiter.close().await);
         });
     }

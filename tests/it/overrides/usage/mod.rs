@@ -14,6 +14,7 @@ use super::{admin, ask, current, get, on_fixtures, on_redis, put};
 use crate::support::{
     grpc::{Code, request},
     process::Signal,
+    project_file,
     redis::{Cluster, Redis},
     service::{Builder, RULE_FILE, Service},
     temp_dir, wait_for, wait_until,
@@ -395,11 +396,34 @@ fn a_flood_evicts_no_metered_counter() {
 
 #[test]
 fn version_1_opens_from_a_file_and_from_redis() {
-    on_fixtures("usage", |builder| {
+    on_fixtures("usage", 1, |builder| {
         let webhook = Webhook::start(ACCEPT);
         let flags = ["--usage-retention", "36500d", "--events-webhook", &webhook.url()];
         let service = current(builder.rules(&rules("")).args(flags));
         assert_eq!(usage(&service, "period=all"), ["customer=c1 80 30"]);
         assert_eq!(webhook.accepted(1)[0].json()["percent"], 80);
     });
+}
+
+#[test]
+fn version_2_opens_from_a_file_and_from_redis() {
+    on_fixtures("usage", 2, |builder| {
+        let service = current(builder.rules(&rules("")));
+        assert_eq!(usage(&service, "period=all"), ["customer=c1 80 30"]);
+        assert_eq!(get(&service, "usage?domain=saas&period=all")["complete"], true);
+    });
+}
+
+#[test]
+fn a_journal_of_version_1_gives_its_hits_and_its_event_to_a_file_and_to_redis() {
+    let redis = Redis::start();
+    for builder in [Service::builder().rules(&rules("")), on_redis(&redis, &rules(""))] {
+        let webhook = Webhook::start(ACCEPT);
+        let journal = project_file("tests/fixtures/usage-v1.journal");
+        let builder = builder.file("state/usage/fd9486b522370c4d-0.journal", journal);
+        let service = current(builder.args(["--state-dir", "state", "--events-webhook", &webhook.url()]));
+        assert_eq!(webhook.accepted(1)[0].json()["percent"], 80);
+        assert_eq!(usage(&service, "period=all"), ["customer=c1 80 30"]);
+        assert_eq!(get(&service, "usage?domain=saas&period=all")["complete"], true);
+    }
 }
