@@ -104,6 +104,9 @@ pub(super) async fn reset(
     let task = tokio::spawn(async move {
         let inspection = Inspection::new(replica.decider, &rules, &request, None);
         let outcome = inspection.reset().await;
+        // Or a kill would bring the old counts back from the last snapshot. The store logs a failure itself.
+        let store = replica.decider.store().clone();
+        let _ = tokio::task::spawn_blocking(move || store.save()).await;
         let call = notation::write_short_call(&request);
         match &outcome {
             Ok(counters) => info!(call, counters, token, reason, "counters reset"),
