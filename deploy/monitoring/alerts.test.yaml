@@ -75,7 +75,7 @@ tests:
         alertname: RatelimitdStoreEvicting
         exp_alerts:
           - exp_labels: {job: evicting, severity: warning}
-            exp_annotations: {summary: "Redis evicts keys, and an evicted counter starts again from 0. Raise its maxmemory."}
+            exp_annotations: {summary: "Redis evicts keys, and not every evicted counter can be put back. Raise its maxmemory."}
       - {eval_time: 16m, alertname: RatelimitdStoreEvicting}
 
   - name: a failed reload fires until the rules are corrected

@@ -51,7 +51,7 @@ groups:
         expr: max by (namespace, job) (increase(ratelimitd_store_evictions_total[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Redis evicts keys, and an evicted counter starts again from 0. Raise its maxmemory."
+          summary: "Redis evicts keys, and not every evicted counter can be put back. Raise its maxmemory."
 
       - alert: RatelimitdReloadFailed
         expr: ratelimitd_last_reload_successful == 0 unless on (namespace, job, instance) ratelimitd_domain_broken == 1

@@ -93,7 +93,15 @@ pub trait Store: Send + Sync {
     /// Opens this thread's connections, so that no call has to wait for them.
     fn connect_this_thread(&self) {}
 
-    /// Writes the counters to the state folder, if there is one. Blocks.
+    /// Tells it how many replicas share it, so that they can divide what is left while it is down.
+    fn note_replicas(&self, _serving: u16) {}
+
+    /// How many replicas it takes there to be.
+    fn replicas(&self) -> u16 {
+        1
+    }
+
+    /// Writes the counters to the state folder, if there is one, or what a remote store lacks of them. Blocks.
     fn save(&self) -> io::Result<()> {
         Ok(())
     }
@@ -195,6 +203,10 @@ pub struct RemoteStats {
     /// Counters with hits that the store may not have, and those that were dropped for lack of room.
     pub pending_counters: AtomicU64,
     pub dropped_counters: AtomicU64,
+    /// How often this replica has put back hits that the store had lost.
+    pub restored_counters: AtomicU64,
+    /// How often it has hung up, gone, come back or moved. It may have lost data each time.
+    pub interruptions: AtomicU64,
 }
 
 impl RemoteStats {

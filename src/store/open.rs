@@ -7,6 +7,7 @@ use super::{
     RedisUrl, SharedStore, SharedStoreOptions, Store, Unavailable, UrlError,
     memcached::{MemcachedStore, MemcachedUrl, MemcachedUrlError},
     memory::{SavedStore, StateDirError},
+    remote::PendingFile,
 };
 use crate::{
     engine::{Capabilities, budget::MemoryBudget, checks::Secret, clock::TimeSource},
@@ -110,8 +111,9 @@ impl StoreConfig {
 
 /// Gives the store and, if it is a Redis, the way to run other scripts there. The caller has locked `state_dir`.
 pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Option<RedisScripts>), OpenError> {
-    let memory =
-        || MemoryStore::new(Secret::random(), config.max_counters, &config.budget, TimeSource::default());
+    let memory_with =
+        |secret| MemoryStore::new(secret, config.max_counters, &config.budget, TimeSource::default());
+    let memory = || memory_with(Secret::random());
     let state_dir = config.state_dir.as_ref().filter(|_| !config.for_replay);
     let mut fallback = config.fallback.clone();
     if config.for_replay {
@@ -133,7 +135,10 @@ pub async fn open(config: &StoreConfig) -> Result<(Arc<dyn Store>, Option<RedisS
             let options = RedisOptions { scratch: config.for_replay, ..config.redis.clone() };
             let redis = RedisStore::start(url, &options, fallback.store_timeout(), TimeSource::default())?;
             let scripts = redis.scripts();
-            (Arc::new(SharedStore::start(redis, memory(), fallback).await), Some(scripts))
+            let file = state_dir.map(|folder| PendingFile::open(folder)).transpose()?;
+            let memory = file.as_ref().and_then(PendingFile::secret).map_or_else(memory, memory_with);
+            let copy = file.map(|file| Arc::new(file) as _);
+            (Arc::new(SharedStore::start_keeping(redis, memory, fallback, copy).await), Some(scripts))
         }
     };
     match store.status() {

@@ -98,7 +98,10 @@ fn it_exits_after_the_shutdown_delay() {
 
 /// A service that has served 500 metered calls since its Redis died, and has then been told to stop.
 fn stopping_in_an_outage(redis: &mut Redis, shutdown_timeout: &str) -> Service {
-    let service = metering(redis).args(["--shutdown-timeout", shutdown_timeout]).start();
+    let service = metering(redis)
+        .env("RATELIMITD_STATE_DIR", "none")
+        .args(["--shutdown-timeout", shutdown_timeout])
+        .start();
     redis.kill();
     wait_until("the outage", || service.metrics().value("ratelimitd_store_degraded", &[]) == 1.0);
     assert_eq!(service.grpc().codes(&request("saas", &["org=acme"]), 500), [Code::Ok; 500]);

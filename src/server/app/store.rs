@@ -7,6 +7,7 @@ use tokio::{
     task::{JoinError, spawn_blocking},
     time::{MissedTickBehavior, sleep, timeout_at},
 };
+use tracing::warn;
 
 use crate::{
     server::{
@@ -15,7 +16,7 @@ use crate::{
         tasks::{Stage, Tasks},
         telemetry::{self, Metrics},
     },
-    store::{self, Store},
+    store::{self, Store, StoreStatus},
 };
 
 const DEATH_POLL: Duration = Duration::from_millis(500);
@@ -37,7 +38,13 @@ pub async fn start(
     let closing = store.clone();
     tasks.on_finish(Stage::Send, "write-back", move |deadline| async move {
         let closed = timeout_at(deadline, closing.close()).await.ok().and_then(Result::ok);
-        let title = closing.status().title;
+        let StoreStatus { title, saves, .. } = closing.status();
+        if closed.is_none() && saves.is_some() {
+            warn!(
+                "some hits were not written back to {title}; the state folder keeps them for the next start"
+            );
+            return Ok(());
+        }
         closed.with_context(|| format!("some hits were not written back to {title} before the stop"))
     });
     let saving = store.clone();

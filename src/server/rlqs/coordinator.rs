@@ -42,7 +42,6 @@ struct DividedLimit {
 pub struct Coordinator {
     context: Arc<RlqsContext>,
     redis: Option<RedisAllotments>,
-    expected_replicas: u16,
     limits: HashMap<Arc<str>, DividedLimit>,
     divide_now: HashSet<Arc<str>>,
     /// On every second tick. Other changes wait for a whole second.
@@ -57,11 +56,10 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(context: Arc<RlqsContext>, redis: Option<RedisAllotments>, expected_replicas: u16) -> Self {
+    pub fn new(context: Arc<RlqsContext>, redis: Option<RedisAllotments>) -> Self {
         Self {
             context,
             redis,
-            expected_replicas,
             limits: HashMap::new(),
             divide_now: HashSet::new(),
             divide_soon: HashSet::new(),
@@ -164,8 +162,8 @@ impl Coordinator {
         let mut with_news = Vec::new();
         for counter in mem::take(&mut self.divide_now) {
             let Some(limit) = self.limits.get_mut(&counter) else { continue };
-            let budget =
-                self.redis.as_ref().map_or(Budget::Whole, |_| limit.allotment.budget(self.expected_replicas));
+            let replicas = self.context.decider.store().replicas();
+            let budget = self.redis.as_ref().map_or(Budget::Whole, |_| limit.allotment.budget(replicas));
             limit.has_changed = false;
             limit.shares.divide(budget, now, |(inbox, bucket), holder, share| {
                 if inbox.put(bucket, holder, share) {

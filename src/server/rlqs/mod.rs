@@ -70,10 +70,7 @@ impl Rlqs {
         });
         context.register(metrics);
         let redis = storage.redis.clone().map(RedisAllotments::new);
-        tasks.spawn(
-            "quota shares",
-            Coordinator::new(context.clone(), redis, settings.store.expected_replicas).run(from_streams),
-        );
+        tasks.spawn("quota shares", Coordinator::new(context.clone(), redis).run(from_streams));
         Self(context)
     }
 

@@ -47,9 +47,9 @@ pub struct StoreSettings {
     #[arg(long, env = "RATELIMITD_ON_STORE_ERROR", value_name = "POLICY", default_value = "local")]
     pub on_store_error: OnStoreError,
 
-    /// While Redis is down, hand out only this replica's share of what is left of each limit
-    #[arg(long, env = "RATELIMITD_EXPECTED_REPLICAS", value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..))]
-    pub expected_replicas: u16,
+    /// While Redis is down, divide what is left of each limit among this many replicas [default: those that the fleet last showed]
+    #[arg(long, env = "RATELIMITD_EXPECTED_REPLICAS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub expected_replicas: Option<u16>,
 
     /// Decide plain limits from memory without waiting for Redis, and synchronise their counters this often
     #[arg(long, env = "RATELIMITD_SYNC_INTERVAL", value_name = "DURATION", value_parser = values::positive_duration)]

@@ -57,6 +57,11 @@ pub fn register(store: &Arc<dyn Store>, metrics: &Metrics) {
         metrics.counter("ratelimitd_store_dropped_counters", help, move || {
             shared.dropped_counters.load(Relaxed)
         });
+        let help = "Counters that Redis had lost, and that this replica has put back.";
+        let shared = stats.clone();
+        metrics.counter("ratelimitd_store_restored_counters", help, move || {
+            shared.restored_counters.load(Relaxed)
+        });
         let help = "Keys that Redis has evicted, whoever wrote them.";
         let shared = stats.clone();
         metrics.counter("ratelimitd_store_evictions", help, move || shared.evictions.load(Relaxed));

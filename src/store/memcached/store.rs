@@ -27,7 +27,7 @@ use crate::{
         RemoteStats,
         remote::{
             Delta, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
-            RestrictionWrite, Trouble,
+            RestrictionWrite, StoreKey, Trouble,
         },
     },
 };
@@ -76,6 +76,12 @@ impl MemcachedStore {
             seconds if seconds <= MAX_RELATIVE_EXPIRY => seconds,
             seconds => (self.time.wall().seconds() + seconds).min(i32::MAX as u64),
         }
+    }
+}
+
+impl StoreKey for MemcachedKey {
+    fn len(&self) -> usize {
+        self.bytes.len()
     }
 }
 
@@ -244,7 +250,7 @@ impl RemoteStore for MemcachedStore {
         })
     }
 
-    fn remove(&self, key: &MemcachedKey) -> RemoteReply<bool> {
+    fn remove(&self, key: &MemcachedKey, _: &Limit) -> RemoteReply<bool> {
         let key = key.clone();
         Box::pin(async move {
             match key.server.send(&key.bytes, &[Delete]).await?[..] {

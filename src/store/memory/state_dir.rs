@@ -37,6 +37,8 @@ pub enum StateDirError {
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("cannot load {}: {}; run a newer ratelimitd, or move the file away", .0.display(), .1)]
     Newer(PathBuf, SnapshotError),
+    #[error("cannot load {}: it has format version {}; run a newer ratelimitd, or move the file away", .0.display(), .1)]
+    NewerHits(PathBuf, u32),
 }
 
 fn cannot(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> StateDirError {

@@ -1,6 +1,11 @@
 //! One thread's traffic to one server. Jobs that arrive together leave in one write.
 
-use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use redis::Value;
 use tokio::{
@@ -103,6 +108,8 @@ impl Batcher {
             return;
         }
         if !self.connection.as_ref().is_some_and(|connection| connection.is_usable()) {
+            let has_ended = self.connection.as_ref().is_some_and(|connection| connection.has_ended());
+            self.health.context.stats.interruptions.fetch_add(has_ended.into(), Relaxed);
             self.connect().await;
         }
         let commands = JoinedJobs::join(batch);

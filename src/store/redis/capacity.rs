@@ -116,7 +116,7 @@ impl ServerCapacity {
         let keys = self.evicted.replace(total).map_or(0, |before| total.checked_sub(before).unwrap_or(total));
         if keys > 0 && self.evictions_warned_at.is_none_or(|at| at.elapsed() > EVICTION_WARNING_INTERVAL) {
             self.evictions_warned_at = Some(Instant::now());
-            let remedy = "raise maxmemory: an evicted counter starts again from 0";
+            let remedy = "raise maxmemory: replicas put back only the counters that they remember";
             warn!(%address, keys, remedy, "Redis is evicting keys");
         }
         keys

@@ -187,6 +187,11 @@ impl RedisConnection {
         !self.broken.load(Relaxed) && !self.driver.is_finished()
     }
 
+    /// Whether the server has closed it.
+    pub fn has_ended(&self) -> bool {
+        self.driver.is_finished()
+    }
+
     pub fn give_up(&self) {
         self.broken.store(true, Relaxed);
     }

@@ -124,6 +124,9 @@ fn single_check(
     let check = on_counter.next().filter(|_| on_counter.next().is_none() && key.restrictions.is_none())?;
     let limit = check.request.limit;
     let Charge { hits, stop_at } = checks.charge_on(*index);
+    if hits < 0 && key.has_mark {
+        return None;
+    }
     let (kind, [first, second, third]) = kind_of(key, limit, &LogDetail::default());
     let script = match kind {
         Kind::FixedWindow => &lua::SINGLE_FIXED_WINDOW,
@@ -385,6 +388,11 @@ impl ReplyShape {
             own_time: key.is_go_key.then_some(key.now),
         };
         Self(counters.into_iter().map(shape).collect())
+    }
+
+    /// The first counter's state, from the three numbers of a report. It must not be a log.
+    pub fn first_state(&self, numbers: [u64; 3]) -> Option<State> {
+        state(self.0.first()?, numbers, &mut &[][..])
     }
 
     /// A report for each counter, and the server's time.

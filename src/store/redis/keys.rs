@@ -1,8 +1,14 @@
 //! The keys of counters in Redis. Released keys never change: see docs/redis.md.
 
-use crate::engine::{
-    checks::{LimitRequest, RestrictionNeeds, name},
-    clock::Moment,
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    engine::{
+        checks::{LimitRequest, RestrictionNeeds, name},
+        clock::Moment,
+    },
+    store::remote::StoreKey,
 };
 
 const MAX_GO_KEY_BYTES: usize = 1_024;
@@ -15,16 +21,59 @@ pub enum KeyLayout {
 }
 
 /// Where a counter lives.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "SavedKey", into = "SavedKey")]
 pub struct RedisKey {
     pub bytes: Vec<u8>,
     /// Which of the store's installations has it.
     pub server: usize,
     /// Whether the key is envoyproxy/ratelimit's, and so on this replica's clock.
     pub is_go_key: bool,
+    /// Whether it is put back when Redis loses it.
+    pub has_mark: bool,
     /// The best guess at the time that will count.
     pub now: Moment,
     pub restrictions: Option<Box<RestrictionNeeds>>,
+}
+
+/// A key as the state folder has it.
+#[derive(Serialize, Deserialize)]
+struct SavedKey {
+    /// Percent-encoded.
+    name: String,
+    server: usize,
+    is_go_key: bool,
+    has_mark: bool,
+    has_lockout: bool,
+    time: u64,
+}
+
+impl From<RedisKey> for SavedKey {
+    fn from(RedisKey { bytes, server, is_go_key, has_mark, now, restrictions }: RedisKey) -> Self {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+        let name = percent_encode(&bytes, ESCAPED).to_string();
+        let has_lockout = restrictions.is_some_and(|needs| needs.lockout);
+        Self { name, server, is_go_key, has_mark, has_lockout, time: now.0 }
+    }
+}
+
+impl From<SavedKey> for RedisKey {
+    fn from(SavedKey { name, server, is_go_key, has_mark, has_lockout, time }: SavedKey) -> Self {
+        let restrictions =
+            has_lockout.then(|| RestrictionNeeds { lockout: true, ..Default::default() }.into());
+        let bytes = percent_decode_str(&name).collect();
+        Self { bytes, server, is_go_key, has_mark, now: Moment(time), restrictions }
+    }
+}
+
+impl StoreKey for RedisKey {
+    fn len(&self) -> usize {
+        self.bytes.capacity() + self.restrictions.as_deref().map_or(0, size_of_val)
+    }
+
+    fn has_mark(&self) -> bool {
+        self.has_mark
+    }
 }
 
 impl RedisKey {

@@ -16,6 +16,7 @@ mod health;
 mod job;
 mod keys;
 mod lua;
+mod marks;
 mod options;
 mod quotas;
 mod reservations;

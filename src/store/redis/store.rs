@@ -17,6 +17,7 @@ use super::{
     health::NodeContext,
     job::{Job, Task},
     keys::{KeyLayout, KeySpace, RedisKey},
+    marks,
     options::{RedisOptions, RedisSetupProblem},
     reservations,
     router::Router,
@@ -34,13 +35,15 @@ use crate::{
     store::{
         RemoteStats,
         remote::{
-            Delta, Expired, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported,
-            Reports, RestrictionWrite, SentSettlement, Trouble,
+            Delta, Expired, Failure, Group, Reachability, Reading, RemoteCounter, RemoteReply, RemoteStore,
+            Repair, Reported, Reports, RestrictionWrite, SentSettlement, Trouble,
         },
     },
 };
 
 const REMOVALS_AT_ONCE: usize = 1_000;
+/// A counter of a period that is no longer than this is soon as good as new, and not worth putting back.
+const MAX_UNMARKED_SECONDS: u64 = 60;
 
 type KeyOnServer = (usize, Vec<u8>);
 
@@ -133,7 +136,8 @@ impl RedisStore {
     }
 
     fn router(&self, server: usize) -> &Arc<Router> {
-        &self.installations[server].router
+        // A saved key may be for an installation that is no longer set.
+        &self.installations[server.min(self.installations.len() - 1)].router
     }
 
     fn run<T, F>(&self, server: usize, job: Job, read: F) -> RemoteReply<T>
@@ -197,13 +201,23 @@ impl RemoteStore for RedisStore {
         let server = if is_per_second { self.installations.len() - 1 } else { 0 };
         let own_time = recorded.unwrap_or_else(|| self.clock.own.wall());
         let key = match self.keys.go_key(checks.domain_of(request), request, own_time) {
-            Some(bytes) => RedisKey { bytes, server, is_go_key: true, now: own_time, restrictions: None },
+            Some(bytes) => RedisKey {
+                bytes,
+                server,
+                is_go_key: true,
+                has_mark: false,
+                now: own_time,
+                restrictions: None,
+            },
             None => {
                 let now = recorded.unwrap_or_else(|| self.clock.now());
                 RedisKey {
                     bytes: self.keys.native(checks.domain_of(request), request),
                     server,
                     is_go_key: false,
+                    has_mark: request.limit.period.seconds() > MAX_UNMARKED_SECONDS
+                        && recorded.is_none()
+                        && self.scratch_keys.is_none(),
                     now,
                     restrictions: checks.restriction_needs(index).map(Box::new),
                 }
@@ -218,7 +232,14 @@ impl RemoteStore for RedisStore {
 
     fn locate_leases(&self, name: &str) -> RedisKey {
         let bytes = [&self.keys.prefix, name].concat().into_bytes();
-        RedisKey { bytes, server: 0, is_go_key: false, now: self.clock.now(), restrictions: None }
+        RedisKey {
+            bytes,
+            server: 0,
+            is_go_key: false,
+            has_mark: false,
+            now: self.clock.now(),
+            restrictions: None,
+        }
     }
 
     fn group(&self, key: &RedisKey) -> Option<u32> {
@@ -237,7 +258,10 @@ impl RemoteStore for RedisStore {
         let shape = ReplyShape::of(
             group.counters.iter().map(|counter| (&counter.key, group.checks.limit_on(counter.index))),
         );
-        let job = counters::check_and_charge(&group, receipt, shared_in);
+        let refunded =
+            group.counters.iter().filter(|it| receipt.is_none() && group.checks.counters[it.index].hits < 0);
+        let refunded: Vec<_> = refunded.map(|counter| &counter.key).collect();
+        let job = marks::with_marks(counters::check_and_charge(&group, receipt, shared_in), refunded);
         let reports = self.run_for_reports(first.server, job, shape, group.recorded);
         if !group.alone {
             return reports;
@@ -260,11 +284,22 @@ impl RemoteStore for RedisStore {
         report: &Reported,
         recorded: Option<Moment>,
     ) -> RemoteReply<()> {
-        let job = match Increment::new(key, limit, -hits, recorded) {
-            Some(increment) => increment.job(key.bytes.clone(), true),
-            None => counters::undo(key, limit, hits, report, recorded),
-        };
-        self.run(key.server, job, |_| Ok(()))
+        if let Some(increment) = Increment::new(key, limit, -hits, recorded) {
+            return self.run(key.server, increment.job(key.bytes.clone(), true), |_| Ok(()));
+        }
+        let job = || counters::undo(key, limit, hits, report, recorded);
+        let marked = self.run(key.server, marks::with_marks(job(), [key]), |_| Ok(()));
+        if !key.has_mark {
+            return marked;
+        }
+        // While a Cluster moves its slot, a script cannot reach a counter together with a mark that is not there.
+        let unmarked = self.run(key.server, job(), |_| Ok(()));
+        Box::pin(async {
+            match marked.await {
+                Err(Failure::KeysApart) => unmarked.await,
+                undone => undone,
+            }
+        })
     }
 
     fn write_back(
@@ -281,6 +316,7 @@ impl RemoteStore for RedisStore {
             });
         }
         let job = counters::write_back(key, limit, delta, recorded, self.shared_in(key));
+        let job = marks::with_marks(job, (delta.refund > 0).then_some(key));
         let reports = self.run_for_reports(key.server, job, ReplyShape::of([(key, limit)]), recorded);
         Box::pin(async { reports.await?.pop().ok_or(Failure::Unknown) })
     }
@@ -306,7 +342,8 @@ impl RemoteStore for RedisStore {
         sent: SentSettlement,
         recorded: Option<Moment>,
     ) -> RemoteReply<(Option<Settled>, Reported)> {
-        let job = reservations::settle(key, limit, sent, recorded, self.shared_in(key));
+        let job =
+            marks::with_marks(reservations::settle(key, limit, sent, recorded, self.shared_in(key)), [key]);
         let shape = ReplyShape::of([(key, limit)]);
         let limit = limit.clone();
         self.run(key.server, job, move |reply| reservations::read_settled(reply, &shape, &limit))
@@ -316,9 +353,18 @@ impl RemoteStore for RedisStore {
         self.run(key.server, reservations::expire(key, self.shared_in(key)), reservations::read_expired)
     }
 
-    fn remove(&self, key: &RedisKey) -> RemoteReply<bool> {
+    fn read_marked(&self, key: &RedisKey, limit: &Limit, repair: Option<&Repair>) -> RemoteReply<Reading> {
+        let key = RedisKey { now: self.clock.now(), ..key.clone() };
+        let job = marks::read(&key, limit, repair, self.shared_in(&key));
+        let shape = ReplyShape::of([(&key, limit)]);
+        let algorithm = limit.algorithm;
+        self.run(key.server, job, move |reply| marks::reading(&reply, &shape, algorithm))
+    }
+
+    fn remove(&self, key: &RedisKey, limit: &Limit) -> RemoteReply<bool> {
         let mut job = counters::remove(key.bytes.clone());
         job.keys.extend(key.restriction_keys());
+        let job = marks::with_reset_mark(job, key, limit);
         self.run(key.server, job, |reply| Ok(matches!(reply, Value::Int(1..))))
     }
 

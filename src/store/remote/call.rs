@@ -10,8 +10,10 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     interface::{
         Delta, Failure, Group, OwnedCounter, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
-        RestrictionWrite,
+        RestrictionWrite, StoreKey,
     },
+    put_back::PutBack,
+    sightings::Charged,
     view::{InFlight, LocalView},
 };
 use crate::{
@@ -40,6 +42,8 @@ pub struct RemoteCall<'a, 'checks, R: RemoteStore> {
     pub counters: SmallVec<[RemoteCounter<R::Key>; 1]>,
     pub replies: SmallVec<[Result<Reported, Failure>; 1]>,
     pub late: Vec<LateGroup>,
+    /// The counters that were put back, with the hits that the store had charged before that.
+    put_back: Vec<(usize, i64)>,
 }
 
 /// A group whose reply had not come when the call had to be answered.
@@ -59,7 +63,7 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         let counters =
             (0..checks.counters.len()).map(|index| store.locate(checks, index, recorded)).collect();
         let replies = smallvec![Err(Failure::NotRun); checks.counters.len()];
-        Self { store, view, checks, recorded, counters, replies, late: Vec::new() }
+        Self { store, view, checks, recorded, counters, replies, late: Vec::new(), put_back: Vec::new() }
     }
 
     /// Sends the counters in groups, and collects the replies that come in time.
@@ -142,6 +146,42 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         }
     }
 
+    /// Notes the reports, and returns the counters whose report is in doubt.
+    pub fn note_sightings(&self) -> Vec<usize> {
+        let is_doubtful = |counter: &&RemoteCounter<R::Key>| {
+            let Ok(report) = &self.replies[counter.index] else { return false };
+            let id = self.checks.counters[counter.index].key;
+            let limit = self.checks.limit_on(counter.index);
+            let charged = Charged::of(self.checks.charge_on(counter.index), report);
+            self.view.sightings.note(
+                id,
+                limit,
+                || RemoteCounter::to_owned(counter, self.checks),
+                report,
+                charged,
+            )
+        };
+        self.counters.iter().filter(|it| it.key.has_mark()).filter(is_doubtful).map(|it| it.index).collect()
+    }
+
+    /// Puts these counters back if the store has lost them, and corrects the reports of those that are done in
+    /// time. The rest goes on regardless.
+    pub async fn put_back(&mut self, put_back: PutBack<R>, doubtful: Vec<usize>, give_up_at: Instant) {
+        let start = |&index: &usize| {
+            let counter = RemoteCounter::to_owned(&self.counters[index], self.checks);
+            let put_back = put_back.clone();
+            timeout_at(give_up_at, tokio::spawn(async move { put_back.compare(&counter).await }))
+        };
+        let readings = join_all(doubtful.iter().map(start).collect::<Vec<_>>()).await;
+        for (index, reading) in doubtful.into_iter().zip(readings) {
+            if let (Ok(Ok(Ok(reading))), Ok(report)) = (reading, &mut self.replies[index]) {
+                let hits = Charged::of(self.checks.charge_on(index), report).after_report();
+                reading.correct_report(self.checks.limit_on(index), report, hits);
+                self.put_back.push((index, hits));
+            }
+        }
+    }
+
     /// Whether every counter has a report.
     pub fn is_complete(&self) -> bool {
         self.replies.iter().all(Result::is_ok)
@@ -159,7 +199,12 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
                 self.replies[*index].as_ref().ok().filter(|report| report.charged && !counts(*index))?;
             let limit = self.checks.limit_on(*index);
             let counter = &self.checks.counters[*index];
-            let undoing = undo(self.store, key, limit, self.checks.charge_on(*index), report, self.recorded);
+            let charge = match self.put_back.iter().find(|(of, _)| of == index) {
+                Some(&(_, hits)) => Charge { hits, stop_at: None },
+                None => self.checks.charge_on(*index),
+            };
+            self.view.sightings.note_undone(counter.key, charge.hits_on(&report.state));
+            let undoing = undo(self.store, key, limit, charge, report, self.recorded);
             let lease = self.checks.lease_on(*index, report.now).filter(|_| self.recorded.is_none());
             Some(self.view.follow_undo(undoing, counter.key, key, lease))
         };
@@ -225,8 +270,12 @@ impl<R: RemoteStore> LateReply<R> {
             }
             Err(failure) => (Reports::new().into_iter(), failure),
         };
+        let put_back = PutBack { remote: self.remote.clone(), view: self.view.clone() };
         for LateCounter { counter, charge, counts, in_flight, lease, reservations } in self.counters {
             let mut report = reports.next();
+            if let Some(report) = &mut report {
+                put_back.check(&counter, report, Charged::of(charge, report)).await;
+            }
             let was_charged = report.as_ref().is_some_and(|report| report.charged);
             match &mut report {
                 Some(report) if was_charged && counts => {
@@ -235,6 +284,7 @@ impl<R: RemoteStore> LateReply<R> {
                     report.state.charge(&counter.limit, hits, report.now);
                 }
                 Some(report) if was_charged => {
+                    self.view.sightings.note_undone(counter.id, charge.hits_on(&report.state));
                     let undoing = undo(&*self.remote, &counter.key, &counter.limit, charge, report, None);
                     self.view.follow_undo(undoing, counter.id, &counter.key, lease);
                 }

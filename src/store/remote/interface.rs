@@ -5,9 +5,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 
+use super::mark::{Reading, Repair};
 use crate::{
     engine::{
-        algorithm::{Lease, LeaseId, Limit, Lockout, Reservation, Settled, State},
+        algorithm::{Algorithm, Lease, LeaseId, Limit, Lockout, Reservation, Settled, State},
         checks::{Checks, Key, Owner, RestrictionReport, Settlement},
         clock::Moment,
     },
@@ -20,14 +21,24 @@ pub type RemoteReply<T> = BoxFuture<'static, Result<T, Failure>>;
 
 pub type Reports = SmallVec<[Reported; 1]>;
 
+/// Where a counter lives.
+pub trait StoreKey: Clone + Send + Sync + 'static {
+    /// The length of its name.
+    fn len(&self) -> usize;
+
+    /// Whether the store keeps a [`Mark`](super::Mark) beside it, so that it can be put back.
+    fn has_mark(&self) -> bool {
+        false
+    }
+}
+
 pub trait RemoteStore: Send + Sync + 'static {
     /// As the status page and the log show it, such as `redis`.
     const KIND: &str;
     /// As sentences name it, such as `Redis`.
     const TITLE: &str;
 
-    /// Where a counter lives.
-    type Key: Clone + Send + Sync + 'static;
+    type Key: StoreKey;
 
     /// Where one of the call's counters lives, now or at a `recorded` time.
     fn locate(&self, checks: &Checks<'_>, index: usize, recorded: Option<Moment>)
@@ -92,8 +103,13 @@ pub trait RemoteStore: Send + Sync + 'static {
         Box::pin(async { Err(Failure::NotRun) })
     }
 
+    /// Reads a counter that has a mark, after making the repair if there is one.
+    fn read_marked(&self, _: &Self::Key, _: &Limit, _: Option<&Repair>) -> RemoteReply<Reading> {
+        Box::pin(async { Err(Failure::NotRun) })
+    }
+
     /// Whether there was such a key.
-    fn remove(&self, key: &Self::Key) -> RemoteReply<bool>;
+    fn remove(&self, key: &Self::Key, limit: &Limit) -> RemoteReply<bool>;
 
     /// The time on the clock that this counter follows, or that most do.
     fn now(&self, key: Option<&Self::Key>) -> Moment;
@@ -137,6 +153,14 @@ pub struct OwnedCounter<K> {
     pub now: Moment,
     pub limit: Limit,
     pub owner: Owner,
+}
+
+impl<K: StoreKey> OwnedCounter<K> {
+    /// The memory that it and a state of it take beside their own size, if a log has so many entries.
+    pub fn more_bytes(&self, log_entries: usize) -> usize {
+        let is_log = self.limit.algorithm == Algorithm::SlidingWindowLog;
+        self.key.len() + if is_log { log_entries * size_of::<(Moment, u64)>() } else { 0 }
+    }
 }
 
 impl<K: Clone> RemoteCounter<K> {
@@ -251,7 +275,7 @@ pub enum Failure {
     Late,
     /// It did not run, but would if each counter were sent alone.
     KeysApart,
-    /// It did not run, because its receipt was found.
+    /// It did not run, because its receipt was found, or another replica has changed the mark.
     ChargedBefore,
 }
 
@@ -262,6 +286,13 @@ pub enum Reachability {
     Up(String),
     /// The store, or one of its shards, does not work.
     Down(Trouble),
+}
+
+impl Reachability {
+    /// Whether they differ in no more than the words for their trouble.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self == other || matches!((self, other), (Self::Down(_), Self::Down(_)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -28,8 +28,8 @@ impl OnStoreError {
 #[derive(Clone)]
 pub struct SharedStoreOptions {
     pub on_store_error: OnStoreError,
-    /// Each hit that is decided without the store counts this many times.
-    pub expected_replicas: u16,
+    /// If set, each hit that is decided without the store counts this many times, whatever the fleet shows.
+    pub expected_replicas: Option<u16>,
     /// The longest that a call waits for the store.
     pub timeout: Duration,
     /// If set, calls never wait for the store, and their counters are synchronised this often.
@@ -42,7 +42,7 @@ impl Default for SharedStoreOptions {
     fn default() -> Self {
         Self {
             on_store_error: OnStoreError::Local,
-            expected_replicas: 1,
+            expected_replicas: None,
             timeout: Duration::from_millis(250),
             sync_interval: None,
             wait_at_start: Duration::from_secs(1),

@@ -76,6 +76,11 @@ impl PendingHits {
         *refund_until = added.window(limit).map_or(at.plus(limit.period.micros()), |(_, end)| end);
     }
 
+    /// For hits that a reset has overtaken.
+    pub fn drop_unsent(&mut self, limit: &Limit) {
+        self.unsent = Delta::empty(limit);
+    }
+
     pub fn add_lost(&mut self, limit: &Limit, hits: &State) {
         add(&mut self.lost, limit, hits);
     }
@@ -137,13 +142,28 @@ impl PendingHits {
         }
     }
 
+    #[cfg(feature = "server")]
+    pub fn unsent(&self) -> &Delta {
+        &self.unsent
+    }
+
+    /// Starts from what an earlier process has left.
+    #[cfg(feature = "server")]
+    pub fn load(&mut self, unsent: Delta) {
+        self.unsent = unsent;
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.sending.as_deref().is_some_and(|delta| !delta.is_empty())
+    }
+
     pub fn has_unsent(&self) -> bool {
         !self.unsent.is_empty()
     }
 
     /// Whether the write-back has nothing left to do for them.
     pub fn are_written(&self) -> bool {
-        self.unsent.is_empty() && self.sending.as_deref().is_none_or(Delta::is_empty)
+        self.unsent.is_empty() && !self.is_sending()
     }
 
     pub fn is_empty(&self) -> bool {

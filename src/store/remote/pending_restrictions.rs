@@ -138,6 +138,11 @@ impl<K: Clone> PendingRestrictions<K> {
         self.writes().extract_if(all_of(counter), |_, _| true).for_each(drop);
     }
 
+    #[cfg(feature = "server")]
+    pub fn all(&self) -> Vec<(Key, K, RestrictionWrite)> {
+        self.writes().iter().map(|((id, _), pending)| (*id, pending.key.clone(), pending.write)).collect()
+    }
+
     /// Whether the store has answered each write at least once.
     pub fn is_written(&self) -> bool {
         self.writes().values().all(|pending| pending.misses > 0)

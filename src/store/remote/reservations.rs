@@ -19,7 +19,9 @@ use tokio::{
 use super::{
     expiry_watch::ExpiryWatch,
     interface::{Failure, OwnedCounter, RemoteStore, SentSettlement},
+    put_back::PutBack,
     shared_store::run_from_now,
+    sightings::Charged,
     view::LocalView,
 };
 use crate::{
@@ -118,8 +120,6 @@ impl<K: Clone> PendingReservations<K> {
 pub struct Settler<R: RemoteStore> {
     pub remote: Arc<R>,
     pub view: Arc<LocalView<R::Key>>,
-    /// How many times a hit that was decided without the store counts in the view.
-    pub weight: u16,
 }
 
 impl<R: RemoteStore> Settler<R> {
@@ -145,7 +145,7 @@ impl<R: RemoteStore> Settler<R> {
         let unwritten = pending.unwritten.lock().extract_if(id..=id, |_, it| is_open(it)).next();
         if let Some((_, unwritten)) = unwritten {
             drop(settlements);
-            return done(self.view.settle_alone(&counter, unwritten.reservation, settlement, self.weight));
+            return done(self.view.settle_alone(&counter, unwritten.reservation, settlement));
         }
         let room = pending.account.take(counter.owner, ENTRY);
         place.insert(Unanswered { counter: counter.clone(), sent, due: None, misses: 0, answer, room });
@@ -170,7 +170,12 @@ impl<R: RemoteStore> Settler<R> {
         recorded: Option<Moment>,
     ) {
         let pending = &self.view.reservations;
-        let reply = self.remote.settle(&counter.key, &counter.limit, sent, recorded).await;
+        let mut reply = self.remote.settle(&counter.key, &counter.limit, sent, recorded).await;
+        if let Ok((settled, report)) = &mut reply {
+            let hits = settled.as_ref().filter(|it| it.used.is_some()).map_or(0, |it| it.hits);
+            let put_back = PutBack { remote: self.remote.clone(), view: self.view.clone() };
+            put_back.check(&counter, report, Charged::BeforeReport(hits)).await;
+        }
         let reply = reply.map(|(settled, report)| {
             self.view.update(&counter, report.now, Some(report), |_, _, _| 0);
             settled

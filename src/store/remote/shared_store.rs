@@ -1,6 +1,6 @@
 //! Deciding from a remote store, and what to do about the counters for which it gives no answer.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use futures_util::{
     FutureExt,
@@ -15,7 +15,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     call::{LateCounter, LateReply, RemoteCall},
-    interface::{Failure, RemoteStore, Reported, RestrictionWrite},
+    interface::{Failure, OwnedCounter, RemoteStore, Reported, RestrictionWrite, StoreKey},
+    keeper::{Keeper, PendingCopy},
     monitor::{Monitor, StoreMode},
     options::{OnStoreError, SharedStoreOptions},
     refusals::RefusalCache,
@@ -25,7 +26,7 @@ use super::{
 };
 use crate::{
     engine::{
-        algorithm::State,
+        algorithm::{FixedWindow, State},
         checks::{
             CheckResult, Checks, Few, LeaseToken, LimitRequest, LoadedCounter, LoadedRestrictions, Secret,
             Settlement, check_and_charge,
@@ -50,19 +51,26 @@ impl<R: RemoteStore> SharedStore<R> {
 
     /// Ends when the store has been tried once, or after `wait_at_start`.
     pub async fn start(remote: R, memory: MemoryStore, options: SharedStoreOptions) -> Self {
-        let view = Arc::new(LocalView::new(memory, remote.stats().clone()));
+        Self::start_keeping(remote, memory, options, None).await
+    }
+
+    /// Likewise, with a place on disk in which pending hits outlive the process.
+    pub async fn start_keeping(
+        remote: R,
+        memory: MemoryStore,
+        options: SharedStoreOptions,
+        copy: Option<Arc<dyn PendingCopy<R::Key>>>,
+    ) -> Self {
+        let view = Arc::new(LocalView::new(memory, remote.stats().clone(), options.expected_replicas));
         let remote = Arc::new(remote);
         let refusals = Arc::new(RefusalCache::new());
-        let settler = Arc::new(Settler {
-            remote: remote.clone(),
-            view: view.clone(),
-            weight: options.expected_replicas,
-        });
+        let settler = Arc::new(Settler { remote: remote.clone(), view: view.clone() });
         let write_back = Arc::new(WriteBack {
             settler: settler.clone(),
             remote: remote.clone(),
             view: view.clone(),
             refusals: refusals.clone(),
+            keeper: Keeper::new(copy, &view),
             options: options.clone(),
         });
         let (reported, mut mode) = watch::channel(StoreMode::Connecting);
@@ -96,8 +104,7 @@ impl<R: RemoteStore> SharedStore<R> {
         if !is_up && self.options.on_store_error != OnStoreError::Local {
             return None;
         }
-        let weight = if is_up { 1 } else { self.options.expected_replicas };
-        let mode = LocalMode { weight, overdue_after: self.options.overdue_after() };
+        let mode = LocalMode { is_divided: !is_up, overdue_after: self.options.overdue_after() };
         let (mut checked, _) = self.view.decide(checks, &call.counters, &call.replies, mode);
         checked.degraded |= !is_up;
         self.count(checked.degraded);
@@ -121,6 +128,10 @@ impl<R: RemoteStore> SharedStore<R> {
         }
         let mut call = self.call(checks, timing.recorded);
         call.send(sent_at + timeout, receipt).await;
+        let doubtful = call.note_sightings();
+        if !doubtful.is_empty() {
+            Box::pin(call.put_back(self.write_back.put_back(), doubtful, sent_at + timeout)).await;
+        }
         checks.counters.iter().filter(|counter| counter.hits < 0).for_each(|it| self.refusals.forget(it.key));
         if call.was_charged_before() {
             return Ok(None);
@@ -138,7 +149,7 @@ impl<R: RemoteStore> SharedStore<R> {
         let (checked, in_flight) = match policy {
             OnStoreError::Error if degraded => (None, Vec::new()),
             OnStoreError::Local => {
-                let mode = LocalMode { weight: self.options.expected_replicas, overdue_after: None };
+                let mode = LocalMode { is_divided: true, overdue_after: None };
                 let (checked, in_flight) = self.view.decide(checks, &call.counters, &call.replies, mode);
                 (Some(checked), in_flight)
             }
@@ -240,6 +251,16 @@ impl<R: RemoteStore> SharedStore<R> {
         }
     }
 
+    /// Resets a counter in the store, and learns when that was. Returns whether it was there.
+    async fn remove(&self, counter: OwnedCounter<R::Key>) -> Result<bool, Failure> {
+        let was_there = self.remote.remove(&counter.key, &counter.limit).await?;
+        if counter.key.has_mark() {
+            self.view.sightings.note_reset(&counter, counter.now);
+            let _ = self.write_back.put_back().compare(&counter).await;
+        }
+        Ok(was_there)
+    }
+
     /// Counts a call in the metrics.
     fn count(&self, degraded: bool) {
         let stats = self.remote.stats();
@@ -259,6 +280,15 @@ pub(super) fn run_from_now<T: Send + 'static>(
     match (&mut work).now_or_never() {
         Some(done) => tokio::spawn(future::ready(done)),
         None => tokio::spawn(work),
+    }
+}
+
+/// Closes the keeper, whether the last write-back ends or is given up.
+struct Closing<'a, K: StoreKey>(&'a Keeper<K>);
+
+impl<K: StoreKey> Drop for Closing<'_, K> {
+    fn drop(&mut self) {
+        self.0.close();
     }
 }
 
@@ -347,7 +377,7 @@ impl<R: RemoteStore> Store for SharedStore<R> {
         let forget_refusals = || checks.counters.iter().for_each(|counter| self.refusals.forget(counter.key));
         forget_refusals();
         let in_memory = self.view.memory.reset_at(checks, self.remote.now(None));
-        let remove = |counter| self.remote.remove(&self.remote.locate(checks, counter, None).key);
+        let remove = |index| self.remove(self.remote.locate(checks, index, None).to_owned(checks));
         let removals = join_all((0..checks.counters.len()).map(remove));
         Box::pin(async move {
             let removed: Result<usize, _> =
@@ -356,6 +386,26 @@ impl<R: RemoteStore> Store for SharedStore<R> {
             forget_refusals();
             Ok(removed.or(Err(Self::UNAVAILABLE))?.max(in_memory))
         })
+    }
+
+    fn raise<'a>(
+        &'a self,
+        checks: &'a Checks<'_>,
+        counter: usize,
+        window: FixedWindow,
+    ) -> BoxFuture<'a, Result<(), Unavailable>> {
+        let counter = self.remote.locate(checks, counter, None).to_owned(checks);
+        Box::pin(async move {
+            if !counter.key.has_mark() {
+                return Ok(());
+            }
+            let floor = State::FixedWindow(window);
+            self.write_back.put_back().raise(&counter, &floor).await.or(Err(Self::UNAVAILABLE))
+        })
+    }
+
+    fn written_back(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.write_back.flush())
     }
 
     fn sweep(&self, recorded: Option<Moment>) {
@@ -375,11 +425,13 @@ impl<R: RemoteStore> Store for SharedStore<R> {
         };
         let remote = Some(self.remote.stats().clone());
         let reservations = self.view.reservations.stats.clone();
+        let saves = self.write_back.keeper.saves();
         StoreStatus {
             kind: R::KIND,
             title: R::TITLE,
             trouble,
             is_down,
+            saves,
             remote,
             reservations,
             ..self.view.memory.status()
@@ -405,8 +457,21 @@ impl<R: RemoteStore> Store for SharedStore<R> {
         self.remote.connect_this_thread();
     }
 
+    fn note_replicas(&self, serving: u16) {
+        self.view.sharers.set_serving(serving);
+    }
+
+    fn replicas(&self) -> u16 {
+        self.view.sharers.replicas()
+    }
+
+    fn save(&self) -> io::Result<()> {
+        self.write_back.keeper.save(&self.view, self.status().is_down, self.remote.stats().calls.get())
+    }
+
     fn close(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
         Box::pin(async {
+            let _closing = Closing(&self.write_back.keeper);
             self.write_back.flush().await;
             self.remote.close().await.or(Err(Self::UNAVAILABLE))
         })

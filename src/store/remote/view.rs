@@ -13,12 +13,14 @@ use std::{
 use tokio::{task::JoinHandle, time::Instant};
 
 use super::{
-    interface::{Failure, OwnedCounter, RemoteCounter, RemoteReply, Reported, RestrictionWrite},
+    interface::{Failure, OwnedCounter, RemoteCounter, RemoteReply, Reported, RestrictionWrite, StoreKey},
     pending,
     pending::{Bounds, PendingHits},
     pending_restrictions::PendingRestrictions,
     pending_table::{PendingCounter, PendingTable},
     reservations::PendingReservations,
+    sharers::Sharers,
+    sightings::Sightings,
 };
 use crate::{
     engine::{
@@ -31,6 +33,9 @@ use crate::{
 
 /// A counter with pending hits takes about as much memory as six without.
 const VIEWS_PER_PENDING_COUNTER: usize = 8;
+const VIEWS_PER_SIGHTING: usize = 16;
+/// However few views there may be.
+const MIN_COUNTERS: usize = 4_096;
 const REPORT_STRIPES: usize = 16_384;
 /// A view that is further ahead than this was kept on a guess of the store's clock that proved wrong.
 const MAX_CLOCK_ERROR: u64 = MICROS_PER_SECOND;
@@ -40,6 +45,8 @@ pub struct LocalView<K> {
     pub pending: PendingTable<K>,
     pub pending_restrictions: PendingRestrictions<K>,
     pub reservations: PendingReservations<K>,
+    pub sharers: Sharers,
+    pub sightings: Sightings<K>,
     /// The time of the newest report, for a stripe of counters. Replies overtake each other between threads.
     report_times: Box<[AtomicU64]>,
 }
@@ -47,8 +54,8 @@ pub struct LocalView<K> {
 /// How counters without a report are decided.
 #[derive(Clone, Copy)]
 pub struct LocalMode {
-    /// Each hit counts this many times in the view, for the replicas that we cannot hear from.
-    pub weight: u16,
+    /// Whether each hit counts in the view for the replicas that we cannot hear from, too.
+    pub is_divided: bool,
     /// If the store was not asked because counters are synchronised in the background: after how long a
     /// counter that has not been synchronised counts as decided without the store.
     pub overdue_after: Option<Duration>,
@@ -62,14 +69,16 @@ pub struct InFlight {
     mark: Level,
 }
 
-impl<K: Clone + Send + 'static> LocalView<K> {
-    pub fn new(memory: MemoryStore, stats: Arc<RemoteStats>) -> Self {
+impl<K: StoreKey> LocalView<K> {
+    pub fn new(memory: MemoryStore, stats: Arc<RemoteStats>, expected_replicas: Option<u16>) -> Self {
         let pending_restrictions = PendingRestrictions::new(stats.clone());
-        let pending = PendingTable::new(memory.status().max_counters / VIEWS_PER_PENDING_COUNTER, stats);
+        let one_for = |views: usize| (memory.status().max_counters / views).max(MIN_COUNTERS);
         Self {
             reservations: PendingReservations::new(memory.budget()),
+            pending: PendingTable::new(memory.budget(), one_for(VIEWS_PER_PENDING_COUNTER), stats.clone()),
+            sightings: Sightings::new(memory.budget(), one_for(VIEWS_PER_SIGHTING), stats),
+            sharers: Sharers::new(expected_replicas),
             memory,
-            pending,
             pending_restrictions,
             report_times: (0..REPORT_STRIPES).map(|_| AtomicU64::new(0)).collect(),
         }
@@ -104,6 +113,15 @@ impl<K: Clone + Send + 'static> LocalView<K> {
                         is_newest,
                         None,
                     );
+                    let hits =
+                        if view.charged { checks.charge_on(counter.index).hits_at(before.level) } else { 0 };
+                    let id = checks.counters[counter.index].key;
+                    self.sharers.note(
+                        id,
+                        checks.limit_on(counter.index),
+                        [before.own_level, level_of(view)],
+                        hits,
+                    );
                 }
                 self.pending_restrictions.note(checks, counter, view, reply);
                 let failure = match reply {
@@ -136,7 +154,12 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         let limit = checks.limit_on(counter.index);
         let mut set_aside = None;
         view.now = report.map_or(counter.now, |report| report.now);
+        let mut own_level = 0;
         if let Some(report) = report {
+            if !view.state.is_empty() {
+                view.state.advance(limit, view.now);
+            }
+            own_level = level_of(view);
             view.changed = true;
             if let Some((restrictions, reported)) =
                 view.restrictions.as_mut().zip(report.restrictions.as_ref())
@@ -160,10 +183,10 @@ impl<K: Clone + Send + 'static> LocalView<K> {
                 set_aside = Some((mem::replace(&mut view.state, report.state.clone()), is_newest));
             }
         } else {
-            view.basis = Basis::Counted { weight: mode.weight };
+            view.basis = Basis::Counted { weight: if mode.is_divided { self.sharers.of(id) } else { 1 } };
         }
         view.state.advance(limit, view.now);
-        Before { level: view.state.amounts()[0], set_aside }
+        Before { level: view.state.amounts()[0], own_level, set_aside }
     }
 
     /// Notes a charge that the store may not have made. Also returns how long the counter has been due.
@@ -232,7 +255,6 @@ impl<K: Clone + Send + 'static> LocalView<K> {
         counter: &OwnedCounter<K>,
         reservation: Reservation,
         settlement: Settlement,
-        weight: u16,
     ) -> Option<Settled> {
         let OwnedCounter { id, ref limit, owner, now, .. } = *counter;
         self.memory.with_reservations(id, limit, owner, now, |reservations, view| {
@@ -242,7 +264,7 @@ impl<K: Clone + Send + 'static> LocalView<K> {
             let settled = reservations.settle(reservation.id, settlement.cost, limit, view, now)?;
             let hits = settled.hits;
             if hits != 0 {
-                view.charge(limit, hits.saturating_mul(i64::from(weight) - 1), now);
+                view.charge(limit, hits.saturating_mul(i64::from(self.sharers.of(id)) - 1), now);
                 let at = view.time_reached(now);
                 let charge = InFlight::new(limit, hits, at);
                 let note = |entry: &mut PendingCounter<K>| {
@@ -282,13 +304,15 @@ impl<K: Clone + Send + 'static> LocalView<K> {
 
     /// Brings a view and its pending hits up to `now`, lets `change` work on those hits, and then takes in the
     /// report. `change` gets the view's time and level, and returns what was sent later than the report.
+    /// Returns the view's level before and after.
     pub fn update(
         &self,
         counter: &OwnedCounter<K>,
         now: Moment,
         report: Option<Reported>,
         change: impl FnOnce(&mut PendingCounter<K>, Moment, Level) -> Level,
-    ) {
+    ) -> [Level; 2] {
+        let mut levels = [0; 2];
         let id = counter.id;
         let limit = &counter.limit;
         self.memory.update(id, limit, counter.owner, now, |view| {
@@ -307,7 +331,14 @@ impl<K: Clone + Send + 'static> LocalView<K> {
                 take_in(view, Some((&mut entry.hits, sent_later)));
             });
             take_in(view, None);
+            levels = [level, view.amounts()[0]];
         });
+        levels
+    }
+
+    /// Whether the store has all that was decided without it.
+    pub fn is_written(&self) -> bool {
+        self.pending.is_written() && self.pending_restrictions.is_written() && self.reservations.is_written()
     }
 
     /// Notes the time of a report, and returns whether it is later than all before it.
@@ -319,8 +350,16 @@ impl<K: Clone + Send + 'static> LocalView<K> {
 /// A counter before the call was charged to it.
 struct Before {
     level: Level,
+    /// What the view had before the report.
+    own_level: Level,
     /// The view, while the call is checked against the report alone; and whether that report is the newest.
     set_aside: Option<(State, bool)>,
+}
+
+/// What a view holds, be it hits or slots.
+fn level_of(view: &LoadedCounter) -> Level {
+    let slots = view.restrictions.as_ref().map_or(0, |restrictions| restrictions.state.leases.slots());
+    view.state.amounts()[0] + Level::from(slots)
 }
 
 impl InFlight {

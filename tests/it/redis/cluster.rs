@@ -84,7 +84,8 @@ fn a_move_that_has_stopped_between_a_counter_and_its_lockout_is_named() {
 #[test]
 fn only_the_counters_of_a_dead_master_are_decided_locally() {
     let mut cluster = Cluster::start();
-    let replicas = [(); 2].map(|()| connected(replica_of(&cluster.url(), 2)));
+    let replicas =
+        [(); 2].map(|()| connected(replica_of(&cluster.url(), 2).args(["--expected-replicas", "1"])));
     cluster.masters[0].kill();
     let on_both = |user: usize| {
         let call = call(&format!("token_bucket={user}"));

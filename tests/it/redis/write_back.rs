@@ -178,7 +178,9 @@ fn shards_behind_one_address_are_found_by_their_crossslot_error() {
 fn behind_twemproxy_a_dead_shard_costs_only_its_own_counters() {
     for dead in 0..3 {
         let mut proxy = Twemproxy::start();
-        let replicas = [(); 2].map(|()| connected(replica_of(&proxy.url(), 2).args(["--redis-proxy"])));
+        let replicas = [(); 2].map(|()| {
+            connected(replica_of(&proxy.url(), 2).args(["--redis-proxy", "--expected-replicas", "1"]))
+        });
         proxy.shards[dead].kill();
         let on_both = |user| {
             replicas.iter().map(|replica| admitted(replica, &call(&format!("token_bucket={user}")), 3)).sum()

@@ -162,10 +162,12 @@ impl Redis {
         stats.lines().find_map(|line| line.strip_prefix(&start)?.split(',').next()?.parse().ok()).unwrap_or(0)
     }
 
-    /// Sorted, and without the replicas' summaries and last good rules, which come at their own pace.
+    /// Sorted, and without the replicas' summaries and last good rules, which come at their own pace, or the
+    /// counters' marks.
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<_> = self.cli(&["KEYS", "*"]).lines().map(str::to_owned).collect();
         keys.retain(|key| !key.contains("rl1:{fleet}:") && !key.contains("rl1:{rules}:"));
+        keys.retain(|key| !key.ends_with(":mark"));
         keys.sort();
         keys
     }

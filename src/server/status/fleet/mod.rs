@@ -1,6 +1,7 @@
 //! What all replicas have seen. Each publishes a summary to Redis, and any of them can read the others'.
 
 mod callers;
+mod headcount;
 mod members;
 mod plot;
 mod publisher;
@@ -13,8 +14,9 @@ use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 pub use self::{
     callers::{
@@ -27,12 +29,16 @@ pub use self::{
     this_replica::ThisReplica,
     traffic::{LimitKey, LimitSection, LimitTraffic},
 };
-use self::{publisher::Publisher, redis::RedisFleet};
-use crate::storage::Storage;
+use self::{headcount::Headcount, publisher::Publisher, redis::RedisFleet};
+use crate::{net::Backoff, storage::Storage};
 
 /// A view waits no longer for Redis, whatever `--redis-timeout` is.
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 const READS_AT_ONCE: usize = 16;
+/// For every eight replicas, since the list grows with them.
+const COUNT_INTERVAL: Duration = Duration::from_millis(750);
+/// While the list cannot be read, as by a user who may run no scripts.
+const WHILE_UNREADABLE: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(24));
 
 const UNREADABLE: &str =
     "only this replica is shown, because Redis does not answer or does not let us run scripts";
@@ -40,6 +46,7 @@ const UNREADABLE: &str =
 pub struct Fleet {
     pub this: Arc<ThisReplica>,
     shared: Option<(Arc<RedisFleet>, Publisher)>,
+    headcount: Mutex<Headcount>,
 }
 
 pub enum Scope {
@@ -127,14 +134,34 @@ impl Fleet {
         } else {
             None
         };
-        Arc::new(Self { this, shared })
+        Arc::new(Self { this, shared, headcount: Mutex::default() })
     }
 
     /// Publishes this replica's summary, for good.
     pub async fn keep_publishing(self: Arc<Self>) {
         match &self.shared {
-            Some((_, publisher)) => publisher.keep_publishing().await,
+            Some((redis, publisher)) => {
+                tokio::join!(publisher.keep_publishing(), self.keep_counting(redis));
+            }
             None => std::future::pending().await,
+        }
+    }
+
+    /// Keeps the store told of how many replicas are serving.
+    async fn keep_counting(&self, redis: &RedisFleet) {
+        let store = self.this.decider.store();
+        let mut refusals = 0_u32;
+        loop {
+            let mut pause = COUNT_INTERVAL;
+            if let Some((members, _)) = redis.list().await {
+                self.count(&members, true);
+                pause *= 1 + members.len() as u32 / 8;
+                refusals = 0;
+            } else if store.status().trouble.is_none() {
+                refusals = refusals.saturating_add(1);
+                pause = WHILE_UNREADABLE.pause_after(refusals);
+            }
+            sleep(pause).await;
         }
     }
 
@@ -166,7 +193,16 @@ impl Fleet {
 
     async fn list(&self, deadline: Instant) -> Option<redis::Listed> {
         let Some((redis, _)) = &self.shared else { return Some(Default::default()) };
-        timeout_at(deadline, redis.list()).await.ok()?
+        timeout_at(deadline, redis.list()).await.ok()?.inspect(|(members, _)| self.count(members, false))
+    }
+
+    /// Only the regular lists count against a replica that they do not show, since others may come at any rate.
+    fn count(&self, members: &[Member], is_regular: bool) {
+        let mut headcount = self.headcount.lock();
+        if is_regular {
+            headcount.age();
+        }
+        self.this.decider.store().note_replicas(headcount.take_list(members, &self.this.id));
     }
 
     pub async fn sections<S: Section>(&self, scope: Scope) -> Result<Sections<S>, ScopeError> {

@@ -107,7 +107,8 @@ impl Publisher {
 
     /// The store logs its own errors.
     pub async fn keep_publishing(&self) {
-        let mut pause = INTERVAL;
+        // The others must know of this replica before Redis can fail.
+        let mut pause = Duration::ZERO;
         let mut failures = 0_u32;
         loop {
             sleep(pause).await;

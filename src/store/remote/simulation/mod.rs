@@ -1,5 +1,6 @@
 //! Several replicas and a store that misbehaves, on paused time and from fixed seeds.
 
+mod losses;
 mod store;
 
 use std::{
@@ -273,7 +274,7 @@ async fn a_new_replica_refuses_a_caller_who_spent_the_limit_in_an_outage() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn hits_go_back_to_their_own_window_and_a_store_that_restarts_empty_gets_only_those_it_lacked() {
+async fn hits_go_back_to_their_own_window_and_a_store_that_restarts_empty_gets_them_all() {
     let fleet = Fleet::start(1, 1, limit_of(Algorithm::FixedWindow, 100, Unit::Second, 10), None).await;
     fleet.server.set_all(Behaviour::Down);
     fleet.traffic(&["user0"], 13, 1_000).await;
@@ -284,7 +285,7 @@ async fn hits_go_back_to_their_own_window_and_a_store_that_restarts_empty_gets_o
     fleet.call(0, "user0", 2).await;
     fleet.server.shard_of("user0").lock().states.clear();
     fleet.mend().await;
-    assert_eq!(fleet.call(0, "user0", 0).await, 2);
+    assert_eq!(fleet.call(0, "user0", 0).await, 3 + 5 + 2);
 }
 
 #[tokio::test(start_paused = true)]

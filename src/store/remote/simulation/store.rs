@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     engine::{
-        algorithm::{Bucket, Limit, SlidingLog, State},
+        algorithm::{Algorithm, Bucket, Limit, SlidingLog, State},
         checks::{Checks, is_charged},
         clock,
         clock::Moment,
@@ -16,8 +16,8 @@ use crate::{
     store::{
         RemoteStats,
         remote::{
-            Delta, Failure, Group, Reachability, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
-            RestrictionWrite, Trouble,
+            Delta, Failure, Group, Mark, Reachability, Reading, RemoteCounter, RemoteReply, RemoteStore,
+            Repair, Reported, Reports, RestrictionWrite, StoreKey, Trouble,
         },
         testing::START,
     },
@@ -41,6 +41,7 @@ pub enum Behaviour {
 pub struct Shard {
     pub behaviour: Behaviour,
     pub states: HashMap<String, State>,
+    pub marks: HashMap<String, Mark>,
     /// All hits that each counter has been charged, less those that were given back.
     pub charged: HashMap<String, i64>,
 }
@@ -48,6 +49,7 @@ pub struct Shard {
 pub struct Server {
     pub shards: [Mutex<Shard>; SHARDS],
     started: Instant,
+    last_run: Mutex<Moment>,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -59,16 +61,31 @@ pub struct Client {
 
 impl Server {
     pub fn new(seed: u64, behaviour: Behaviour) -> Arc<Self> {
-        let shard = |()| Mutex::new(Shard { behaviour, states: HashMap::new(), charged: HashMap::new() });
+        let shard = |()| {
+            Mutex::new(Shard {
+                behaviour,
+                states: HashMap::new(),
+                marks: HashMap::new(),
+                charged: HashMap::new(),
+            })
+        };
         Arc::new(Self {
             shards: [(); SHARDS].map(shard),
             started: Instant::now(),
+            last_run: Mutex::default(),
             random: fastrand::Rng::with_seed(seed).into(),
         })
     }
 
     pub fn now(&self) -> Moment {
-        START.plus(clock::micros(self.started.elapsed()))
+        START.plus(clock::micros(self.started.elapsed())).max(*self.last_run.lock())
+    }
+
+    /// The time of a script, which is later than that of the last one.
+    fn tick(&self) -> Moment {
+        let now = self.now().plus(1);
+        *self.last_run.lock() = now;
+        now
     }
 
     pub fn set_all(&self, behaviour: Behaviour) {
@@ -80,12 +97,12 @@ impl Server {
         &self.shards[usize::from(user.as_bytes()[user.len() - 1]) % SHARDS]
     }
 
-    /// `work` changes a copy of the counter, and returns the hits that it charged.
+    /// `work` changes a copy of the counter and its mark, and returns the hits that it charged.
     fn run<T: Send + 'static>(
         self: &Arc<Self>,
         user: &str,
         limit: &Limit,
-        work: impl FnOnce(&mut State, &Limit, Moment) -> (T, i64) + Send + 'static,
+        work: impl FnOnce(&mut State, &mut Mark, &Limit, Moment) -> (T, i64) + Send + 'static,
     ) -> RemoteReply<T> {
         let server = self.clone();
         let user = user.to_owned();
@@ -105,10 +122,13 @@ impl Server {
             if behaviour != Behaviour::DropsRequests {
                 let mut shard = server.shard_of(&user).lock();
                 let mut state = shard.states.get(&user).cloned().unwrap_or(State::empty(limit.algorithm));
-                let (value, hits) = work(&mut state, &limit, server.now());
-                if behaviour == Behaviour::Full && hits != 0 {
+                let mut mark = shard.marks.get(&user).cloned().unwrap_or_default();
+                let stamp = mark.stamp;
+                let (value, hits) = work(&mut state, &mut mark, &limit, server.tick());
+                if behaviour == Behaviour::Full && (hits != 0 || mark.stamp != stamp) {
                     return Err(Failure::NotRun);
                 }
+                shard.marks.insert(user.clone(), mark);
                 shard.states.insert(user.clone(), state);
                 *shard.charged.entry(user).or_default() += hits;
                 reply = Some(value).filter(|_| behaviour != Behaviour::DropsReplies);
@@ -156,6 +176,44 @@ fn add(state: &mut State, limit: &Limit, mut delta: Delta, now: Moment) {
     }
 }
 
+/// Marks a counter that has been lowered from `before`, as the Lua script does.
+fn mark_lowered(mark: &mut Mark, before: &State, after: &State, limit: &Limit, now: Moment) {
+    if !before.is_empty() {
+        let left = (limit.algorithm != Algorithm::SlidingWindowLog).then(|| after.clone());
+        *mark = Mark { stamp: now, lowered_at: now, left, ..*mark };
+    }
+}
+
+/// Returns the report, and the hits that it has charged.
+fn write_back(
+    state: &mut State,
+    mark: &mut Mark,
+    limit: &Limit,
+    delta: Delta,
+    now: Moment,
+) -> (Reported, i64) {
+    let refund = delta.refund;
+    let hits = limit.hits(delta.added.amounts().iter().sum()) as i64 - refund as i64;
+    let before = state.clone();
+    add(state, limit, delta, now);
+    let mut after = state.clone();
+    after.advance(limit, now);
+    if refund > 0 {
+        mark_lowered(mark, &before, &after, limit, now);
+    }
+    (Reported { restrictions: None, state: abridged(&after), now, charged: false }, hits)
+}
+
+impl StoreKey for String {
+    fn len(&self) -> usize {
+        self.capacity()
+    }
+
+    fn has_mark(&self) -> bool {
+        true
+    }
+}
+
 impl RemoteStore for Client {
     const KIND: &str = "simulated";
     const TITLE: &str = "the store";
@@ -183,7 +241,7 @@ impl RemoteStore for Client {
         let hits = check.hits;
         let [if_over, if_fits] = [false, true].map(|fits| is_charged(check, fits, fits || !is_whole));
         let is_new = group.is_new(counter);
-        self.server.run(&counter.key, check.request.limit, move |state, limit, now| {
+        self.server.run(&counter.key, check.request.limit, move |state, mark, limit, now| {
             state.advance(limit, now);
             let charged = hits != 0 && if room >= Some(state.used(limit, now)) { if_fits } else { if_over };
             let report = Reported {
@@ -194,6 +252,9 @@ impl RemoteStore for Client {
             };
             let hits = if charged { hits } else { 0 };
             state.charge(limit, hits, now);
+            if hits < 0 {
+                mark_lowered(mark, &report.state, state, limit, now);
+            }
             (smallvec![report], hits)
         })
     }
@@ -207,11 +268,13 @@ impl RemoteStore for Client {
         _: Option<Moment>,
     ) -> RemoteReply<()> {
         let window = report.state.window(limit);
-        self.server.run(user, limit, move |state, limit, now| {
+        self.server.run(user, limit, move |state, mark, limit, now| {
             state.advance(limit, now);
+            let before = state.clone();
             if state.window(limit) == window {
                 state.charge(limit, -hits, now);
             }
+            mark_lowered(mark, &before, state, limit, now);
             ((), -hits)
         })
     }
@@ -224,22 +287,37 @@ impl RemoteStore for Client {
         _: Option<Moment>,
     ) -> RemoteReply<Reported> {
         let delta = delta.clone();
-        self.server.run(user, limit, move |state, limit, now| {
-            let hits = limit.hits(delta.added.amounts().iter().sum()) as i64 - delta.refund as i64;
-            add(state, limit, delta, now);
-            let mut state = state.clone();
-            state.advance(limit, now);
-            (Reported { restrictions: None, state: abridged(&state), now, charged: false }, hits)
-        })
+        self.server
+            .run(user, limit, move |state, mark, limit, now| write_back(state, mark, limit, delta, now))
+    }
+
+    fn read_marked(&self, user: &String, limit: &Limit, repair: Option<&Repair>) -> RemoteReply<Reading> {
+        let repair = repair.map(|repair| (repair.stamp, repair.delta.clone(), repair.restoration));
+        let reading = self.server.run(user, limit, move |state, mark, limit, now| {
+            if repair.as_ref().is_some_and(|(stamp, ..)| *stamp != mark.stamp) {
+                return (None, 0);
+            }
+            let delta = repair.as_ref().map_or_else(|| Delta::empty(limit), |(_, delta, _)| delta.clone());
+            let charged_at = state.charged_since(limit);
+            let (report, hits) = write_back(state, mark, limit, delta, now);
+            if let Some((_, _, restoration)) = repair {
+                mark.stamp = now;
+                mark.restoration = restoration;
+            }
+            (Some(Reading { report, mark: mark.clone(), charged_at }), hits)
+        });
+        Box::pin(async { reading.await?.ok_or(Failure::ChargedBefore) })
     }
 
     fn write_restriction(&self, _: &String, _: RestrictionWrite, _: Option<Moment>) -> RemoteReply<bool> {
         unreachable!("no simulated limit has restrictions")
     }
 
-    fn remove(&self, user: &String) -> RemoteReply<bool> {
-        let removed = self.server.shard_of(user).lock().states.remove(user).is_some();
-        Box::pin(async move { Ok(removed) })
+    fn remove(&self, user: &String, limit: &Limit) -> RemoteReply<bool> {
+        self.server.run(user, limit, |state, mark, limit, now| {
+            *mark = Mark { stamp: now, reset_at: now, lowered_at: now, ..Mark::default() };
+            (!std::mem::replace(state, State::empty(limit.algorithm)).is_empty(), 0)
+        })
     }
 
     fn now(&self, _: Option<&String>) -> Moment {
