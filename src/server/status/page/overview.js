@@ -43,7 +43,9 @@ function showAlerts({ reload, store, shadow_mode, fleet }) {
   const others = reload.errors.filter((line) => !ofDomains.has(line));
   draw(
     "alerts",
-    reload.failed_at && others.length > 0 && alert("error", `New rules were refused at ${when(reload.failed_at)}`, others),
+    reload.failed_at &&
+      others.length > 0 &&
+      alert("error", `New rules were refused at ${when(reload.failed_at)}`, others),
     ...reload.broken.map(brokenAlert),
     store.trouble && alert("error", `Calls are being decided without ${storeName(store)}`, [store.trouble]),
     store.warning && alert("warning", "The store can lose usage", [store.warning]),
