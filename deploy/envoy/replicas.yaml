@@ -64,11 +64,19 @@ static_resources:
       # Never fall back on replicas that fail it: DNS goes on naming those that are gone.
       common_lb_config: {healthy_panic_threshold: {value: 0}}
       # Past these, 1,024 by default, calls fail. Delayed calls count.
-      circuit_breakers: {thresholds: [{max_requests: 16384, max_pending_requests: 16384}]}
+      circuit_breakers: {thresholds: [{max_requests: 16384, max_pending_requests: 16384, max_retries: 16384}]}
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           explicit_http_config: {http2_protocol_options: {}}
+          # A replica that was killed is asked until it has failed its checks. A call that it never got goes to another.
+          retry_policy:
+            retry_on: connect-failure,refused-stream,reset-before-request
+            num_retries: 2
+            host_selection_retry_max_attempts: 5
+            retry_host_predicate:
+              - name: envoy.retry_host_predicates.previous_hosts
+                typed_config: {"@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate}
     - name: app
       type: STRICT_DNS
       dns_lookup_family: V4_PREFERRED

@@ -123,6 +123,11 @@ impl Needs {
         self.fields.iter().filter_map(|key| Some((key.as_str(), WireField::of(key)?)))
     }
 
+    /// Whether a field is in the request's body.
+    pub fn reads_body(&self) -> bool {
+        self.wire_fields().any(|(_, field)| matches!(field, WireField::Body(_)))
+    }
+
     /// The key of a field that is a token's claim.
     pub fn first_claim(&self) -> Option<&str> {
         self.wire_fields().find(|(_, field)| matches!(field, WireField::Claim(_))).map(|(key, _)| key)

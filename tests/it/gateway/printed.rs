@@ -67,6 +67,9 @@ fn the_timeout_covers_the_longest_delay_that_a_request_can_meet() {
     assert_eq!(timeout(&by_header(&bucket(", max_delay: 2500ms"))), ("4s".into(), Value::Null));
     assert_eq!(timeout(&by_header(&bucket(""))), ("61s".into(), Value::Null));
     assert_eq!(timeout(&by_header(&bucket(", max_delay: 10m"))), ("601s".into(), "901s".into()));
+    let costly = "{domain: shop, requests: {descriptors: [{descriptor: user=a, cost: {response.body.n: 1}}]},
+        descriptors: [{key: user, rate_limit: {unit: hour, requests_per_unit: 3, postpaid: true}}]}";
+    assert_eq!(timeout(costly).1, "901s");
     assert_eq!(timeout(&by_header(&format!("{PLAIN}, plans: {{pro: [{}]}}", bucket("")))).0, "61s");
     assert_eq!(timeout(&by_header(&format!("{PLAIN}}}, {{key: other, rate_limit: {}", bucket("")))).0, "1s");
 

@@ -20,6 +20,10 @@ const TYPES: &str = "type.googleapis.com/envoy.extensions";
 /// Envoy ends a request that has been idle for this many seconds, even one that is being delayed.
 const DEFAULT_IDLE_SECONDS: u64 = 300;
 
+/// A response whose body has its cost may be this long in coming. LLM APIs take up to ten minutes, and bill for an
+/// answer that Envoy has given up on.
+const COSTLY_IDLE_SECONDS: u64 = 900;
+
 pub fn configuration(setup: &Setup) -> anyhow::Result<String> {
     let body = match &setup.standalone {
         Some(standalone) => whole_file(setup, standalone)?,
@@ -95,12 +99,14 @@ fn manager_settings(setup: &Setup) -> String {
     client_address(setup) + &idle_timeout(setup)
 }
 
-/// The connection manager's setting, if a delay would outlast its default.
+/// The connection manager's setting, if a delay or a costly response would outlast its default.
 pub fn idle_timeout(setup: &Setup) -> String {
-    let seconds = setup.timeout_seconds(DECISION_TIME);
+    let delay = setup.timeout_seconds(DECISION_TIME);
+    let is_costly = setup.needs.first_in_response_body().is_some();
+    let response = if is_costly { COSTLY_IDLE_SECONDS } else { DEFAULT_IDLE_SECONDS };
     only_if(
-        seconds >= DEFAULT_IDLE_SECONDS,
-        format!("stream_idle_timeout: {}s\n", seconds + DEFAULT_IDLE_SECONDS),
+        is_costly || delay >= DEFAULT_IDLE_SECONDS,
+        format!("stream_idle_timeout: {}s\n", delay + response),
     )
 }
 
@@ -155,11 +161,19 @@ fn service_cluster(setup: &Setup) -> String {
   # Never fall back on replicas that fail it: DNS goes on naming those that are gone.
   common_lb_config: {{healthy_panic_threshold: {{value: 0}}}}
   # Past these, 1,024 by default, calls fail. Delayed calls count.
-  circuit_breakers: {{thresholds: [{{max_requests: 16384, max_pending_requests: 16384}}]}}
+  circuit_breakers: {{thresholds: [{{max_requests: 16384, max_pending_requests: 16384, max_retries: 16384}}]}}
   typed_extension_protocol_options:
     envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
       "@type": {TYPES}.upstreams.http.v3.HttpProtocolOptions
       explicit_http_config: {{http2_protocol_options: {{}}}}
+      # A replica that was killed is asked until it has failed its checks. A call that it never got goes to another.
+      retry_policy:
+        retry_on: connect-failure,refused-stream,reset-before-request
+        num_retries: 2
+        host_selection_retry_max_attempts: 5
+        retry_host_predicate:
+          - name: envoy.retry_host_predicates.previous_hosts
+            typed_config: {{"@type": {TYPES}.retry.host.previous_hosts.v3.PreviousHostsPredicate}}
 "#
     )
 }

@@ -57,9 +57,8 @@ fn request_actions(setup: &Setup) -> anyhow::Result<String> {
     let field_list = yaml(&setup.needs.fields.join(","));
     let list =
         format!("- generic_key: {{descriptor_key: ratelimitd.request, descriptor_value: {field_list}}}\n");
-    let reads_body = setup.needs.wire_fields().any(|(_, field)| matches!(field, WireField::Body(_)));
     let unreadable = optional_text(UNREADABLE, &readers::namespace(setup), UNREADABLE);
-    Ok(list + &field_actions(setup, false)? + &only_if(reads_body, unreadable))
+    Ok(list + &field_actions(setup, false)? + &only_if(setup.needs.reads_body(), unreadable))
 }
 
 /// The item that Envoy sends when the request has ended.
@@ -119,6 +118,8 @@ fn action(setup: &Setup, key: &str, field: &WireField<'_>) -> String {
         WireField::Method => header(":method"),
         WireField::Host => header(":authority"),
         WireField::Path => header(":path"),
+        // A client may leave the header out, but Envoy has the whole body by now.
+        WireField::Header("content-length") if setup.needs.reads_body() => expression(key, "request.size"),
         WireField::Header(name) => header(name),
         WireField::RemoteAddress => "- remote_address: {}\n".to_owned(),
         WireField::Claim(claim) => {
