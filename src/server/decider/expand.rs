@@ -10,16 +10,24 @@ use crate::engine::{
 /// Each can become 128 descriptors, and a call may have 4,096.
 const MAX_REQUESTS: usize = 32;
 
+impl Call {
+    /// Applies the domain's `requests`. `None` if none of its descriptors stands for a request.
+    #[inline]
+    pub(super) fn expand<'a>(&mut self, rules: &'a RuleSet) -> Result<Option<Expansion<'a>>, DecideError> {
+        let block = if self.origin == Origin::ForwardAuth { Block::ForwardAuth } else { Block::Requests };
+        expand(rules, block, &mut self.request)
+    }
+}
+
 impl Decider {
-    /// Applies the domain's `requests` to the call. `None` if none of its descriptors stands for a request.
+    /// Expands a gateway's call, and counts the fields that the gateway is not set up to send.
     #[inline]
     pub(super) fn expand<'a>(
         &self,
         rules: &'a RuleSet,
         call: &mut Call,
     ) -> Result<Option<Expansion<'a>>, DecideError> {
-        let block = if call.origin == Origin::ForwardAuth { Block::ForwardAuth } else { Block::Requests };
-        let expansion = expand(rules, block, &mut call.request)?;
+        let expansion = call.expand(rules)?;
         for (domain, fields) in expansion.iter().flat_map(|it| &it.fields_not_sent) {
             self.drift.count_fields_not_sent(call, domain.as_bytes(), fields);
         }

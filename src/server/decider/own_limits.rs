@@ -37,7 +37,7 @@ impl Decider {
     pub async fn own_limits(&self, mut call: Call) -> Result<OwnLimits, DecideError> {
         call.validate()?;
         let rules = self.rules();
-        let expansion = self.expand(&rules, &mut call)?;
+        let expansion = call.expand(&rules)?;
         let matches = self.matches(&rules, &call.request, None).on_route(expansion.as_ref());
         let mut checks = matches.plan(0, self.store().secret(), None);
         checks.charge_nothing();
