@@ -45,12 +45,6 @@ tests:
       - {descriptors: "remote_address=2001:db8::1", repeat: 600, expect: ok}
       - {descriptors: "remote_address=2001:db8::2", expect: over_limit}
 
-  - name: a spent token budget refuses the next request
-    calls:
-      - {descriptors: llm_tokens=ada, hits: 0, expect: ok}
-      - {descriptors: llm_tokens=ada, hits: 10000, expect: ok}
-      - {descriptors: llm_tokens=ada, hits: 0, expect: over_limit}
-
   - name: each request takes its route
     calls:
       - {request: POST /login, repeat: 5, expect: ok}
@@ -59,5 +53,3 @@ tests:
       - {request: GET /, repeat: 50, expect: ok}
       - {request: GET /, expect: over_limit}
       - {request: POST /export, repeat: 2, expect: ok, delay: 100ms}
-      - {descriptors: llm_tokens=ada, hits: 10000, expect: ok}
-      - {request: POST /llm, headers: {x-user: ada}, expect: over_limit}

@@ -18,7 +18,6 @@ requests:
     - {path: /healthz, exempt: true}
     - {path: /login*, descriptors: ["endpoint=login"]}
     - {path: /export*, descriptors: ["endpoint=export"]}
-    - {path: /llm*, descriptors: [{descriptor: "llm_tokens={header.x-user}", cost: 0}]}
     - {method: GET, descriptors: ["endpoint=reads"]}
 
 # Each descriptor is looked up in this tree. A rule with no `value` gives every value a counter of its own.
@@ -78,7 +77,3 @@ descriptors:
   - key: remote_address
     ipv6_prefix: 64
     rate_limit: {unit: minute, requests_per_unit: 600, algorithm: sliding_window_counter}
-
-  # An LLM token budget; the value is the user. Tokens are reported after the response.
-  - key: llm_tokens
-    rate_limit: {unit: hour, requests_per_unit: 10000, algorithm: token_bucket, postpaid: true}

@@ -47,20 +47,15 @@ static_resources:
                       # Each item makes one descriptor, and each action one of its entries.
                       # An item whose header is absent or does not match is left out.
                       rate_limits:
-                        - &everyone
-                          actions:
+                        - actions:
                             - generic_key: {descriptor_value: everyone}
-                        - &address
-                          actions:
+                        - actions:
                             - remote_address: {}
-                        - &user
-                          actions:
+                        - actions:
                             - request_headers: {header_name: x-user, descriptor_key: user}
-                        - &region
-                          actions:
+                        - actions:
                             - request_headers: {header_name: x-region, descriptor_key: region}
-                        - &tier
-                          actions:
+                        - actions:
                             - request_headers: {header_name: x-tier, descriptor_key: tier}
                             - request_headers: {header_name: x-user, descriptor_key: user}
                         - actions:
@@ -80,27 +75,6 @@ static_resources:
                                 headers: [{name: ":method", string_match: {exact: GET}}]
 
                       routes:
-                        - match: {prefix: /llm}
-                          route: {cluster: app}
-                          # A cost (hits_addend) works only here. This list replaces the one above.
-                          typed_per_filter_config:
-                            envoy.filters.http.ratelimit:
-                              "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute
-                              rate_limits:
-                                - *everyone
-                                - *address
-                                - *user
-                                - *region
-                                - *tier
-                                # Before the request: is any budget left?
-                                - actions:
-                                    - request_headers: {header_name: x-user, descriptor_key: llm_tokens}
-                                  hits_addend: {number: 0}
-                                # After the response: charge what the application says it used.
-                                - actions:
-                                    - request_headers: {header_name: x-user, descriptor_key: llm_tokens}
-                                  hits_addend: {format: "%RESP(x-tokens-used)%"}
-                                  apply_on_stream_done: true
                         - match: {prefix: /}
                           route: {cluster: app}
 
@@ -123,10 +97,6 @@ static_resources:
                     - name: demo_app
                       domains: ["*"]
                       routes:
-                        - match: {prefix: /llm}
-                          direct_response: {status: 200, body: {inline_string: "a costly answer\n"}}
-                          response_headers_to_add:
-                            - header: {key: x-tokens-used, value: "4000"}
                         - match: {prefix: /}
                           direct_response: {status: 200, body: {inline_string: "hello\n"}}
 

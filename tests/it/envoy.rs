@@ -9,7 +9,6 @@ use serde_json::json;
 
 use crate::support::{
     envoy::{self, Envoy},
-    grpc::request,
     http::Headers,
     process::run,
     project_file, project_path,
@@ -75,19 +74,18 @@ fn the_example_gives_a_user_a_burst_of_ten() {
 #[test]
 fn the_example_configuration_reaches_every_example_limit() {
     let (service, envoy) = serve_example();
-    for (path, region, tier) in [("/login", "us", "free"), ("/export", "eu", "pro"), ("/llm", "us", "free")] {
+    for (path, region, tier) in [("/login", "us", "free"), ("/export", "eu", "pro"), ("/", "us", "free")] {
         let headers = [("x-user", "ada"), ("x-region", region), ("x-tier", tier)];
         assert_eq!(envoy.get(path, &headers.map(|(name, value)| (name, value.as_bytes()))).status, 200);
     }
     let allowed = |rule| service.metrics().sum("ratelimitd_hits_allowed_total", &[("rule", rule)]);
-    wait_until("the usage report", || allowed("llm_tokens") == 4000.0);
     for (rule, hits) in [
         ("generic_key=everyone", 3.0),
         ("remote_address", 3.0),
         ("user", 3.0),
         ("endpoint=login", 1.0),
         ("endpoint=export", 1.0),
-        ("endpoint=reads", 2.0),
+        ("endpoint=reads", 3.0),
         ("region=us", 2.0),
         ("region=eu", 1.0),
         ("tier=free,user", 2.0),
@@ -129,22 +127,6 @@ fn a_60_kb_value_in_20_descriptors_is_limited_like_any_other() {
     }
     assert_eq!(service.metrics().sum("ratelimitd_hits_allowed_total", &[]), 80.0);
     assert_eq!(envoy.failed_calls(), 0);
-}
-
-#[test]
-fn usage_reported_after_the_response_spends_the_budget() {
-    let (service, envoy) = serve_example();
-    let (client, peek) = (service.grpc(), request("example", &["llm_tokens=ada"]).costing(0));
-    // Each answer costs 4,000 of 10,000 tokens, and a few trickle back meanwhile.
-    for left in [6000, 2000, 0] {
-        assert_eq!(envoy.get("/llm", ADA).status, 200);
-        wait_until("the usage report", || {
-            (left..left + 500).contains(&client.call(&peek).statuses[0].limit_remaining)
-        });
-    }
-    assert_eq!(envoy.get("/llm", ADA).status, 429);
-    assert_eq!(envoy.get("/", ADA).status, 200);
-    assert_eq!(envoy.get("/llm", &[("x-user", b"bo")]).status, 200);
 }
 
 #[test]

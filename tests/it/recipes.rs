@@ -13,9 +13,6 @@ use crate::{
     },
 };
 
-/// The headers that the recipes expect of an application. Ours copies each from `reply-<name>`.
-const REPORTS: [&str; 4] = ["x-cost-cents", "x-login-failed", "x-tokens-unused", "x-tokens-used"];
-
 pub fn yaml_blocks(heading: &str) -> Vec<String> {
     let page = project_file("docs/recipes.md");
     let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
@@ -31,11 +28,11 @@ fn serve(heading: &str) -> (Service, Envoy) {
     if let Some(routes) = blocks.next() {
         envoy::virtual_host(&mut config, 0)["routes"] = serde_yaml::from_str(&routes).unwrap();
     }
-    let echo = |name| json!({"header": {"key": name, "value": format!("%REQ(reply-{name})%")}});
+    // The application copies its report from the request.
     envoy::virtual_host(&mut config, 1)["routes"] = json!([{
         "match": {"prefix": "/"},
         "direct_response": {"status": 200},
-        "response_headers_to_add": REPORTS.map(echo).into_iter().collect::<Value>(),
+        "response_headers_to_add": [{"header": {"key": "x-login-failed", "value": "%REQ(reply-x-login-failed)%"}}],
     }]);
     let envoy = Envoy::in_front_of(&service, config);
     (service, envoy)
@@ -53,10 +50,6 @@ fn get_whole(service: &Service, envoy: &Envoy, path: &str, headers: &http::Heade
 fn counter(service: &Service, descriptor: &str) -> Value {
     let path = format!("/api/explain?domain=example&descriptor={descriptor}");
     http::get(service.address("admin"), &path, &[]).json()["descriptors"][0]["limits"][0]["counter"].take()
-}
-
-fn remaining(service: &Service, descriptor: &str) -> u32 {
-    service.grpc().call(&request("example", &[descriptor]).costing(0)).statuses[0].limit_remaining
 }
 
 #[test]
@@ -92,57 +85,11 @@ fn guesses_at_one_account_cannot_run_in_parallel() {
 }
 
 #[test]
-fn an_llm_gateway_limits_requests_slots_tokens_and_money() {
-    let (service, envoy) = serve("An LLM gateway");
-    let ask = |user: &str, model: &str, tokens: &str, cents: &str| {
-        let names = ["x-team", "x-user", "x-model", "reply-x-tokens-used", "reply-x-cost-cents"];
-        let headers =
-            Vec::from_iter(names.into_iter().zip(["red", user, model, tokens, cents].map(str::as_bytes)));
-        get_whole(&service, &envoy, "/llm", &headers)
-    };
-    let used = |descriptor| counter(&service, descriptor)["used"].as_u64().unwrap();
-    assert_eq!(ask("ada", "big", "150000", "10"), 200);
-    wait_until("the tokens", || used("team=red,user=ada,model=big,usage=tokens") > 100_000);
-    assert_eq!([ask("ada", "big", "1", "1"), ask("ada", "small", "1", "0")], [429, 200]);
-
-    service.grpc().call(&request("example", &["team=red,user=bo,model=big"]).costing(5));
-    assert_eq!(ask("bo", "small", "1", "1"), 429);
-
-    assert_eq!(ask("cy", "small", "1", "49990"), 200);
-    wait_until("the money", || used("team=red,user=any,model=any,usage=cents") == 50_000);
-    assert_eq!(ask("ed", "small", "1", "1"), 429);
-}
-
-#[test]
 fn one_address_cannot_try_many_accounts() {
     let (_service, envoy) = serve("Login protection");
     let attempt = |number| envoy.get("/login", &[("x-user", format!("user{number}").as_bytes())]).status;
     assert_eq!((0..30).map(attempt).collect::<Vec<_>>(), [200; 30]);
     assert_eq!(attempt(30), 429);
-}
-
-#[test]
-fn reported_tokens_may_overdraw_the_budget_once() {
-    let (service, envoy) = serve("LLM tokens, charged afterwards");
-    let ask = || envoy.get("/llm", &[("x-user", b"ada"), ("reply-x-tokens-used", b"150000")]).status;
-    assert_eq!(ask(), 200);
-    wait_until("the report", || remaining(&service, "llm_tokens=ada") == 0);
-    assert_eq!(ask(), 429);
-}
-
-#[test]
-fn reserved_tokens_are_refunded_to_admitted_calls_only() {
-    let (service, envoy) = serve("LLM tokens, reserved and refunded");
-    let ask = || envoy.get("/llm", &[("x-user", b"ada"), ("reply-x-tokens-unused", b"2000")]).status;
-    // Each call reserves 8,000 of 20,000 and gets 2,000 back. A few trickle back meanwhile.
-    let has_left = |tokens| (tokens..tokens + 500).contains(&remaining(&service, "llm_tokens=ada"));
-    for tokens in [14_000, 8_000, 2_000] {
-        assert_eq!(ask(), 200);
-        wait_until("the refund", || has_left(tokens));
-    }
-    // Were these refunded, the fourth would be admitted.
-    assert_eq!([(); 8].map(|()| ask()), [429; 8]);
-    assert!(has_left(2_000));
 }
 
 #[test]

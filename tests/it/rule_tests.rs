@@ -42,7 +42,7 @@ fn the_example_passes_with_every_rule_reached_until_a_key_is_misspelt() {
     for args in
         ["test --require-coverage rules", "test --rules rules", "test --rules rules rules/example.test.yaml"]
     {
-        assert_eq!(command(&folder, args).success(), "ok: 9 passed, 0 failed\n");
+        assert_eq!(command(&folder, args).success(), "ok: 8 passed, 0 failed\n");
     }
     assert!(command(&folder, "check rules").success().ends_with("0 warnings\n"));
 
@@ -52,7 +52,7 @@ fn the_example_passes_with_every_rule_reached_until_a_key_is_misspelt() {
         "example.test.yaml:9: a user gets 10",
         "expected ok, got no_rule",
         "fell off at entry 1",
-        "8 passed",
+        "7 passed",
     ];
     assert_fails(&command(&folder, "test rules"), &parts);
 }

@@ -22,7 +22,6 @@ fn calls(domain: &str, login: &str) -> Vec<Value> {
         "tier=pro>user=ada",
         "tier=internal>user=ada",
         "remote_address=192.0.2.1",
-        "llm_tokens=ada",
     ];
     let descriptors: Value = descriptors.into_iter().map(descriptor).collect();
     let call = |hits: u32| json!({"time": "2030-01-03T00:00:00Z", "domain": domain, "descriptors": descriptors, "hitsAddend": hits});
@@ -42,7 +41,7 @@ fn they_load_and_decide_the_same() {
     let (clean, usual_calls) = (project_file("config/example.yaml"), calls("example", "login"));
     let expected = decide("example.yaml", &clean, &usual_calls);
     let refusals = |answer: &Value| answer["statuses"].to_string().matches("OVER_LIMIT").count();
-    assert_eq!(expected.iter().map(refusals).collect::<Vec<_>>(), [0, 11]);
+    assert_eq!(expected.iter().map(refusals).collect::<Vec<_>>(), [0, 10]);
 
     let crlf = clean.replace('\n', "\r\n");
     for (file, text) in [

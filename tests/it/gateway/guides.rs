@@ -2,26 +2,30 @@
 
 use std::{fs, net::SocketAddr};
 
-use super::running::{APP, Gateway, Kind, unused_address};
+use super::{
+    llm::Api,
+    running::{APP, Gateway, Kind, unused_address},
+};
 use crate::support::{
     pages::{blocks, section, shell},
     process::{Process, run},
     project_file,
     service::Service,
-    temp_dir, tool, write_file,
+    temp_dir, tool, wait_until, write_file,
 };
 
 /// A reader's terminal, in the folder of the rule file.
 struct Terminal {
     service: Service,
     gateway_address: SocketAddr,
+    upstream: SocketAddr,
 }
 
 impl Terminal {
     fn new(file: &str, rules: &str) -> Self {
         let service =
             Service::builder().file(file, rules).args(["--rules", file, "--client-headers"]).start();
-        Self { service, gateway_address: unused_address() }
+        Self { service, gateway_address: unused_address(), upstream: *APP }
     }
 
     /// Types the commands of these `console` blocks, and compares what they print. `…` stands for any text on a line.
@@ -33,11 +37,12 @@ impl Terminal {
         let script = commands
             .join("\n")
             .replace("127.0.0.1:10000", &self.gateway_address.to_string())
-            .replace("127.0.0.1:8000", &APP.to_string());
+            .replace("127.0.0.1:8000", &self.upstream.to_string())
+            .replace("127.0.0.1:8080", &self.service.address("http").to_string());
         let printed = shell(&script, &self.service).replace('\r', "");
         let pattern = regex::escape(&output.join("\n")).replace('…', ".*");
         assert!(
-            regex::Regex::new(&format!("^{pattern}\n$")).unwrap().is_match(&printed),
+            regex::Regex::new(&format!("^{pattern}\n?$")).unwrap().is_match(&printed),
             "{script}\n{printed}"
         );
     }
@@ -60,6 +65,31 @@ fn an_api_with_plans() {
     terminal.follow(&console[..1]);
     let _envoy = terminal.start_envoy();
     terminal.follow(&console[1..]);
+}
+
+#[test]
+fn an_llm_gateway() {
+    let page = project_file("docs/llm-gateway.md");
+    let terminal =
+        Terminal { upstream: Api::start().address, ..Terminal::new("llm.yaml", blocks(&page, "yaml")[0]) };
+    let [printing, asking, usage, selling, balance] = blocks(&page, "console").try_into().unwrap();
+    let settled =
+        || terminal.service.metrics().sum("ratelimitd_reservations_total", &[("outcome", "settled")]);
+    terminal.follow(&[printing]);
+    let _envoy = terminal.start_envoy();
+    terminal.follow(&[asking]);
+    wait_until("the first cost", || settled() == 1.0);
+    terminal.follow(&[usage]);
+    shell(blocks(section(&page, "Try it"), "sh")[0], &terminal.service);
+    terminal.follow(&[&usage.replace("500000000", "600000000")]);
+    terminal.follow(&[asking.lines().next().unwrap(), selling]);
+    wait_until("the second cost", || settled() == 2.0);
+    terminal.follow(&[balance]);
+    assert_eq!(
+        terminal.service.metrics().sum("ratelimitd_unmatched_total", &[]),
+        0.0,
+        "it would raise an alert"
+    );
 }
 
 #[test]

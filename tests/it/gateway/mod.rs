@@ -4,6 +4,7 @@ mod check;
 mod costs;
 mod fragile_backend;
 mod guides;
+mod llm;
 mod nginx;
 mod printed;
 mod proxies;

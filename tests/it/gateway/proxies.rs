@@ -198,11 +198,15 @@ fn envoys_part_works_beside_other_filters_and_sends_claims() {
     let mut cluster = part["clusters"][0].clone();
     cluster["health_checks"][0]["timeout"] = json!("30s");
     config["static_resources"]["clusters"].as_array_mut().unwrap().push(cluster);
+    // The route has a list of its own for the other filter.
+    envoy::virtual_host(&mut config, 0)["routes"][0]["typed_per_filter_config"] = json!({"envoy.filters.http.ratelimit": {
+        "@type": "type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute",
+        "rate_limits": [{"actions": [{"remote_address": {}}]}],
+    }});
     let grpc = service.address("grpc");
     let envoy = Envoy::start(config, &[(8081, grpc), (grpc.port(), grpc)]);
 
-    // The route has a list of its own for the other filter.
-    assert_eq!(envoy.statuses("/llm", &[], 4), [200, 200, 200, 429]);
+    assert_eq!(envoy.statuses("/", &[], 4), [200, 200, 200, 429]);
     let peek = grpc::request("shop", &["user=12345678"]).costing(0);
     assert_eq!(service.grpc().call(&peek).statuses[0].limit_remaining, 0);
 }
