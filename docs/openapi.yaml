@@ -114,6 +114,7 @@ paths:
           description: It is stored
           headers: {ETag: {$ref: "#/components/headers/ETag"}}
           content: {application/json: {schema: {$ref: "#/components/schemas/Override"}}}
+        "409": {$ref: "#/components/responses/Error", description: "The id is that of another grant, and there is no `If-Match`"}
         "412": {$ref: "#/components/responses/Error", description: "The override is not as `If-Match` or `If-None-Match` expects"}
         default: {$ref: "#/components/responses/Error"}
     get:
@@ -133,6 +134,7 @@ paths:
         "200":
           description: Success
           content: {application/json: {schema: {type: object, required: [removed], properties: {removed: {type: string}}}}}
+        "409": {$ref: "#/components/responses/Error", description: "The grant is folded, so a removal would not take it back"}
         "412": {$ref: "#/components/responses/Error", description: "The override is not as `If-Match` or `If-None-Match` expects"}
         default: {$ref: "#/components/responses/Error"}
   /api/override-writes:

@@ -5,11 +5,19 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 
 use super::terminal::{print_table, printable};
-use crate::server::{
-    api::admin::{ChangeList, LimitRow, RefusedList, ReplicaList, RuleList, RuleRow, UnmatchedList},
-    status::{
-        changes::{Change, ChangeSource},
-        fleet::Coverage,
+use crate::{
+    engine::{
+        descriptor::{Entry, notation},
+        rules::parse_network,
+    },
+    server::{
+        api::admin::{
+            ChangeList, LimitRow, Refused, RefusedList, ReplicaList, RuleList, RuleRow, UnmatchedList,
+        },
+        status::{
+            changes::{Change, ChangeSource},
+            fleet::Coverage,
+        },
     },
 };
 
@@ -58,12 +66,14 @@ pub fn print_refused(list: RefusedList) -> io::Result<()> {
         return writeln!(io::stdout(), "found nobody who was refused in the last hour");
     }
     let rows = list.callers.into_iter().map(|it| {
-        let pool = it.counted_as.map(|pool| format!(" (counted as {pool})")).unwrap_or_default();
+        let descriptor = with_networks(&it).unwrap_or(it.caller.descriptor);
+        let pool = it.counted_as.filter(|pool| *pool != descriptor);
+        let pool = pool.map(|pool| format!(" (counted as {pool})")).unwrap_or_default();
         [
             it.last_hour.refused.to_string(),
             it.last_hour.shadowed.to_string(),
             it.caller.domain,
-            it.caller.descriptor,
+            descriptor,
             it.rule.unwrap_or_else(|| "-".to_owned()) + &pool,
             it.limit.map_or_else(|| "blocked by an override".to_owned(), |limit| limit.description),
             to_the_second(it.first_at),
@@ -71,6 +81,19 @@ pub fn print_refused(list: RefusedList) -> io::Result<()> {
         ]
     });
     print_table(["REFUSED", "SHADOWED", "DOMAIN", "DESCRIPTOR", "RULE", "LIMIT", "FIRST", "LAST"], rows)
+}
+
+/// The caller's descriptor with the network that is counted in place of each address, as a block or a raise needs it.
+fn with_networks(Refused { caller, counted_as, blocked, .. }: &Refused) -> Option<String> {
+    let pool = notation::read(counted_as.as_ref().filter(|_| !blocked && !caller.truncated)?).ok()?;
+    let mut descriptor = notation::read(&caller.descriptor).ok()?;
+    let is_network = |entry: &Entry| str::from_utf8(&entry.value).ok().and_then(parse_network).is_some();
+    for (entry, counted) in descriptor.entries.iter_mut().zip(pool.entries) {
+        if is_network(&counted) {
+            *entry = counted;
+        }
+    }
+    Some(notation::write(&descriptor))
 }
 
 /// One row for all descriptors that have the same keys.

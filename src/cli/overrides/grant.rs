@@ -1,6 +1,6 @@
 //! `ratelimitd grant`, which writes an override with `add`.
 
-use std::process::ExitCode;
+use std::{collections::BTreeMap, process::ExitCode};
 
 use anyhow::{Context, bail};
 use jiff::{SignedDuration, Timestamp};
@@ -8,10 +8,11 @@ use serde_json::json;
 
 use super::set::WriteArguments;
 use crate::{
+    cli::terminal::printable,
     engine::{
         clock,
         descriptor::notation,
-        rules::{LimitView, quoted},
+        rules::{LimitView, Walk, quoted},
     },
     server::api::admin::PeekResult,
 };
@@ -54,28 +55,55 @@ impl GrantCommand {
         let limits = || walks.iter().flat_map(|walk| &walk.limits).filter(|limit| limit.algorithm.is_some());
         let is_named =
             |limit: &&LimitView| limit.name == self.limit || limit.label.as_ref() == Some(&self.limit);
-        let ends: Vec<_> = limits().filter(is_named).map(end_of_window).collect::<anyhow::Result<_>>()?;
-        if let Some(last) = ends.into_iter().max() {
-            return Ok(last);
+        let now = Timestamp::from_second(clock::wall().to_timestamp().as_second())?;
+        let mut ends = BTreeMap::new();
+        for walk in &walks {
+            for limit in walk.limits.iter().filter(|limit| limit.algorithm.is_some()).filter(is_named) {
+                ends.entry(end_of_window(limit, now)?).or_insert((walk, limit));
+            }
+        }
+        if ends.len() > 1 {
+            let choices = ends
+                .values()
+                .map(|(walk, limit)| format!("`{}` has `{}`", walk.descriptor, limit.description));
+            bail!(
+                "the limit {} has windows that end at different times: {}; name the caller with all its entries, \
+                 or {GIVE_AN_END}",
+                quoted(&self.limit),
+                printable(&choices.collect::<Vec<_>>().join(", and "))
+            );
+        }
+        if let Some(end) = ends.into_keys().next() {
+            return Ok(end);
         }
         let labels: Vec<_> =
             limits().filter_map(|limit| Some(quoted(limit.label.as_ref()?).to_string())).collect();
         let cause = match &walks[..] {
-            [walk] if labels.is_empty() => walk.summary.clone(),
+            [walk, ..] if labels.is_empty() => why_no_limit(walk),
             _ => format!("it has {}", labels.join(", ")),
         };
         bail!("{} has no limit {}: {cause}", quoted(&self.entries), quoted(&self.limit))
     }
 }
 
+fn why_no_limit(walk: &Walk) -> String {
+    let is_unlimited = !walk.limits.is_empty() && walk.limits.iter().all(|limit| limit.algorithm.is_none());
+    match walk.limits.first().and_then(|limit| limit.description.split_once(", plan ")) {
+        Some((_, plan)) if is_unlimited => {
+            format!("its plan {} is unlimited, so it needs no grant", quoted(plan))
+        }
+        None if is_unlimited => "it is unlimited, so it needs no grant".to_owned(),
+        _ => walk.summary.clone(),
+    }
+}
+
 /// The window of a limit that has no fixed ones is its period from now on.
-fn end_of_window(limit: &LimitView) -> anyhow::Result<Option<Timestamp>> {
+fn end_of_window(limit: &LimitView, now: Timestamp) -> anyhow::Result<Option<Timestamp>> {
     if limit.is_credit() {
         return Ok(None);
     }
     let seconds = limit.period_seconds.with_context(|| format!("this limit has no window; {GIVE_AN_END}"))?;
     if limit.algorithm.as_deref() != Some("fixed_window") {
-        let now = Timestamp::from_second(clock::wall().to_timestamp().as_second())?;
         return Ok(Some(now + SignedDuration::from_secs(i64::try_from(seconds)? + 1)));
     }
     let end = limit.counter.as_ref().and_then(|counter| counter.window_end);

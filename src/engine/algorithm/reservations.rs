@@ -13,6 +13,7 @@ pub struct Reservation {
     /// The end of the window that took the estimate, or the time at which a bucket did.
     pub at: Moment,
     /// For a bucket, its whole hits after the charge, plus all that settlements had given back by then.
+    /// For a fixed window, 1 if it has been reset since, or else 0.
     pub mark: u64,
 }
 
@@ -26,6 +27,8 @@ pub struct Settled {
     pub hits: i64,
     /// The counter's hits afterwards. `None` if the window has ended, or if the counter's store has yet to hear.
     pub used: Option<u64>,
+    /// Whether a reset has taken the estimate from the counter, which then gets none of the cost either.
+    pub was_reset: bool,
 }
 
 #[derive(Clone, Default)]
@@ -44,6 +47,13 @@ impl Reservation {
         let at = if limit.algorithm.is_bucket() { now } else { limit.period.window_end(now) };
         Self { id, estimate, expiry: now.plus(limit.lease), at, mark: 0 }
     }
+
+    /// Notes that its counter is emptied, and returns whether to keep it. A window's is kept, since a record of
+    /// usage may still need its cost.
+    pub fn outlive_reset(&mut self, limit: &Limit) -> bool {
+        self.mark = 1;
+        !limit.algorithm.is_bucket()
+    }
 }
 
 impl Reservations {
@@ -55,9 +65,11 @@ impl Reservations {
         self.open.is_empty()
     }
 
-    /// The sum of the estimates that can still be settled, without those of a window that has ended.
+    /// The sum of the estimates that can still be settled, without those of a window that has ended or was reset.
     pub fn held(&self, limit: &Limit, now: Moment) -> u64 {
-        let is_held = |it: &&Reservation| now < it.expiry && (limit.algorithm.is_bucket() || now < it.at);
+        let is_held = |it: &&Reservation| {
+            now < it.expiry && (limit.algorithm.is_bucket() || now < it.at && it.mark == 0)
+        };
         self.iter().filter(is_held).fold(0, |sum, it| add_hits(sum, it.estimate as i64))
     }
 
@@ -67,6 +79,12 @@ impl Reservations {
             oldest.remove();
             self.expired += 1;
         }
+    }
+
+    /// Follows a reset of the counter.
+    pub fn reset(&mut self, limit: &Limit) {
+        self.open.retain(|_, reservation| reservation.outlive_reset(limit));
+        self.refunded = 0;
     }
 
     /// How many have expired since this was last asked.
@@ -105,8 +123,8 @@ impl Reservations {
         let window_end = limit.period.end_of(at);
         let mut hits = cost.unwrap_or(estimate) as i64 - estimate as i64;
         match state {
-            State::FixedWindow(window) if window.end != window_end => {
-                return Some(Settled { estimate, window_end, hits: 0, used: None });
+            State::FixedWindow(window) if window.end != window_end || mark > 0 => {
+                return Some(Settled { estimate, window_end, hits: 0, used: None, was_reset: mark > 0 });
             }
             // What has drained of the estimate has come back already, and others may have spent it since.
             State::Bucket(bucket) if hits < 0 => {
@@ -120,7 +138,8 @@ impl Reservations {
         if hits != 0 {
             state.charge(limit, hits, now);
         }
-        Some(Settled { estimate, window_end, hits, used: Some(limit.hits(state.used(limit, now))) })
+        let used = Some(limit.hits(state.used(limit, now)));
+        Some(Settled { estimate, window_end, hits, used, was_reset: false })
     }
 }
 

@@ -31,6 +31,8 @@ pub struct RuleNames<'a> {
 #[derive(Default)]
 struct RuleScope<'a> {
     keys: BTreeSet<&'a str>,
+    /// For a domain, the rules that count addresses by their networks.
+    by_network: Vec<&'a Rule>,
     has_rules_below: bool,
     plans: BTreeSet<&'a str>,
     /// Those of plans too.
@@ -51,6 +53,7 @@ impl<'a> RuleNames<'a> {
             for path in [None, Some(&*rule.path)] {
                 let scope = scopes.entry((&*rule.domain, path)).or_default();
                 scope.keys.extend(path.is_none().then_some(&*rule.key));
+                scope.by_network.extend((path.is_none() && rule.counts_by_network()).then_some(rule));
                 scope.plans.extend(rule.plans.iter().map(|plan| &*plan.name));
                 scope.all_limits.extend(rule.all_limits());
                 for (name, rule_limit) in &names {
@@ -213,10 +216,45 @@ impl<'a> RuleNames<'a> {
                 "`match` has no patterns, so `{entry}` matches only a value with a `*` in it"
             ));
         }
+        if let Some(warning) = self.no_address(definition).or_else(|| self.part_of_network(definition)) {
+            return Some(warning);
+        }
         let scope = self.scopes.get(&(domain, Some(rule.as_deref()?)))?;
         (scope.all_limits.is_empty() && scope.has_rules_below && mode.is_some()).then(|| {
             "this rule has no limit, and an override does not reach the rules below it; name one of those, or use `match`"
                 .to_owned()
+        })
+    }
+
+    /// A warning, if a value seems meant as an address or a network, and is neither.
+    fn no_address(&self, definition: &Override) -> Option<String> {
+        let by_network = &self.scopes.get(&(&definition.fields.domain, None))?.by_network;
+        let (key, value) = definition.conditions.texts().find(|(key, value)| {
+            looks_like_network(value) || by_network.iter().any(|rule| rule.key.as_bytes() == *key)
+        })?;
+        let entry = notation::write_short_entry(key, value);
+        Some(format!("`{entry}` is no valid address or network, so it matches only that very text"))
+    }
+
+    /// A warning, if it is for only some of the addresses that a rule counts as one caller.
+    fn part_of_network(&self, Override { fields, conditions }: &Override) -> Option<String> {
+        let domain = self.rules.domain(fields.domain.as_bytes())?;
+        let by_network = &self.scopes.get(&(&fields.domain, None))?.by_network;
+        let is_on_path = |step: &Rule| {
+            let below = fields.rule.as_ref().map_or(Some(""), |path| path.strip_prefix(&*step.path));
+            below.is_some_and(|below| below.is_empty() || below.starts_with(','))
+        };
+        conditions.networks().find_map(|(key, named)| {
+            let mut steps = by_network.iter().filter(|step| step.key.as_bytes() == &key[..] && is_on_path(step));
+            steps.find_map(|step| {
+                let counted = domain.network_on(step, named).filter(|it| it.prefix_len() < named.prefix_len())?;
+                let entry = notation::write_short_entry(key, counted.to_string().as_bytes());
+                Some(format!(
+                    "the rule {} counts all of {counted} as one caller, and this override is for only a part of \
+                     it; use `{entry}` for the whole",
+                    quoted(&step.path)
+                ))
+            })
         })
     }
 
@@ -239,6 +277,16 @@ impl<'a> RuleScope<'a> {
     fn limits_called(&self, name: Option<&str>) -> Option<&[&'a RuleLimit]> {
         name.map_or(Some(&self.all_limits), |name| self.limits.get(name)).map(Vec::as_slice)
     }
+}
+
+/// Such as `203.0.113.0/33` or `203.0.113/24`.
+fn looks_like_network(value: &[u8]) -> bool {
+    let parts = str::from_utf8(value).ok().and_then(|text| text.split_once('/'));
+    parts.is_some_and(|(address, length)| {
+        address.matches(['.', ':']).count() >= 2
+            && address.chars().all(|it| it.is_ascii_hexdigit() || matches!(it, '.' | ':'))
+            && length.chars().all(|it| it.is_ascii_digit())
+    })
 }
 
 /// Each limit under its name, under its label, and under the label that the metrics give it in a plan.

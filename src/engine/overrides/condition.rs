@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::engine::{
     descriptor::{Entry, notation},
-    rules::parse_network,
+    rules::{behind_nat64, parse_network},
 };
 
 const MAX_ENTRIES: usize = 8;
@@ -30,10 +30,11 @@ pub(super) enum WantedValue {
     Network(IpNet),
 }
 
-/// The network or the address that a value spells, if it does.
-pub(super) fn network_in(value: &[u8]) -> Option<IpNet> {
-    let text = str::from_utf8(value).ok().filter(|text| text.len() <= MAX_NETWORK_TEXT)?;
-    Some(parse_network(text)?.trunc())
+/// The network or the address that a value spells, if it does. Through NAT64 it is an IPv4 one too, which comes first.
+pub(super) fn networks_in(value: &[u8]) -> impl Iterator<Item = IpNet> + use<> {
+    let text = str::from_utf8(value).ok().filter(|text| text.len() <= MAX_NETWORK_TEXT);
+    let network = text.and_then(parse_network).map(|network| network.trunc());
+    network.and_then(behind_nat64).into_iter().chain(network)
 }
 
 impl Conditions {
@@ -45,7 +46,7 @@ impl Conditions {
         ensure!(descriptor.entries.iter().all(|entry| !entry.key.is_empty()), "an entry has no key");
         let condition = |Entry { key, value }| Condition {
             key,
-            value: network_in(&value).map_or(WantedValue::Text(value), WantedValue::Network),
+            value: networks_in(&value).next().map_or(WantedValue::Text(value), WantedValue::Network),
         };
         let mut conditions: Vec<_> = descriptor.entries.into_iter().map(condition).collect();
         conditions.sort_unstable();
@@ -78,13 +79,21 @@ impl Conditions {
         })
     }
 
+    /// The keys and values of the other entries.
+    pub(super) fn networks(&self) -> impl Iterator<Item = (&Bytes, IpNet)> {
+        self.0.iter().filter_map(|Condition { key, value }| match value {
+            WantedValue::Text(_) => None,
+            WantedValue::Network(network) => Some((key, *network)),
+        })
+    }
+
     /// Whether a descriptor with these entries meets all of them.
     pub fn hold_for(&self, entries: &[Entry]) -> bool {
         self.0.iter().all(|Condition { key, value }| {
             entries.iter().filter(|entry| entry.key == key).any(|entry| match value {
                 WantedValue::Text(text) => entry.value == text,
                 WantedValue::Network(network) => {
-                    network_in(&entry.value).is_some_and(|inner| network.contains(&inner))
+                    networks_in(&entry.value).any(|inner| network.contains(&inner))
                 }
             })
         })

@@ -110,6 +110,9 @@ pub enum OverrideCause {
     Changed,
     #[error("the id `{0}` is taken in a domain that this token may not change; choose another")]
     Taken(String),
+    /// It would change a grant in a way that is unlikely to be meant.
+    #[error("{0}")]
+    Conflict(String),
     #[error("{0}, so the change may not be stored; send it again")]
     Unavailable(anyhow::Error),
     #[error("the change may not be stored: {0:#}")]

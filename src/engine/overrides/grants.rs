@@ -64,6 +64,19 @@ impl GrantPools {
         ledger.change(active, |sources| sources.push(active.clone()));
     }
 
+    /// The latest fold that has this id where `place` applies, or else anywhere.
+    pub fn fold_with(&self, id: &str, place: Option<&Override>) -> Option<Arc<ActiveOverride>> {
+        let fold_in = |pool: &Arc<GrantPool>| {
+            let ledger = pool.ledger.read();
+            let folds = ledger.by_id.get(id)?.iter().filter(|it| it.definition.fields.folded.is_some());
+            folds.max_by_key(|fold| fold.written).cloned()
+        };
+        match place {
+            Some(place) => fold_in(self.0.get(&place.place())?),
+            None => self.0.values().find_map(fold_in),
+        }
+    }
+
     /// Takes out a record that was inserted.
     pub fn remove(&mut self, active: &Arc<ActiveOverride>, index: &OverrideIndex<GrantPool>) {
         if !active.definition.fields.has_grants() {

@@ -19,7 +19,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     Override,
-    condition::{Condition, WantedValue, network_in},
+    condition::{Condition, WantedValue, networks_in},
 };
 use crate::engine::descriptor::Entry;
 
@@ -142,7 +142,7 @@ impl<T: AsRef<Override>> OverrideIndex<T> {
         let lengths = self.prefix_lengths.each_ref().map(|bits| bits.load(Relaxed));
         if lengths != [0; 3] {
             for entry in entries {
-                let networks = network_in(&entry.value).into_iter().flat_map(|inner| around(inner, lengths));
+                let networks = networks_in(&entry.value).flat_map(|inner| around(inner, lengths));
                 steps.extend(networks.map(|network| hash((&*entry.key, network))));
             }
         }

@@ -12,6 +12,7 @@ mod id;
 mod index;
 mod reach;
 pub mod record;
+mod replacing;
 mod table;
 #[cfg(test)]
 mod tests;

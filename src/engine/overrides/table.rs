@@ -119,6 +119,11 @@ impl OverrideTable {
         self.records().by_id.get(id)?.active().cloned()
     }
 
+    /// The latest fold that has the grant with this id where `place` applies, or else anywhere.
+    pub fn fold_with(&self, id: &str, place: Option<&Override>) -> Option<Arc<ActiveOverride>> {
+        self.records().grant_pools.fold_with(id, place)
+    }
+
     /// In the order of their ids.
     pub fn list(
         &self,

@@ -44,6 +44,15 @@ pub fn parse_network(text: &str) -> Option<IpNet> {
     }
 }
 
+/// The IPv4 network that a part of NAT64's well-known prefix stands for.
+pub fn behind_nat64(network: IpNet) -> Option<IpNet> {
+    let IpAddr::V6(address) = network.addr() else { return None };
+    if !address.segments().starts_with(&[0x64, 0xff9b, 0, 0, 0, 0]) || network.prefix_len() <= 96 {
+        return None;
+    }
+    IpNet::new(Ipv4Addr::from_bits(address.to_bits() as u32).into(), network.prefix_len() - 96).ok()
+}
+
 /// The lengths of the networks that addresses are counted by.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Prefixes {
@@ -59,12 +68,8 @@ impl Prefixes {
     /// The address by which a client is counted. One that comes through NAT64's well-known prefix is an IPv4
     /// client, and all of those would otherwise share one IPv6 network.
     pub fn client_of(self, address: IpAddr) -> IpAddr {
-        match address {
-            IpAddr::V6(address)
-                if self.any() && address.segments().starts_with(&[0x64, 0xff9b, 0, 0, 0, 0]) =>
-            {
-                Ipv4Addr::from_bits(address.to_bits() as u32).into()
-            }
+        match behind_nat64(address.into()) {
+            Some(client) if self.any() => client.addr(),
             _ => address.to_canonical(),
         }
     }

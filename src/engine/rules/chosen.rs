@@ -6,6 +6,7 @@
 use std::iter;
 
 use bytes::Bytes;
+use ipnet::IpNet;
 
 use super::{Match, Matcher, Rule, RuleLimit, RuleSet, address, tree::Domain};
 use crate::engine::descriptor::{CountBy, Descriptor, Entry, Part, Pooling, Subject, notation};
@@ -154,9 +155,16 @@ impl<'a> Domain<'a> {
         }
         let text = str::from_utf8(&entry.value).ok().filter(|text| text.contains('/'))?;
         let network = address::parse_network(text)?.trunc();
-        let first = Entry { key: entry.key.clone(), value: network.addr().to_string().into() };
-        let part = self.owned_part_on(step, &first)?;
-        (part.pooling == Pooling::Network && *part.value == *network.to_string().as_bytes()).then_some(part)
+        (self.network_on(step, network)? == network)
+            .then(|| owned_part(step, network.to_string().as_bytes(), Pooling::Network))
+    }
+
+    /// The network in which this step counts the first of these addresses, if it counts by networks.
+    pub fn network_on(&self, step: &'a Rule, addresses: IpNet) -> Option<IpNet> {
+        let key = Bytes::copy_from_slice(step.key.as_bytes());
+        let first = Entry { key, value: addresses.addr().to_string().into() };
+        let part = self.owned_part_on(step, &first).filter(|part| part.pooling == Pooling::Network)?;
+        str::from_utf8(&part.value).ok()?.parse().ok()
     }
 
     fn owned_part_on(&self, step: &'a Rule, entry: &Entry) -> Option<Part<'a>> {

@@ -47,7 +47,7 @@ mod tree;
 mod variant;
 mod yaml;
 
-pub use address::parse_network;
+pub use address::{behind_nat64, parse_network};
 pub use builder::{Loaded, Options, compile};
 pub use by_index::ByIndex;
 pub use chosen::Choice;

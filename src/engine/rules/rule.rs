@@ -60,6 +60,10 @@ pub struct RulePlan {
 }
 
 impl Rule {
+    pub fn counts_by_network(&self) -> bool {
+        self.prefixes.any()
+    }
+
     /// The index of the rule one level up.
     pub fn parent(&self) -> Option<usize> {
         (self.parent_distance > 0).then(|| self.index - self.parent_distance as usize)

@@ -3,10 +3,10 @@
 use crate::engine::{
     clock::Moment,
     confinement::Confinement,
-    overrides::{OverrideCause, OverrideChange, OverrideTable, record::is_removal},
+    overrides::{Override, OverrideCause, OverrideChange, OverrideTable, record::is_removal},
 };
 
-/// The default always holds. The versions are those of HTTP's headers of these names.
+/// Without `if_match`, it expects to change no grant by mistake. The versions are those of HTTP's headers of these names.
 #[derive(Clone, Default, PartialEq)]
 pub struct Precondition {
     pub if_match: Option<Versions>,
@@ -23,8 +23,9 @@ pub enum Versions {
 }
 
 impl Precondition {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+    /// Whether these changes must be checked again if another write gets there first.
+    pub fn is_strict_for(&self, changes: &[OverrideChange]) -> bool {
+        *self != Self::default() || changes.iter().flat_map(|(_, new)| new).any(|new| new.fields.has_grants())
     }
 
     /// Whether this id is free, or is that of an override in an allowed domain. One that a later release wrote is
@@ -44,7 +45,7 @@ impl Precondition {
         changes: &[OverrideChange],
         now: Moment,
     ) -> Result<(), OverrideCause> {
-        for (id, _) in changes {
+        for (id, new) in changes {
             if !Self::may_replace(&self.confinement, table, id) {
                 return Err(OverrideCause::Taken(id.clone()));
             }
@@ -59,7 +60,33 @@ impl Precondition {
             {
                 return Err(OverrideCause::Changed);
             }
+            if self.if_match.is_some() {
+                continue;
+            }
+            if let (Some(current), Some(new)) = (&current, new) {
+                current.check_replacement(new, now)?;
+            } else if changes.len() == 1 {
+                // An import may rightly bring both a fold and a later amount for one of its grants.
+                self.check_folded(table, id, new.as_ref(), now)?;
+            }
         }
         Ok(())
+    }
+
+    fn check_folded(
+        &self,
+        table: &OverrideTable,
+        id: &str,
+        new: Option<&Override>,
+        now: Moment,
+    ) -> Result<(), OverrideCause> {
+        let own = table.get(id);
+        let own = own.as_ref().map(|own| &own.definition);
+        if new.is_none() && own.is_some_and(|own| own.has_ended(now) || own.fields.add.is_none()) {
+            return Ok(());
+        }
+        let fold = table.fold_with(id, new.or(own));
+        let fold = fold.filter(|fold| self.confinement.allows(&fold.definition.fields.domain));
+        fold.map_or(Ok(()), |fold| fold.check_change_of_folded(id, new))
     }
 }

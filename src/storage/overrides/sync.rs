@@ -232,7 +232,7 @@ impl<S: OverrideServer> OverrideSync<S> {
                 value: self.table.value_of(change, now),
                 held: self.table.record(&change.0),
             });
-            let is_conditional = !precondition.is_empty();
+            let is_conditional = precondition.is_strict_for(changes);
             let write =
                 Write { rows: rows.collect(), now, newest: self.table.newest(), token, is_conditional };
             let times = match self.server.write(&write).await.map_err(unavailable)? {

@@ -29,14 +29,15 @@ impl Meter {
         matches: &Matches<'_>,
         checks: &Checks<'_>,
         check: usize,
-        Settled { estimate, window_end, used, .. }: Settled,
+        Settled { estimate, window_end, used, was_reset, .. }: Settled,
         cost: Option<u64>,
         time_left: Option<Duration>,
     ) {
         let Some(metered) = Metered::of(matches, checks, &checks[check]) else { return };
         let cost = cost.unwrap_or(estimate) as i64;
-        let pending = if used.is_some() { 0 } else { cost };
-        let totals = Totals { used: cost - estimate as i64, counted: cost, pending, ..Totals::default() };
+        let counted = if was_reset { 0 } else { cost };
+        let pending = if used.is_some() { 0 } else { counted };
+        let totals = Totals { used: cost - estimate as i64, counted, pending, ..Totals::default() };
         let after = match used {
             Some(used) if self.would_alert(&metered, window_end, used) => self.settled_count(&metered).await,
             used => used,

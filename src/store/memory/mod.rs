@@ -212,11 +212,14 @@ impl MemoryStore {
     }
 
     /// Whether it held anything that mattered at `now`.
-    fn reset_restrictions(&self, key: Key, now: Moment) -> bool {
+    fn reset_restrictions(&self, key: Key, limit: &Limit, now: Moment) -> bool {
         let _lock = self.table.shard(Table::index_of(key)).write();
         self.restrictions.update(key, |state| {
             state.advance(now);
-            !std::mem::take(state).is_empty()
+            let mut old = std::mem::take(state);
+            state.reservations = std::mem::take(&mut old.reservations);
+            state.reservations.reset(limit);
+            !old.is_empty()
         })
     }
 
@@ -249,13 +252,15 @@ impl MemoryStore {
 
     /// Empties the call's counters, and returns how many of them held hits at `now`.
     pub(super) fn reset_at(&self, checks: &Checks<'_>, now: Moment) -> usize {
-        let reset = |key| {
-            self.take(key).is_some_and(|slot| !slot.has_expired(now)) | self.reset_restrictions(key, now)
+        let reset = |key, counter: &Counter| {
+            let limit = checks.request_on(counter).limit;
+            self.take(key).is_some_and(|slot| !slot.has_expired(now))
+                | self.reset_restrictions(key, limit, now)
         };
         for counter in &checks.counters {
-            reset(clock_steps::key_of_copy(counter.key));
+            reset(clock_steps::key_of_copy(counter.key), counter);
         }
-        let held_hits = checks.counters.iter().filter(|counter| reset(counter.key)).count();
+        let held_hits = checks.counters.iter().filter(|counter| reset(counter.key, counter)).count();
         self.changed.store(true, Relaxed);
         held_hits
     }

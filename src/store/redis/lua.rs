@@ -41,10 +41,10 @@ pub static MARKED_COUNTERS_WITH_RESTRICTIONS: Script = Script::new(concat!(
     all_kinds!(),
     files!("lockout", "leases", "shares", "reservations", "restrictions", "marks", "run")
 ));
-pub static RESET: Script = Script::new(files!("reset"));
+pub static RESET: Script = Script::new(files!("remove", "reset"));
 
 pub static SINGLE_FIXED_WINDOW: Script = Script::new(single!("fixed_window", "windows"));
 pub static SINGLE_SLIDING_COUNTER: Script = Script::new(single!("sliding_counter", "windows"));
 pub static SINGLE_BUCKET: Script = Script::new(concat!(files!("bucket_shortcut"), single!("bucket")));
 
-pub static REMOVE: Script = Script::new("return {redis.call('UNLINK', unpack(KEYS))}");
+pub static REMOVE: Script = Script::new(concat!(files!("remove"), "return {remove(#KEYS)}"));

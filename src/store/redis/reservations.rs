@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::{
     counters::{LogDetail, Operation, ReplyShape, header, put_counter, restrictions_task},
-    job::Job,
+    job::{Job, Task},
     keys::RedisKey,
     restrictions::{self, hex, take},
 };
@@ -19,12 +19,16 @@ use crate::{
     store::remote::{Expired, Failure, Reported, SentSettlement},
 };
 
+/// What a settlement found of the window that took its estimate, if that has not simply ended.
+const OPEN: u64 = 1;
+const RESET: u64 = 2;
+
 /// Writes a reservation whose estimate the counter has already.
 pub fn write(key: &RedisKey, reservation: Reservation, shared_in: Option<u16>) -> Job {
-    let Reservation { id, estimate, expiry, at, .. } = reservation;
+    let Reservation { id, estimate, expiry, at, mark } = reservation;
     let mut packed = header(Operation::WriteReservation, None, [0; 3]);
     packed.extend(hex(id).bytes());
-    restrictions::put_numbers(&mut packed, &[estimate, expiry.0, at.0]);
+    restrictions::put_numbers(&mut packed, &[estimate, expiry.0, at.0, mark]);
     job(key, packed, shared_in)
 }
 
@@ -59,12 +63,24 @@ pub fn read_settled(
 ) -> Result<(Option<Settled>, Reported), Failure> {
     let Value::BulkString(packed) = reply else { return Err(Failure::Unknown) };
     let mut rest = packed.as_slice();
-    let [estimate, window_end, is_open] = take(&mut rest).ok_or(Failure::Unknown)?;
+    let [estimate, window_end, window] = take(&mut rest).ok_or(Failure::Unknown)?;
     let hits = rest.try_get_f64_le().or(Err(Failure::Unknown))? as i64;
     let report = shape.read(&Value::BulkString(rest.to_vec()))?.0.pop().ok_or(Failure::Unknown)?;
-    let used = (is_open == 1).then(|| limit.hits(report.state.used(limit, report.now)));
-    let settled = Settled { estimate, window_end: Moment(window_end), hits, used };
+    let used = (window == OPEN).then(|| limit.hits(report.state.used(limit, report.now)));
+    let settled =
+        Settled { estimate, window_end: Moment(window_end), hits, used, was_reset: window == RESET };
     Ok(((estimate > 0).then_some(settled), report))
+}
+
+/// Makes a job that removes a window's keys keep its reservations, so that their costs still reach its record.
+pub fn outliving_reset(mut job: Job, key: &RedisKey, limit: &Limit) -> Job {
+    if !limit.algorithm.is_bucket()
+        && key.restrictions.as_ref().is_some_and(|needs| needs.reservations.is_some())
+        && let Task::Script { args, .. } = &mut job.task
+    {
+        args.push(b"held".to_vec());
+    }
+    job
 }
 
 pub fn expire(key: &RedisKey, shared_in: Option<u16>) -> Job {

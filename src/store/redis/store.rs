@@ -364,7 +364,7 @@ impl RemoteStore for RedisStore {
     fn remove(&self, key: &RedisKey, limit: &Limit) -> RemoteReply<bool> {
         let mut job = counters::remove(key.bytes.clone());
         job.keys.extend(key.restriction_keys());
-        let job = marks::with_reset_mark(job, key, limit);
+        let job = reservations::outliving_reset(marks::with_reset_mark(job, key, limit), key, limit);
         self.run(key.server, job, |reply| Ok(matches!(reply, Value::Int(1..))))
     }
 

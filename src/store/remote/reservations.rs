@@ -104,10 +104,13 @@ impl<K: Clone> PendingReservations<K> {
         }
     }
 
-    /// Drops the reservations of a counter that is reset.
+    /// Forgets that a counter which is reset had these estimates.
     pub fn forget(&self, counter: Key) {
         let all = (counter, LeaseId::UNKNOWN)..=(counter, LeaseId([u8::MAX; 16]));
-        self.unwritten.lock().extract_if(all, |_, _| true).for_each(drop);
+        self.unwritten
+            .lock()
+            .extract_if(all, |_, it| !it.reservation.outlive_reset(&it.counter.limit))
+            .for_each(drop);
     }
 
     /// Whether the store has answered each write at least once.

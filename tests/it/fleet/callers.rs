@@ -68,10 +68,7 @@ fn replicas_add_up_and_each_can_be_shown_alone() {
             && ask_json(&idle, &["rules"])["rules"][0]["limits"][0]["total"]["refused"] == 7
     });
     let table = ask(&idle, &["refused"]).success();
-    assert!(
-        table.contains("daily: 2 per day") && table.contains("ip (counted as ip=2001:db8::/64)"),
-        "{table}"
-    );
+    assert!(table.contains("daily: 2 per day") && table.contains(" ip=2001:db8::/64 "), "{table}");
     let unknown = ask(&idle, &["rules", "--replica", "nobody"]);
     assert!(unknown.code == Some(1) && unknown.stderr.contains("no replica has this name"), "{unknown:?}");
 }

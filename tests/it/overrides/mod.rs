@@ -8,6 +8,7 @@ mod commands;
 mod effects;
 mod grants;
 mod guides;
+mod mistakes;
 mod properties;
 mod restarts;
 mod storage;

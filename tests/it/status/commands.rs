@@ -105,6 +105,7 @@ fn every_listed_caller_is_harmless_on_a_terminal_and_can_be_reset_as_listed() {
     assert_eq!(listed.as_array().unwrap().len(), calls.len());
     for caller in listed.as_array().unwrap() {
         let [domain, descriptor] = ["domain", "descriptor"].map(|name| caller[name].as_str().unwrap());
+        let descriptor = caller["counted_as"].as_str().unwrap_or(descriptor);
         assert!(table.contains(descriptor));
         assert_eq!(ask_json(&service, &["counters", domain, descriptor])["admitted"], false, "{descriptor}");
         assert_eq!(ask_json(&service, &["reset", domain, descriptor]), json!({"counters": 1}));

@@ -15,7 +15,7 @@ use crate::{
     engine::{
         descriptor::{Request, notation},
         requests,
-        rules::Explanation,
+        rules::{Explanation, Walk},
     },
     server::{
         decider::Inspection,
@@ -127,6 +127,8 @@ pub(super) async fn reset(
 }
 
 fn rules_with_limits(Explanation { domain, descriptors, .. }: Explanation) -> Vec<RuleName> {
-    let paths = descriptors.into_iter().filter(|walk| !walk.limits.is_empty()).filter_map(|walk| walk.rule);
-    paths.map(|rule| RuleName { domain: domain.clone(), rule }).collect()
+    let name = |walk: Walk| {
+        Some(RuleName { domain: walk.domain.unwrap_or_else(|| domain.clone()), rule: walk.rule? })
+    };
+    descriptors.into_iter().filter(|walk| !walk.limits.is_empty()).filter_map(name).collect()
 }

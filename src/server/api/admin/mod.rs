@@ -32,7 +32,7 @@ pub use self::{
         ImportResult, MAX_IMPORTED_AT_ONCE, OverrideApi, OverridePage, OverrideRow, OverrideWritePage,
     },
     paging::MAX_PAGE_SIZE,
-    refused::RefusedList,
+    refused::{Refused, RefusedList},
     replica::Replica,
     replicas::ReplicaList,
     traffic::{LimitRow, RuleList, RuleRow},

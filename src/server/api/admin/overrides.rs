@@ -1,6 +1,6 @@
 //! `/api/overrides` and `/api/override-writes`.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use axum::{
     Extension, Json, Router,
@@ -150,6 +150,13 @@ impl OverrideApi {
         (!self.storage.is_durable()).then(|| NOT_DURABLE.to_owned())
     }
 
+    /// A warning of what this write would end, if that is more than an earlier form of the same override.
+    fn replaced(&self, id: &str, new: &Override, confinement: &Confinement) -> Option<String> {
+        let old =
+            self.decider.overrides().get(id).filter(|old| confinement.allows(&old.definition.fields.domain));
+        old?.warning_if_replaced(new, clock::now())
+    }
+
     /// Takes the other replicas' writes, so that a read sees the last one. Returns a warning if it cannot.
     async fn refresh(&self) -> Option<String> {
         let is_current = self.storage.refresh().await && self.storage.is_current();
@@ -197,6 +204,7 @@ impl OverrideApi {
             OverrideCause::Invalid(_) | OverrideCause::TooMany(_) => HttpError::bad_request(cause),
             OverrideCause::Taken(id) if is_removal => not_found(&id),
             OverrideCause::Taken(_) => HttpError::new(StatusCode::FORBIDDEN, cause),
+            OverrideCause::Conflict(_) => HttpError::new(StatusCode::CONFLICT, cause),
             OverrideCause::Changed => HttpError::new(StatusCode::PRECONDITION_FAILED, cause),
             _ => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, cause),
         })
@@ -302,13 +310,17 @@ async fn put(
     }
     let caller = Caller::of(api.decider, &rules, &definition.fields, call);
     let change = (id.clone(), Some(definition.clone()));
-    let times = api.write(vec![change], token, etag::precondition_in(&headers)).await?;
+    let precondition = etag::precondition_in(&headers);
+    let replaced =
+        api.replaced(&id, &definition, &token.confinement).filter(|_| precondition.if_match.is_none());
+    let times = api.write(vec![change], token, precondition).await?;
 
     let (lowered, effect) = match &caller {
         Some(caller) => (caller.lowered(), caller.effect_of(&id).await),
         None => (names.lowered(&definition), None),
     };
-    let warning = joined(joined(names.warning(&definition), lowered), api.warning());
+    let warning =
+        [replaced, names.warning(&definition), lowered, api.warning()].into_iter().fold(None, joined);
     let written = times[0].unwrap_or_default();
     let active = ActiveOverride { id, written, anchored: written, definition: definition.clone() };
     Ok((etag::header(written), Json(OverrideRow { warning, effect, ..row(&active, &names) })))
@@ -353,6 +365,7 @@ async fn import(
     let mut changes = Vec::new();
     let mut result = ImportResult { room: table.room(), ..ImportResult::default() };
     let mut first_status = None;
+    let mut earlier = HashMap::new();
     let read = |object| {
         let mistaken = |error: anyhow::Error| (StatusCode::BAD_REQUEST, format!("{error:#}"));
         let (id, definition) = read_with_id(object).map_err(mistaken)?;
@@ -363,6 +376,13 @@ async fn import(
             return Err((StatusCode::FORBIDDEN, OverrideCause::Taken(id).to_string()));
         }
         names.check(&definition).map_err(mistaken)?;
+        let now = clock::now();
+        let this =
+            ActiveOverride { id: id.clone(), written: now, anchored: now, definition: definition.clone() };
+        if let Some(old) = earlier.insert(id.clone(), Arc::new(this)).or_else(|| table.get(&id)) {
+            old.check_replacement(&definition, now)
+                .map_err(|cause| (StatusCode::CONFLICT, cause.to_string()))?;
+        }
         Ok((id, Some(definition)))
     };
     for (index, change) in batch.overrides.into_iter().map(read).enumerate() {
@@ -374,9 +394,12 @@ async fn import(
             }
         }
     }
-    let first_warning = changes
-        .iter()
-        .find_map(|(id, definition)| Some(format!("in {id}, {}", names.warning(definition.as_ref()?)?)));
+    let first_warning = changes.iter().find_map(|(id, definition)| {
+        let definition = definition.as_ref()?;
+        let warning =
+            api.replaced(id, definition, &token.confinement).or_else(|| names.warning(definition))?;
+        Some(format!("in {id}, {warning}"))
+    });
     result.warning = joined(first_warning, api.warning());
     result.new = changes.iter().filter(|(id, _)| table.get(id).is_none()).count();
     if !batch.check_only {

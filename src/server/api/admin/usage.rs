@@ -94,6 +94,9 @@ async fn usage(
     State(UsageApi { decider, meter }): State<UsageApi>,
     query: Result<Query<UsageQuery>, QueryRejection>,
 ) -> Result<Response, HttpError> {
+    if let Some(cause) = decider.capabilities().refuses_shared("usage") {
+        return Err(HttpError::bad_request(format!("{cause}; use a Redis --store")));
+    }
     let Query(query) = query.map_err(|error| HttpError::bad_request(error.body_text()))?;
     let conditions =
         query.entries.as_deref().map(Conditions::read).transpose().map_err(HttpError::bad_request)?;

@@ -18,13 +18,15 @@ export function hasKeysOf(path, match) {
   return entriesOf(match).every((entry) => keys.includes(keyOf(entry)?.trim() ?? ""));
 }
 
-/** The entries that name the caller's counters. @param {Walk} walk */
+/** @typedef {{descriptor: string, counted_as?: ?string}} Counted A walk, or a refused caller. */
+
+/** The entries that name the caller's counters. @param {Counted} walk */
 export const countedEntries = ({ descriptor, counted_as }) => entriesOf(counted_as ?? descriptor);
 
 /**
  * An override's `match` for this caller. An address that is counted with its network gives that network, but a
  * wildcard pool gives the caller's own value, since a `match` has no wildcards.
- * @param {Walk} walk
+ * @param {Counted} walk
  */
 export function matchFor(walk) {
   const counted = countedEntries(walk);

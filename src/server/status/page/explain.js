@@ -22,15 +22,15 @@ let call = null;
 /** @type {?Element} */
 let opener = null;
 
-/** @param {Caller} caller */
-export function callerButton({ domain, descriptor }) {
+/** @param {Caller} caller @param {string} [name] */
+export function callerButton({ domain, descriptor }, name = descriptor) {
   const explainCaller = () => {
     byId("domain").value = domain;
     byId("descriptors").value = descriptor;
     openPanel("panel-title");
     explain();
   };
-  return button("caller.name", explainCaller, { title: descriptor }, shortened(descriptor));
+  return button("caller.name", explainCaller, { title: name }, shortened(name));
 }
 
 /** @param {string} focused */

@@ -1,6 +1,7 @@
 // Lists the refused callers, of all rules or of one.
 
 import { get } from "./client.js";
+import { matchFor } from "./descriptors.js";
 import { byId, code, dotted, element, key, note, onTyping } from "./dom.js";
 import { callerButton } from "./explain.js";
 import { ago, counted, number, shortened, someOf, when } from "./format.js";
@@ -61,7 +62,8 @@ function row(caller, wholeHour) {
     wholeHour && `${number(caller.refused + caller.shadowed)} in the last 5 min`,
   );
   const counts = refusals(wholeHour ? caller.last_hour : caller);
-  return element("li", callerKey(caller), tally(callerButton(caller), ...counts), note(...cause), note(...times));
+  const name = callerButton(caller, counted_as && !blocked ? matchFor(caller) : undefined);
+  return element("li", callerKey(caller), tally(name, ...counts), note(...cause), note(...times));
 }
 
 const refresh = pollSection("refused", {

@@ -231,7 +231,13 @@ async fn a_settlement_on_another_replica_moves_the_record_up_or_down() {
         first.call(ADA, 100).await;
         let window_end = first.meter().reader("", "~").next().await.unwrap().unwrap()[0].end;
         let window_end = Moment::from_seconds(window_end);
-        let settled = Settled { window_end, estimate: 100, hits: cost as i64 - 100, used: Some(total) };
+        let settled = Settled {
+            window_end,
+            estimate: 100,
+            hits: cost as i64 - 100,
+            used: Some(total),
+            was_reset: false,
+        };
         let settle = async |matches: &Matches<'_>, checks: &Checks<'_>| {
             second.meter().note_settlement(matches, checks, 0, settled, Some(cost), None).await;
         };

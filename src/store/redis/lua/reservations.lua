@@ -58,8 +58,8 @@ end
 function reservations.held(counter, now)
   local sum = 0
   for _, member in ipairs(oldest(counter.held, 10000)) do
-    local estimate, expiry, at = fields_of(member)
-    sum = add_hits(sum, now < expiry and (counter.kind == bucket or now < at) and estimate or 0)
+    local estimate, expiry, at, mark = fields_of(member)
+    sum = add_hits(sum, now < expiry and (counter.kind == bucket or now < at and mark == 0) and estimate or 0)
   end
   return sum
 end
@@ -97,7 +97,8 @@ local function undrained(counter, key, refund, estimate, at, mark)
 end
 
 -- Ends a reservation that was open at `received`, and charges the loaded counter its cost in place of its estimate.
--- A negative cost is none. Returns the estimate or else 0, the window's end, 1 if that is open, and the hits added.
+-- A negative cost is none. Returns the estimate or else 0, the window's end, 1 if that is open or 2 if it was reset,
+-- and the hits added.
 function reservations.settle(counter, key, now, id, cost, received)
   local member = find_reservation(key, id)
   local estimate, expiry, at, mark = fields_of(member or '')
@@ -110,8 +111,8 @@ function reservations.settle(counter, key, now, id, cost, received)
     if counter.kind == movable_window and counter.moved_after < at and at < counter.moved_before then
       at = counter.moved_end
     end
-    if at ~= counter.ends then
-      return estimate, at, 0, 0
+    if at ~= counter.ends or mark > 0 then
+      return estimate, at, mark > 0 and 2 or 0, 0
     end
   elseif hits < 0 then
     hits = -undrained(counter, key, -hits, estimate, at, mark)

@@ -127,11 +127,11 @@ local function release_lease(job)
   return leases.release(next_key(), job.now, job.rest) and 1 or 0
 end
 
--- The job ends in the reservation's id, estimate, expiry and place. Its estimate has been written back already.
+-- The job ends in the reservation's id, estimate, expiry, place and mark. Its estimate has been written back already.
 local function write_reservation(job)
-  local id, estimate, expiry, at = struct.unpack('<c32ddd', job.rest)
+  local id, estimate, expiry, at, mark = struct.unpack('<c32dddd', job.rest)
   next_key()
-  reservations.add(next_key(), job, id, estimate, expiry, at, 0)
+  reservations.add(next_key(), job, id, estimate, expiry, at, mark)
   return 1
 end
 
@@ -144,8 +144,8 @@ local function settle(job)
   load(counter, now)
   local held = next_key()
   local receipt = nonce ~= '' and next_key()
-  local estimate, ends, is_open, hits = reservations.settle(counter, held, now, id, cost, received)
-  local reply = pack('<dddd', estimate, ends, is_open, hits)
+  local estimate, ends, window, hits = reservations.settle(counter, held, now, id, cost, received)
+  local reply = pack('<dddd', estimate, ends, window, hits)
   if receipt and estimate > 0 then
     call('SET', receipt, nonce .. reply, 'EX', 120)
   elseif receipt and (values[receipt] or ''):sub(1, #nonce) == nonce then

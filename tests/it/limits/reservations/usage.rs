@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{outages::cut, *};
 use crate::support::{
+    process::Signal,
     relay::Relay,
     webhook::{ACCEPT, Webhook},
 };
@@ -89,4 +90,31 @@ fn a_request_that_only_shadow_mode_lets_through_is_settled_too() {
         settle(&service, "team=a", &token, 10);
     }
     assert_eq!((billed(&service, "credit"), free(&service, "team=a")), (vec![30], 970));
+}
+
+#[test]
+fn a_cost_that_comes_after_a_reset_is_billed_and_leaves_the_counter_alone() {
+    let redis = Redis::start();
+    let folder = temp_dir();
+    let in_memory = || Service::builder().rules(RULES).env("RATELIMITD_STATE_DIR", folder.path()).start();
+    let on_redis = || connected(on_redis(RULES, &redis.url()));
+    for start in [&in_memory as &dyn Fn() -> Service, &on_redis] {
+        let mut service = start();
+        let [dear, unused, late] = [400, 300, 100].map(|estimate| reserve(&service, "team=a", estimate));
+        command(&service, "reset", "team=a");
+        let after = reserve(&service, "team=a", 50);
+        assert_eq!(used_and_held(&service, "team=a"), [50, 50]);
+        for (token, cost, total) in [(&dear, 900, 1_350), (&unused, 0, 1_050), (&dear, 1, 1_050)] {
+            settle(&service, "team=a", token, cost);
+            assert_eq!((billed(&service, "credit"), free(&service, "team=a")), (vec![total], 950));
+        }
+        settle(&service, "team=a", &after, 20);
+
+        // A new process raises the counter to what the record says it was charged.
+        service.process.signal(Signal::TERM);
+        service.process.wait();
+        let service = start();
+        settle(&service, "team=a", &late, 200);
+        assert_eq!((billed(&service, "credit"), free(&service, "team=a")), (vec![1_120], 980));
+    }
 }

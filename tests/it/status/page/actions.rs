@@ -120,7 +120,7 @@ fn a_raise_has_an_expiry_and_a_reason(browser: &Browser, service: &Service) {
 
 fn a_block_covers_the_callers_network_until_it_is_removed(browser: &Browser, service: &Service) {
     service.grpc().codes(&request("shop", &["ip=2001:db8::1"]), 2);
-    browser.click_text("#refused .caller", "ip=2001:db8::1");
+    browser.click_text("#refused .caller", "ip=2001:db8::/64");
     browser.click_text("#panel button", "Block");
     browser.press(&format!("scraper{ENTER}"));
     browser.wait_for_text("#verdict", "since it is blocked");
