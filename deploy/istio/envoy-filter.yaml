@@ -43,6 +43,13 @@ spec:
                   - request_headers: {header_name: ":path", descriptor_key: "path", skip_if_absent: true}
                   - remote_address: {}
                   - request_headers: {header_name: "x-user", descriptor_key: "header.x-user", skip_if_absent: true}
+                  - extension:
+                      name: envoy.rate_limit_descriptors.expr
+                      typed_config:
+                        "@type": type.googleapis.com/envoy.extensions.rate_limit_descriptors.expr.v3.Descriptor
+                        descriptor_key: "ratelimitd.joined.header.x-user"
+                        skip_if_error: true
+                        text: request.headers["x-user"]
               # When the request has ended, this frees the slots that it took. If it took none, no call is made.
               - apply_on_stream_done: true
                 actions:

@@ -10,7 +10,10 @@ use anyhow::{Context, ensure};
 
 use super::gateway::{self, check::GatewayReport};
 use crate::{
-    engine::rules::{Files, Loaded, Options, Problems, RuleSet},
+    engine::{
+        decision::Block,
+        rules::{Files, Loaded, Loader, Options, Problems, RuleSet},
+    },
     server::settings::{CalendarSettings, FileSettings},
     store::{KeyLayout, MemoryStore, StoreUrl},
 };
@@ -121,6 +124,25 @@ pub fn load_rules(files: &Files, options: Options) -> Result<RuleSet, Problems> 
     let Loaded { rules, warnings } = files.compile(options)?;
     warnings.lines().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(rules)
+}
+
+/// The same for a command about one domain. Another may be broken, unless this one's routes lead to it.
+pub fn load_rules_for(domain: &[u8], files: &Files, options: Options) -> Result<RuleSet, Problems> {
+    let load = Loader::new(options).load(files);
+    let rules = &load.rules;
+    let is_whole = rules.domain(domain).is_some_and(|domain| {
+        let reachable = Block::Requests.reachable_from(rules, domain);
+        let mut targets = reachable.into_iter().flat_map(|(_, requests)| requests.targets());
+        targets.all(|(name, _)| rules.domain(name.as_bytes()).is_some())
+    });
+    if !load.errors.is_empty() && (options.all_or_nothing || !is_whole) {
+        return Err(load.errors);
+    }
+    let mut warnings = Problems::warnings();
+    load.warnings.values().for_each(|of_domain| warnings.extend(of_domain));
+    load.errors.lines().for_each(|error| eprintln!("warning: a broken file is left out: {error}"));
+    warnings.lines().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok(load.rules)
 }
 
 fn fail(errors: &Problems) -> ExitCode {

@@ -6,7 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-use super::{admin_client::print_json, check::load_rules, overrides::file, terminal::printable};
+use super::{admin_client::print_json, check::load_rules_for, overrides::file, terminal::printable};
 use crate::{
     engine::{
         clock::{self, Moment},
@@ -71,7 +71,7 @@ impl Explain {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let call = requests::read_call(&self.call.domain, &self.call.descriptors)?;
         let options = self.rules.options(&self.calendar);
-        let rules = load_rules(&self.rules.read()?, options)?;
+        let rules = load_rules_for(&call.domain, &self.rules.read()?, options)?;
         let rules = ActiveRules::new(rules, &LimitRegistry::default());
         let explanation = of_call(&rules, &self.overrides.table(&rules)?, call, clock::now());
         if self.json {

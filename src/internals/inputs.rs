@@ -185,7 +185,7 @@ pub fn requests(input: &[u8]) -> bool {
     let request = Descriptor::new(iter::once(first).chain(fields.map(|(key, value)| (key, &value[1..]))));
 
     let mut made = Vec::new();
-    let Ok(route) = block.apply(&request, 0, domain, &mut made) else { return true };
+    let Ok(route) = block.apply(&request, 0, domain, &mut made).map(|it| it.route) else { return true };
     for descriptor in &made {
         let keys = || descriptor.entries.iter().map(|entry| &entry.key).filter(|key| *key != LEASE_KEY);
         assert!(descriptor.stage != Stage::Estimate || descriptor.hits(0) > 0, "an estimate is free");

@@ -24,7 +24,7 @@ use self::{
     needs::Needs,
     setup::{Setup, Standalone},
 };
-use super::check::load_rules;
+use super::check::load_rules_for;
 use crate::{
     engine::{
         decision::Block,
@@ -98,10 +98,9 @@ enum WhenDown {
 impl GatewayCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let files = self.rules.read()?;
-        let rules = load_rules(&files, self.rules.options(&CalendarSettings::default()))?;
+        let rules =
+            load_rules_for(self.domain.as_bytes(), &files, self.rules.options(&CalendarSettings::default()))?;
         ensure!(rules.domain_count() > 0, "{}; name the rules with --rules", files.what_was_read());
-        // The fields that such a domain needs would not be sent.
-        Problems::refuse(&rules.missing_targets())?;
         stdout().write_all(self.configuration(&rules)?.as_bytes())?;
         Ok(ExitCode::SUCCESS)
     }
@@ -113,6 +112,11 @@ impl GatewayCommand {
         );
         let domain =
             rules.domain(self.domain.as_bytes()).with_context(|| unknown_domain(&self.domain, rules))?;
+        // The fields that a missing domain needs would not be sent.
+        let reachable = Block::Requests.reachable_from(rules, domain);
+        let mut missing = rules.missing_targets();
+        missing.retain(|fault| reachable.iter().any(|(domain, _)| domain.name() == fault.domain));
+        Problems::refuse(&missing)?;
         let block = if self.uses_grpc() { Block::Requests } else { Block::ForwardAuth };
         let setup = self.setup(Needs::of(rules, domain, block)?);
         match self.gateway {

@@ -37,7 +37,7 @@ impl Coverage {
 
     pub(super) fn add_routes(&mut self, expansion: &Expansion<'_>) {
         for stop in expansion.stops() {
-            self.routes.extend(stop.route.map(|route| (stop.domain.to_owned(), route.number)));
+            self.routes.extend(stop.routing.routes().map(|route| (stop.domain.to_owned(), route.number)));
         }
     }
 

@@ -139,9 +139,7 @@ fn prepare(player: &Player, call: &ExpectedCall, coverage: &mut Coverage) -> Pre
         let matches = player.decider().matches(&rules, &made, Some(call.time));
         coverage.add_rules(&matches, made.descriptors.len());
         matches.misses().count() < made.descriptors.len()
-            || expansion.is_some_and(|it| {
-                it.stops().filter_map(|stop| stop.route).any(|it| it.action == Action::Exempt)
-            })
+            || expansion.is_some_and(|it| it.stops().any(|stop| stop.routing.action() == Action::Exempt))
     };
     PreparedCall {
         request: if made.descriptors.is_empty() { sent.clone() } else { made },

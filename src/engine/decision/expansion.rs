@@ -3,11 +3,11 @@
 use std::{collections::HashSet, mem, ops::Range};
 
 use bytes::Bytes;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::engine::{
     descriptor::{Descriptor, Request},
-    requests::{Action, Requests, Route},
+    requests::{Action, Requests, Routing},
     rules::{Domain, RuleSet},
 };
 
@@ -78,7 +78,7 @@ pub struct ExpandedPart<'a> {
 pub struct Stop<'a> {
     pub domain: &'a str,
     pub requests: &'a Requests,
-    pub route: Option<&'a Route>,
+    pub routing: Routing<'a>,
 }
 
 impl<'a> Expansion<'a> {
@@ -143,48 +143,58 @@ impl<'a> Expansion<'a> {
     fn follow(
         &mut self,
         rules: &'a RuleSet,
-        (mut domain, mut requests): (Domain<'a>, &'a Requests),
+        first: (Domain<'a>, &'a Requests),
         request: &Descriptor,
         hits_addend: u32,
         stops: &mut SmallVec<[Stop<'a>; 1]>,
     ) -> Action {
         let first_made = self.descriptors.len();
-        let mut handed_to = None;
-        loop {
-            let start = self.descriptors.len();
-            let route = requests.apply(request, hits_addend, domain, &mut self.descriptors);
-            let action = match route {
-                Ok(route) if self.descriptors.len() <= MAX_DESCRIPTORS => {
-                    route.map_or(Action::Limit, |it| it.action)
-                }
-                _ => Action::Refuse,
+        let mut names: SmallVec<[&str; 4]> = smallvec![first.0.name()];
+        let mut first_action = Action::Limit;
+        let mut next = 0;
+        while let Some(&name) = names.get(next) {
+            let handed_to = (next > 0).then(|| Bytes::copy_from_slice(name.as_bytes()));
+            next += 1;
+            let found = match handed_to {
+                None => Some(first),
+                Some(_) => rules.domain(name.as_bytes()).and_then(|it| Some((it, it.requests()?))),
             };
-            let route = route.ok().flatten();
-            stops.push(Stop { domain: domain.name(), requests, route });
-            self.note_fields_not_sent(domain.name(), requests, request);
-            if action == Action::Refuse {
-                // A request that has ended still owes the earlier domains.
-                self.descriptors.truncate(if request.has_ended() { start } else { first_made });
-                return action;
-            }
-            if handed_to.is_some() {
-                for descriptor in &mut self.descriptors[start..] {
-                    descriptor.handed_to.clone_from(&handed_to);
-                }
-            }
-            let is_new = |name: &&str| stops.iter().all(|stop| stop.domain != *name);
-            let Some(next) = route.and_then(|route| route.domain.as_deref()).filter(is_new) else {
-                return if handed_to.is_some() { Action::Limit } else { action };
-            };
-            handed_to = Some(Bytes::copy_from_slice(next.as_bytes()));
-            let Some(found) = rules.domain(next.as_bytes()).and_then(|it| Some((it, it.requests()?))) else {
+            let Some((domain, requests)) = found else {
                 if !request.has_ended() {
                     self.descriptors.push(Descriptor { handed_to, ..without_fields(request) });
                 }
-                return Action::Limit;
+                continue;
             };
-            (domain, requests) = found;
+            let start = self.descriptors.len();
+            let (action, routing) = match requests.apply(request, hits_addend, domain, &mut self.descriptors)
+            {
+                Ok(routing) if self.descriptors.len() <= MAX_DESCRIPTORS => (routing.action(), routing),
+                too_large => (Action::Refuse, too_large.unwrap_or_default()),
+            };
+            for target in routing.routes().filter_map(|route| route.domain.as_deref()) {
+                if action == Action::Limit && !names.contains(&target) {
+                    names.push(target);
+                }
+            }
+            stops.push(Stop { domain: name, requests, routing });
+            self.note_fields_not_sent(name, requests, request);
+            if action == Action::Refuse {
+                if !request.has_ended() {
+                    self.descriptors.truncate(first_made);
+                    return action;
+                }
+                // A request that has ended still owes the other domains.
+                self.descriptors.truncate(start);
+            }
+            if handed_to.is_none() {
+                first_action = action;
+                continue;
+            }
+            for descriptor in &mut self.descriptors[start..] {
+                descriptor.handed_to.clone_from(&handed_to);
+            }
         }
+        first_action
     }
 
     fn note_fields_not_sent(&mut self, domain: &'a str, requests: &'a Requests, request: &Descriptor) {

@@ -22,9 +22,13 @@ impl<'a> Expansion<'a> {
 
 fn view(
     request: &Descriptor,
-    &Stop { domain, requests, route }: &Stop<'_>,
+    Stop { domain, requests, routing }: &Stop<'_>,
     is_handed_on: bool,
 ) -> RequestView {
+    let route = routing.route;
+    let others = routing.other_routes().map(|it| {
+        format!("some servers read the path as route {} ({}): {}", it.name, it.location, it.effects())
+    });
     let not_sent = requests.fields_not_sent(request).map(|key| format!("the gateway does not send {key}"));
     let left_out = requests.left_out(request).into_iter().map(|(template, cause)| match cause {
         LeftOut::Lacks(field) => format!("left out, since the request lacks {field}: {template}"),
@@ -38,6 +42,6 @@ fn view(
             Some(route) => format!("route {} ({}): {}", route.name, route.location, route.effects()),
             None => "no route".to_owned(),
         },
-        notes: not_sent.chain(left_out).collect(),
+        notes: others.chain(not_sent).chain(left_out).collect(),
     }
 }

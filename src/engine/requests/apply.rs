@@ -6,7 +6,13 @@ use bytes::BytesMut;
 
 use super::{
     ALL_FIELDS, ALL_HEADERS, Action, Condition, Cost, Field, FieldId, HEADER_PREFIX, Route, Source,
-    cost::FinalCost, index::RouteIndex, key, route::RoutedPath, sent::is_key, values::FieldValues,
+    cost::FinalCost,
+    index::RouteIndex,
+    key,
+    route::RoutedPath,
+    routing::{Routing, stricter},
+    sent::is_key,
+    values::FieldValues,
 };
 use crate::engine::{
     descriptor::{Descriptor, LEASE_KEY, Piece, Stage, TemplateEntries},
@@ -145,7 +151,7 @@ impl Requests {
         self.fields.iter().any(|field| field.source() == Source::Response)
     }
 
-    /// Adds a request's descriptors to `made`, and returns its route. `hits_addend` is the call's, and `domain` has
+    /// Adds a request's descriptors to `made`, and returns its routes. `hits_addend` is the call's, and `domain` has
     /// the rules. For a request that has ended, the descriptors are those that settle it.
     pub fn apply(
         &self,
@@ -153,18 +159,20 @@ impl Requests {
         hits_addend: u32,
         domain: Domain<'_>,
         made: &mut Vec<Descriptor>,
-    ) -> Result<Option<&Route>, TooLarge> {
+    ) -> Result<Routing<'_>, TooLarge> {
         debug_assert!(request.is_request());
         let values = FieldValues::new(&self.fields, request);
-        let route = self.route_of(&values);
-        if route.is_some_and(|route| route.action != Action::Limit) {
-            return Ok(route);
+        let routing = self.routing_of(&values);
+        if routing.action() != Action::Limit {
+            return Ok(routing);
         }
         let has_ended = request.has_ended();
         let times = request.hits(hits_addend).unsigned_abs();
         let mut buffer = BytesMut::with_capacity(USUAL_BYTES);
         let mut room = MAX_BYTES;
-        for template in self.templates_on(route).filter(|template| values.left_out(template).is_none()) {
+        for (template, route) in
+            routing.templates(&self.templates).filter(|(template, _)| values.left_out(template).is_none())
+        {
             let entries = values.fill(template, &mut buffer, &mut room)?;
             let rule = || domain.find(&entries).map(|found| found.rule);
             // So that `/assets/..%2Flogin` is not free.
@@ -199,32 +207,29 @@ impl Requests {
                 made.push(Descriptor { stage: Stage::Report, ..descriptor.with_hits(hits) });
             }
         }
-        Ok(route)
+        Ok(routing)
     }
 
     /// The templates that give this request no descriptor, and why.
     pub fn left_out<'a>(&'a self, request: &Descriptor) -> Vec<(&'a RequestTemplate, LeftOut<'a>)> {
         let values = FieldValues::new(&self.fields, request);
-        let route = self.route_of(&values);
-        let templates =
-            self.templates_on(route).filter(|_| route.is_none_or(|it| it.action == Action::Limit));
-        templates.filter_map(|template| Some((template, values.left_out(template)?))).collect()
+        let routing = self.routing_of(&values);
+        let templates = routing.templates(&self.templates).filter(|_| routing.action() == Action::Limit);
+        templates.filter_map(|(template, _)| Some((template, values.left_out(template)?))).collect()
     }
 
-    fn templates_on<'a>(&'a self, route: Option<&'a Route>) -> impl Iterator<Item = &'a RequestTemplate> {
-        self.templates.iter().chain(route.map_or(&[][..], |route| &route.templates))
-    }
-
-    /// The first route that matches. A path that servers read in two ways gets the stricter of its two routes.
-    fn route_of(&self, values: &FieldValues<'_, '_>) -> Option<&Route> {
+    /// The first route that matches, for each way in which servers read the path.
+    fn routing_of(&self, values: &FieldValues<'_, '_>) -> Routing<'_> {
         if self.routes.is_empty() {
-            return None;
+            return Routing::default();
         }
-        let Some(target) = values.request.target() else { return self.route_for(None, values) };
+        let Some(target) = values.request.target() else { return Routing::new(self.route_for(None, values)) };
         let as_sent = Some(target.path_as_sent).filter(|_| !target.is_ambiguous);
-        let route = self.route_for(Some(&RoutedPath::new(&target.path, as_sent)), values);
-        let Some(other_path) = target.other_reading() else { return route };
-        stricter(route, self.route_for(Some(&RoutedPath::new(&other_path, None)), values))
+        let mut routing = Routing::new(self.route_for(Some(&RoutedPath::new(&target.path, as_sent)), values));
+        for path in target.other_readings() {
+            routing.add(self.route_for(Some(&RoutedPath::new(&path, None)), values));
+        }
+        routing
     }
 
     /// A body that cannot be read gets the strictest route that some body would.
@@ -271,23 +276,6 @@ impl Requests {
     }
 }
 
-/// Estimates count before costs, whose weights say little when they are on different fields. Of two routes that are
-/// as strict, it gives the first.
-fn stricter<'a>(first: Option<&'a Route>, second: Option<&'a Route>) -> Option<&'a Route> {
-    let strictness = |route: Option<&Route>| {
-        let Some(route) = route else { return (Action::Limit, false, 1, 1) };
-        let total = |cost_of: for<'r> fn(&'r RequestTemplate, &'r Route) -> Option<&'r Cost>| {
-            let costs =
-                route.templates.iter().map(|template| cost_of(template, route)).chain([route.cost.as_ref()]);
-            costs.map(|cost| cost.map_or(1, Cost::rank)).fold(0, u64::saturating_add)
-        };
-        let at_start = total(|template, route| template.estimate.as_ref().or(template.cost_on(Some(route))));
-        let at_end = total(|template, route| template.cost_on(Some(route)));
-        (route.action, route.domain.is_some(), at_start, at_end)
-    };
-    if strictness(second) > strictness(first) { second } else { first }
-}
-
 /// In any plan. A limit of 0 is left out, since grants or an override give it its size.
 fn smallest_capacity(rule: Option<&Rule>) -> u64 {
     let limits = rule.into_iter().flat_map(Rule::all_limits).filter_map(|it| it.limit.as_ref());
@@ -313,6 +301,12 @@ impl RequestTemplate {
             Some(cost) if cost.is_from_response() => estimate().or(Some(1)),
             Some(cost) => cost.of_request(values, &capacity).or_else(|| route?.cost.as_ref()?.fixed()),
         }
+    }
+
+    /// Whether no request gets both, since one needs a field that the other rules out.
+    pub fn excludes(&self, other: &Self) -> bool {
+        self.fields().any(|field| other.unless.contains(&field))
+            || other.fields().any(|field| self.unless.contains(&field))
     }
 
     /// Those in its values.

@@ -11,6 +11,7 @@ mod cost_tests;
 mod field;
 mod index;
 mod route;
+mod routing;
 mod sent;
 pub mod spelling;
 #[cfg(test)]
@@ -23,6 +24,7 @@ pub use self::{
     cost::{Cost, Term},
     field::{Field, FieldError, FieldId, Source},
     route::{Action, Condition, PathPattern, Route},
+    routing::Routing,
     sent::{
         ALL_FIELDS, ALL_HEADERS, HEADER_PREFIX, HttpRequest, REQUEST_KEY, RESPONSE_PREFIX, is_key, key,
         line_of,

@@ -41,6 +41,11 @@ pub mod key {
     /// Marks a request whose body the gateway could not read.
     pub const UNREADABLE: &str = "ratelimitd.unreadable";
 
+    /// Stands before a header's key, for all of its values with commas between them.
+    pub const JOINED_PREFIX: &str = "ratelimitd.joined.";
+    /// Its value is a field that the rules need and the gateway does not send, in the list of what is unmatched.
+    pub const NOT_SENT: &str = "ratelimitd.not_sent";
+
     /// A gateway always sends these, so that a new route needs no change to it.
     pub const ALWAYS_SENT: [&str; 4] = [METHOD, HOST, PATH, REMOTE_ADDRESS];
 }
@@ -89,8 +94,17 @@ impl<'a> SentRequest<'a> {
     /// The first value under this key that is not empty. Applications read the first of two headers, and if the
     /// other counted, it would give a fresh counter.
     pub fn get(&self, key: &str) -> Option<&'a [u8]> {
-        let found = self.entries.iter().find(|entry| is_key(&entry.key, key) && !entry.value.is_empty())?;
-        Some(&found.value)
+        let found = self.entries.iter().find(|entry| is_key(&entry.key, key) && !entry.value.is_empty());
+        found.map(|entry| &entry.value[..]).or_else(|| self.first_of_joined(key))
+    }
+
+    /// Envoy can send only a header's first value, which may be empty, or all of them as one.
+    fn first_of_joined(&self, key: &str) -> Option<&'a [u8]> {
+        let is_joined = |entry: &&Entry| {
+            entry.key.strip_prefix(key::JOINED_PREFIX.as_bytes()).is_some_and(|rest| is_key(rest, key))
+        };
+        let values = self.entries.iter().find(is_joined)?.value.split(|&byte| byte == b',');
+        values.map(<[u8]>::trim_ascii).find(|value| !value.is_empty())
     }
 
     /// A request with one of these methods has no body, though a gateway may fail to read it all the same.

@@ -122,30 +122,54 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// The path for a server that takes an encoded slash or a backslash for a slash, and drops a segment's
-    /// `;parameters`. `None` if that is the same path.
-    pub fn other_reading(&self) -> Option<Vec<u8>> {
+    /// The other paths that a server may take it for. A server resolves all dot segments, only those that are not
+    /// encoded, or none. It may take an encoded slash or a backslash for a slash, and drop a segment's `;parameters`.
+    pub fn other_readings(&self) -> Vec<Vec<u8>> {
         if !self.is_ambiguous {
-            return None;
+            return Vec::new();
         }
-        let mut read = Vec::with_capacity(self.path.len());
-        let mut rest = &self.path[..];
-        while let Some(&byte) = rest.first() {
-            let length = match doubtful_mark(rest) {
-                Some(DoubtfulMark::Slash) => {
-                    read.push(b'/');
-                    "%2F".len()
+        let as_sent = with_one_encoding(self.path_as_sent);
+        let present = (0..as_sent.len()).filter_map(|at| doubtful_mark(&as_sent[at..]));
+        let present = present.fold(0, |marks, mark| marks | mark as u8);
+        let with_encoded_dots = with_one_encoding(&with_segments_resolved(self.path_as_sent));
+        let mut paths = vec![as_sent, with_encoded_dots, self.path.to_vec()];
+        paths.dedup();
+        let mut readings = Vec::new();
+        for path in &paths {
+            for marks in (0..=present).filter(|marks| marks & !present == 0) {
+                let mut read = with_marks_read(path, marks);
+                let resolved = with_segments_resolved(&read);
+                read.dedup_by(|byte, before| *byte == b'/' && *before == b'/');
+                for reading in [resolved, read] {
+                    if *reading != *self.path && !readings.contains(&reading) {
+                        readings.push(reading);
+                    }
                 }
-                Some(DoubtfulMark::Parameters) => memchr(b'/', rest).unwrap_or(rest.len()),
-                None => {
-                    read.push(byte);
-                    1
-                }
-            };
-            rest = &rest[length..];
+            }
         }
-        Some(with_segments_resolved(&read)).filter(|read| *read != *self.path)
+        readings
     }
+}
+
+/// The path for a server that takes these [`DoubtfulMark`]s for the end of a segment.
+fn with_marks_read(path: &[u8], marks: u8) -> Vec<u8> {
+    let mut read = Vec::with_capacity(path.len());
+    let mut rest = path;
+    while let Some(&byte) = rest.first() {
+        let length = match doubtful_mark(rest).filter(|&mark| marks & mark as u8 != 0) {
+            Some(DoubtfulMark::Slash | DoubtfulMark::Backslash) => {
+                read.push(b'/');
+                "%2F".len()
+            }
+            Some(DoubtfulMark::Parameters) => memchr(b'/', rest).unwrap_or(rest.len()),
+            None => {
+                read.push(byte);
+                1
+            }
+        };
+        rest = &rest[length..];
+    }
+    read
 }
 
 /// The host of a whole URL, and what follows it.
@@ -221,16 +245,19 @@ fn with_segments_resolved(path: &[u8]) -> Vec<u8> {
     resolved
 }
 
-/// What some servers take for a plain part of a segment, and others for its end.
+/// What some servers take for a plain part of a segment, and others for its end. Each is one bit of a set.
+#[derive(Clone, Copy)]
 enum DoubtfulMark {
-    Slash,
-    Parameters,
+    Slash = 1,
+    Backslash = 2,
+    Parameters = 4,
 }
 
 /// The one that a piece of a path in its one spelling starts with.
 fn doubtful_mark(text: &[u8]) -> Option<DoubtfulMark> {
     match text {
-        [b'%', b'2', b'F', ..] | [b'%', b'5', b'C', ..] => Some(DoubtfulMark::Slash),
+        [b'%', b'2', b'F', ..] => Some(DoubtfulMark::Slash),
+        [b'%', b'5', b'C', ..] => Some(DoubtfulMark::Backslash),
         [b';', ..] | [b'%', b'3', b'B', ..] => Some(DoubtfulMark::Parameters),
         _ => None,
     }

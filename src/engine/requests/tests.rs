@@ -136,7 +136,10 @@ fn the_first_route_that_matches_applies() {
         (get("/assets/..;/x"), "org=a:1"),
         (get(r"/assets/..\x"), "org=a:1"),
         (get("/assets/../search"), "org=a:5"),
-        (get("/search/../assets/a"), "org=a:1"),
+        (get("/search/../assets/a"), "org=a:5"),
+        (login("/search/../api/login"), "org=a:5 login=192.0.2.1:1"),
+        (login("/api/login/..%2f..%2fapi/login"), "org=a:1 login=192.0.2.1:1"),
+        (get("/v1/%2e%2e/x"), "org=a:1"),
         (get("/SEARCH/x"), "org=a:5"),
         (get("/search/..%2Fv1/x"), "org=a:5"),
         (get("/api/login"), "org=a:1"),
@@ -188,7 +191,8 @@ fn the_index_finds_the_route_that_trying_each_finds() {
                 Some(
                     requests
                         .apply(&request.0, 0, rules.domain(b"d").unwrap(), &mut Vec::new())
-                        .unwrap()?
+                        .unwrap()
+                        .route?
                         .name
                         .clone(),
                 )

@@ -9,6 +9,7 @@ use crate::engine::{
     algorithm::{Algorithm, Limit},
     descriptor::{CountBy, Descriptor, Entry, Request, Stage, notation},
     duration::in_words,
+    requests::key::NOT_SENT,
 };
 
 const MAX_EXPECTED: usize = 12;
@@ -290,6 +291,13 @@ impl RuleSet {
             }
             Some(_) if descriptor.is_request() => {
                 let summary = "no rule: it stands for a request, but the domain has no `requests`".to_owned();
+                Walk { summary, ..Walk::default() }
+            }
+            Some(_) if descriptor.entries.first().is_some_and(|entry| entry.key == NOT_SENT) => {
+                let fields: Vec<_> =
+                    descriptor.entries.iter().map(|entry| notation::write_short_text(&entry.value)).collect();
+                let summary =
+                    format!("the rules need {}, which the gateway does not send", fields.join(", "));
                 Walk { summary, ..Walk::default() }
             }
             Some(_) if brings_limit(descriptor) => {

@@ -1,11 +1,11 @@
 //! What can be wrong with routes that hand requests on, which only a whole set of domains shows.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Domain, Location, Problems, RuleSet, problem::quoted};
 use crate::engine::requests::Route;
 
-/// A route that leads nowhere, or back to its own domain.
+/// A route that leads nowhere, back to its own domain, or into another team's.
 pub struct HandingFault<'a> {
     /// The domain that has the route.
     pub domain: &'a str,
@@ -61,6 +61,37 @@ impl RuleSet {
             cause: format!("routes lead in a circle: {}", names.join(" to ")),
             remedy: "remove `domain` from one of them".to_owned(),
         })
+    }
+
+    /// The routes by which a domain that is handed requests hands them on to one that its giver also leads to.
+    pub fn detours(&self) -> Vec<HandingFault<'_>> {
+        let mut faults = BTreeMap::new();
+        for giver in self.domains().filter(|giver| targets_of(*giver).nth(1).is_some()) {
+            let direct: HashSet<_> = targets_of(giver).map(|(target, _)| target).collect();
+            let mut seen = direct.clone();
+            seen.insert(giver.name());
+            let mut open: Vec<_> = direct.iter().filter_map(|name| self.domain(name.as_bytes())).collect();
+            while let Some(domain) = open.pop() {
+                for (target, route) in targets_of(domain) {
+                    if seen.insert(target) {
+                        open.extend(self.domain(target.as_bytes()));
+                    } else if direct.contains(target) {
+                        faults.entry((domain.name(), target)).or_insert_with(|| HandingFault {
+                            domain: domain.name(),
+                            location: &route.location,
+                            cause: format!(
+                                "by this route {} spends the limits of {}, which gets its own requests from {}",
+                                quoted(domain.name()),
+                                quoted(target),
+                                quoted(giver.name())
+                            ),
+                            remedy: "remove `domain` from it, unless both teams want that".to_owned(),
+                        });
+                    }
+                }
+            }
+        }
+        faults.into_values().collect()
     }
 
     /// The routes to a domain that is not defined, or that has no `requests`.

@@ -12,13 +12,37 @@ use super::{
 };
 use crate::engine::{
     algorithm::Limit,
-    descriptor::{Piece, notation},
-    requests::{Action, Cost, Field, FieldId, RequestTemplate, Requests, Route},
+    descriptor::{CountBy, Piece, notation},
+    requests::{Action, Cost, Field, FieldId, RequestTemplate, Requests, Route, key},
     wildcard,
 };
 
 /// How many rules one domain's checks may look at. Past it the rest are not made, so that loading stays quick.
 const MAX_STEPS: usize = 5_000_000;
+
+/// Those of HTTP itself, of WebDAV, and of caches.
+const USUAL_METHODS: [&str; 20] = [
+    "GET",
+    "HEAD",
+    "POST",
+    "PUT",
+    "PATCH",
+    "DELETE",
+    "OPTIONS",
+    "CONNECT",
+    "TRACE",
+    "QUERY",
+    "PROPFIND",
+    "PROPPATCH",
+    "MKCOL",
+    "COPY",
+    "MOVE",
+    "LOCK",
+    "UNLOCK",
+    "REPORT",
+    "SEARCH",
+    "PURGE",
+];
 
 pub struct RequestWarnings<'a> {
     domain: Domain<'a>,
@@ -30,6 +54,8 @@ pub struct RequestWarnings<'a> {
     has_queue: bool,
     /// The rules that each template reaches, by its text.
     reached: HashMap<&'a str, Vec<&'a Rule>>,
+    /// The counters with `count_by` that each template charges, if it has any.
+    shared: HashMap<&'a str, Vec<&'a CountBy>>,
     steps: usize,
     errors: Vec<Fault>,
     warnings: Vec<Fault>,
@@ -44,6 +70,7 @@ impl<'a> RequestWarnings<'a> {
             is_merged,
             has_queue,
             reached: HashMap::new(),
+            shared: HashMap::new(),
             steps: 0,
             errors: Vec::new(),
             warnings: Vec::new(),
@@ -114,6 +141,14 @@ impl<'a> RequestWarnings<'a> {
             let cause = format!("{} is plain text here, the same for all requests", quoted(word));
             self.warn(span, cause, "put it in { and }");
         }
+        let mut ruled_out = template.unless.iter().map(|&field| requests.field(field));
+        let is_always_there = |field: &&Field| {
+            key::ALWAYS_SENT.contains(&field.key()) && (field.key() != key::PATH || field.is_path())
+        };
+        if let Some(field) = ruled_out.find(is_always_there) {
+            let cause = format!("every request has `{field}`, so this descriptor is always left out");
+            self.warn(span, cause, "give `unless` a field that can be absent, or use a route");
+        }
         if !reached.iter().any(|rule| self.domain.is_an_end(rule)) && !self.has_queue && !self.is_merged {
             let cause = match reached.first() {
                 Some(rule) => {
@@ -140,6 +175,14 @@ impl<'a> RequestWarnings<'a> {
                 }
             }
         }
+        let limits = reached.iter().flat_map(|&rule| rule.all_limits());
+        let mut seen = HashSet::new();
+        let counters = limits.filter_map(|limit| limit.count_by.as_deref());
+        let shared: Vec<_> = counters.filter(|&it| seen.insert((&it.name, &it.keys))).collect();
+        // Two descriptors with costs of their own may be meant to add up.
+        if !shared.is_empty() && template.cost.is_none() {
+            self.shared.insert(&template.text, shared);
+        }
         self.reached.insert(&template.text, reached);
     }
 
@@ -151,6 +194,12 @@ impl<'a> RequestWarnings<'a> {
         if let Some(earlier) = requests.route_that_hides(route).filter(hides) {
             let cause = format!("this route is never reached: {} comes first", quoted(&earlier.name));
             self.warn(spec.span, cause, format!("move it above the route at {}", earlier.location));
+        }
+        for method in spec.method.iter().filter(|method| !method.contains('*')) {
+            if !USUAL_METHODS.iter().any(|usual| method.eq_ignore_ascii_case(usual)) {
+                let cause = format!("{} is no usual HTTP method", quoted(method));
+                self.warn(method.span, cause, "correct it, unless your clients do send it");
+            }
         }
         let other_patterns = spec.when.iter().flat_map(|(_, patterns)| patterns);
         self.warnings.extend(spec.path.iter().filter_map(literal_values::path_warning));
@@ -226,15 +275,41 @@ impl<'a> RequestWarnings<'a> {
 
     fn check_repeats(&mut self, before: &[RequestTemplate], own: &[RequestTemplate], specs: &[TemplateSpec]) {
         for (place, (template, spec)) in own.iter().zip(specs).enumerate() {
-            let is_same = |other: &RequestTemplate| {
-                other.entries == template.entries && other.unless == template.unless
-            };
-            if before.iter().chain(&own[..place]).any(is_same) {
+            let span = span_of(&spec.descriptor).unwrap_or(spec.span);
+            let mut earlier = before.iter().chain(&own[..place]);
+            if earlier.clone().any(|other| other.entries == template.entries) {
                 let cause = "a request has this descriptor already, so it is charged for both";
                 let remedy = "remove it; a route's `cost` applies to the domain's descriptors too";
-                self.warn(span_of(&spec.descriptor).unwrap_or(spec.span), cause, remedy);
+                self.warn(span, cause, remedy);
+            } else if let Some((other, name)) =
+                earlier.find_map(|other| Some((other, self.shared_counter(template, other)?)))
+            {
+                let cause = format!(
+                    "a request that also gets {} charges the limit {} twice",
+                    quoted(&other.text),
+                    quoted(name)
+                );
+                self.warn(span, cause, "keep the two apart with `unless`");
             }
         }
+    }
+
+    /// The name of a limit with `count_by`, if one request can charge the same counter of it through both templates.
+    fn shared_counter(&mut self, one: &RequestTemplate, other: &RequestTemplate) -> Option<&'a str> {
+        if self.steps > MAX_STEPS {
+            return None;
+        }
+        let (of_one, of_other) = (self.shared.get(&*one.text)?, self.shared.get(&*other.text)?);
+        self.steps += of_one.len() * of_other.len();
+        if self.steps > MAX_STEPS || one.excludes(other) {
+            return None;
+        }
+        let is_same = |a: &CountBy, b: &CountBy| {
+            let entries = a.keys.iter().map(|(_, place)| one.entries.get(*place));
+            a.name == b.name && entries.eq(b.keys.iter().map(|(_, place)| other.entries.get(*place)))
+        };
+        let found = of_one.iter().copied().find(|a| of_other.iter().any(|b| is_same(a, b)))?;
+        Some(&found.name)
     }
 
     /// Each field that is a whole value of the template, with what the rule that it reaches asks of that value.

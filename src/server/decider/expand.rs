@@ -30,6 +30,9 @@ impl Decider {
         let expansion = call.expand(rules)?;
         for (domain, fields) in expansion.iter().flat_map(|it| &it.fields_not_sent) {
             self.drift.count_fields_not_sent(call, domain.as_bytes(), fields);
+            for observer in &self.observers {
+                observer.lacked_fields(call, domain.as_bytes(), fields);
+            }
         }
         Ok(expansion)
     }

@@ -27,6 +27,9 @@ pub trait Observer: Send + Sync {
     /// Hears how every live call ended, decided or not, before any delay.
     fn answered(&self, _origin: Origin, _answer: Result<&Response, &DecideError>, _took: Duration) {}
 
+    /// Hears of the fields that a domain's rules need, and that a call's gateway does not send.
+    fn lacked_fields(&self, _call: &Call, _domain: &[u8], _fields: &[&str]) {}
+
     /// Hears of rules that are about to come into force, or with `None` of rules that were refused.
     fn reloaded(&self, _rules: Option<&ActiveRules>) {}
 }

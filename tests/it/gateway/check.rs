@@ -343,3 +343,23 @@ descriptors: [{key: key, rate_limit: {unit: hour, requests_per_unit: 1}}]
     assert_says(&check(&delaying, &printed), 0, &["the timeout is 1s"]);
     assert!(print(&delaying, &["envoy", "front"]).success().contains("timeout: 61s"));
 }
+
+#[test]
+fn it_finds_slips_in_the_guides_rules() {
+    let guide = project_file("docs/api-with-plans.md");
+    let rules = guide.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0;
+    let printed = print(rules, &["envoy", "api"]).success();
+    assert!(check(rules, &printed).success().ends_with("0 warnings\n"));
+    for (right, wrong, code, words) in [
+        (",api_key={header", ",apikey={header", 1, "nothing reaches the rule `org,api_key`"),
+        (",api_key=none", ",apikey=none", 1, "nothing reaches the rule `org,api_key`"),
+        ("  routes:", "    - 'later={header.x-api-key}'\n  routes:", 0, "can reach no rule"),
+        (", unless: header.x-api-key", "", 0, "charges the limit `monthly` twice"),
+        ("unless: header.x-org", "unless: path", 0, "every request has `path`"),
+        ("path: /search*", "path: /search*, method: [get, GTE]", 0, "`GTE` is no usual"),
+    ] {
+        assert_says(&check(&rules.replace(right, wrong), &printed), code, &[words]);
+    }
+    let misspelt = printed.replace(r#"header_name: "x-org","#, "header_name: x-orgg,");
+    assert_says(&check(rules, misspelt), 0, &["the header `x-orgg` as `header.x-org`"]);
+}

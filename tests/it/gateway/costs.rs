@@ -160,7 +160,10 @@ fn a_client_that_leaves_a_stream_pays_the_estimate() {
 
 #[test]
 fn a_body_that_cannot_be_read_is_no_cheaper() {
-    let llm = Llm::start(&RULES.replace("{path: /*, refuse: true}", "{path: /*}"));
+    // The route with the smallest estimate has the largest weight.
+    let rules =
+        RULES.replace("{path: /*, refuse: true}", "{path: /*}").replace("x-cents: 10", "x-dollars: 1000");
+    let llm = Llm::start(&rules);
     for (closed, (team, content_type)) in (1..).zip([("a", "text/plain"), ("b", "application/json")]) {
         let request =
             Request::new("POST /v1/chat").header("x-team", team).header("content-type", content_type);

@@ -55,6 +55,10 @@ fn limits_requests(kind: Kind, status_while_down: u16) {
         assert_eq!(gateway.statuses(&page.clone().header("x-user", user)), [200, 200, 200, 429]);
     }
 
+    let with_users = |users: &[&str]| users.iter().fold(page.clone(), |it, user| it.header("x-user", user));
+    let twice: [&[&str]; 4] = [&["", "cy"], &["cy", "other"], &["", "", "cy", "another"], &["cy"]];
+    assert_eq!(twice.map(|users| gateway.send(&with_users(users)).status()), [200, 200, 200, 429]);
+
     assert_eq!(gateway.statuses(&login()), [200, 200, 429]);
     for forgery in [
         login().header("x-forwarded-for", "192.0.2.1"),

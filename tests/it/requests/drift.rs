@@ -64,7 +64,13 @@ fn a_command_lists_them() {
     for (call, ..) in misses() {
         service.grpc().call(&call);
     }
-    let words = ["tier=free,usr=secret", "expected user", "unknown domain plane", "has no `requests`"];
+    let words = [
+        "tier=free,usr=secret",
+        "expected user",
+        "unknown domain plane",
+        "has no `requests`",
+        "need header.x-org, which the gateway does not send",
+    ];
     wait_until("the list", || {
         let listed = list(&[]);
         words.iter().all(|it| listed.contains(it))

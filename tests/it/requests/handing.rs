@@ -242,3 +242,82 @@ fn overrides_usage_refusals_and_drift_belong_to_the_domain_of_the_rule() {
     let labels = [("domain", "team"), ("reason", "field_not_sent")];
     assert_eq!(service.metrics().sum("ratelimitd_unmatched_total", &labels), 1.0);
 }
+
+/// `edge` hands on to `search` and `payments`, which admit 99 requests and 1.
+fn teams() -> String {
+    let team = |name: &str, size: u8| {
+        format!(
+            "---\ndomain: {name}\nrequests: {{descriptors: 'k={{header.x-org}}'}}
+descriptors: [{{key: k, rate_limit: {{{LONG}, requests_per_unit: {size}}}}}]\n"
+        )
+    };
+    let routes = "[{path: /search*, domain: search}, {path: /pay*, domain: payments}]";
+    format!("domain: edge\nrequests: {{routes: {routes}}}\n{}{}", team("search", 99), team("payments", 1))
+}
+
+#[test]
+fn a_path_with_several_readings_passes_the_domain_of_each() {
+    let service = Service::with_rules(&teams());
+    let paths = [
+        ("/search/..;/pay", 98),
+        ("/search/..%2fpay", 98),
+        (r"/search\..\pay", 98),
+        ("/search/../pay", 98),
+        ("/pay/..%2fsearch", 98),
+        ("/search/..;/pay/..%2f..%2fx", 98),
+        ("/pay/%2e%2e/x", 99),
+        ("/pay/../x", 99),
+        ("/x/../pay/%2e%2e/x", 99),
+    ];
+    for (org, (path, searches_left)) in paths.into_iter().enumerate() {
+        let mut request = sent("edge", FIELD_LIST, &format!("path=/,header.x-org={org}"));
+        request.descriptors[0].entries[1].value = path.to_owned().into();
+        assert_eq!(service.grpc().codes(&request, 2), [Code::Ok, Code::OverLimit], "{path}");
+        assert_eq!(remaining(&service, "search", &format!("k={org}")), searches_left, "{path}");
+    }
+}
+
+#[test]
+fn a_broken_domain_stops_only_the_commands_that_need_it() {
+    let folder = temp_dir();
+    let command = |args: &[&str]| run(ratelimitd().current_dir(&folder).args(args), "");
+    let write = |name: &str, text: &str| write_file(&folder.path().join(format!("config/{name}.yaml")), text);
+    let teams = teams();
+    ["edge", "search", "payments"]
+        .into_iter()
+        .zip(teams.split("---"))
+        .for_each(|(name, text)| write(name, text));
+    write("ads", "domain: ads\ndescriptors: [{kee: k}]");
+    write("lost", "domain: lost\nrequests: {routes: [{domain: ads}]}");
+    let commands: [&[&str]; 4] = [
+        &["gateway", "envoy", "edge"],
+        &["explain", "payments", "k=a"],
+        &["explain", "ads", "k=a"],
+        &["check"],
+    ];
+    let codes = || {
+        commands.map(|args| {
+            let finished = command(args);
+            assert!(finished.stderr.contains("ads.yaml"), "{finished:?}");
+            finished.code.unwrap()
+        })
+    };
+    assert_eq!(codes(), [0, 0, 1, 1]);
+    write("search", "domain: search\ndescriptors: [{kee: k}]");
+    assert_eq!(codes(), [1, 0, 1, 1]);
+}
+
+#[test]
+fn a_team_that_hands_on_to_another_team_gets_a_warning() {
+    let folder = temp_dir();
+    let check = |rules: &str| {
+        write_file(&folder.path().join("config/rules.yaml"), rules);
+        run(ratelimitd().current_dir(&folder).arg("check"), "")
+    };
+    let chained = teams().replacen("x-org}'}", "x-org}', routes: [{domain: payments}]}", 1);
+    let finished = check(&chained);
+    assert!(finished.stderr.contains("`search` spends the limits of `payments`"), "{finished:?}");
+    let only_chained = chained.replace(", {path: /pay*, domain: payments}", "");
+    let finished = check(&only_chained);
+    assert!(finished.code == Some(0) && !finished.stderr.contains("spends"), "{finished:?}");
+}

@@ -1,6 +1,9 @@
 //! Compares what a gateway sends in one domain with that domain's rules.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    mem,
+};
 
 use super::{actions::SentDescriptor, calls::GatewayCall, node::Node};
 use crate::{
@@ -8,7 +11,7 @@ use crate::{
     engine::{
         algorithm::DEADLINE_MARGIN,
         duration,
-        requests::{ALL_FIELDS, Requests, is_key},
+        requests::{ALL_FIELDS, HEADER_PREFIX, RequestTemplate, Requests, is_key},
         rules::{Domain, Problems, Report, Rule, Source, Span, quoted},
     },
 };
@@ -29,8 +32,8 @@ pub struct DomainCheck<'a, 'r> {
 struct Unmatched<'a> {
     node: Node<'a>,
     cause: String,
-    /// Whether it is a template of the rules, of which their own check has warned.
-    is_template: bool,
+    /// If it is a template of the rules, their own check has warned of it.
+    template: Option<&'a RequestTemplate>,
 }
 
 impl<'a, 'r> DomainCheck<'a, 'r> {
@@ -61,19 +64,23 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
     ///
     /// Either alone may be meant: a gateway can send what is not limited yet, and other callers can reach a rule.
     /// Both together are how a renamed key looks.
-    pub fn finish(self, rules_of_domain: &[&Rule]) -> (usize, usize) {
+    pub fn finish(mut self, rules_of_domain: &[&Rule]) -> (usize, usize) {
         let reached: HashSet<_> = self.reached.values().flatten().map(|rule| rule.index).collect();
         let wanted: Vec<_> = rules_of_domain.iter().filter(|rule| rule.has_effect()).collect();
         let unreached: Vec<_> = wanted.iter().filter(|rule| !reached.contains(&rule.index)).collect();
-        let named: Vec<_> = unreached.iter().take(MAX_RULES_NAMED).map(|rule| in_words(rule)).collect();
-        for Unmatched { node, cause, is_template } in self.unmatched {
+        for Unmatched { node, cause, template } in mem::take(&mut self.unmatched) {
+            let mut missed: Vec<&Rule> = unreached.iter().take(MAX_RULES_NAMED).map(|rule| ***rule).collect();
+            if let Some(template) = template.filter(|_| missed.is_empty()) {
+                missed = self.rules_only_for_others(template);
+            }
+            let named: Vec<_> = missed.into_iter().take(MAX_RULES_NAMED).map(in_words).collect();
             if !named.is_empty() {
                 let remedy = format!(
                     "nothing reaches {}; give both the same keys and values, in order",
                     named.join(" or ")
                 );
                 add(&mut self.report.errors, node, cause, remedy);
-            } else if !is_template {
+            } else if template.is_none() {
                 add(&mut self.report.warnings, node, cause, "add a rule for it, or stop sending it");
             }
         }
@@ -87,6 +94,21 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
         (wanted.len() - unreached.len(), wanted.len())
     }
 
+    /// The rules at a template's depth that nothing reaches for its requests, since `unless` leaves out all that do.
+    fn rules_only_for_others(&self, template: &RequestTemplate) -> Vec<&'a Rule> {
+        let peers = self.domain.requests().into_iter().flat_map(Requests::all_templates);
+        let (apart, beside): (Vec<_>, Vec<_>) = peers
+            .filter(|it| it.entries.len() == template.entries.len())
+            .partition(|it| it.excludes(template));
+        let rules_of = |it: &RequestTemplate| self.reached.get(&it.text).into_iter().flatten().copied();
+        let mut seen: HashSet<_> = beside.into_iter().flat_map(rules_of).map(|rule| rule.index).collect();
+        apart
+            .into_iter()
+            .flat_map(rules_of)
+            .filter(|rule| rule.has_effect() && seen.insert(rule.index))
+            .collect()
+    }
+
     fn rules_of_descriptor(&mut self, descriptor: &SentDescriptor<'a>) -> Vec<&'a Rule> {
         let text = descriptor.to_string();
         if let Some(rules) = self.reached.get(&text) {
@@ -98,7 +120,7 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
         if rules.is_empty() && !brings_its_limit {
             let cause = format!("the descriptor {} can reach no rule, so it limits nothing", quoted(&text));
             let node = descriptor.entries.first().map_or(descriptor.node, |entry| entry.node);
-            self.unmatched.push(Unmatched { node, cause, is_template: false });
+            self.unmatched.push(Unmatched { node, cause, template: None });
         }
         self.reached.insert(text, rules.clone());
         rules
@@ -128,7 +150,7 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
                         "a request gets the descriptor {}, which can reach no rule",
                         quoted(&template.text)
                     );
-                    self.unmatched.push(Unmatched { node: descriptor.node, cause, is_template: true });
+                    self.unmatched.push(Unmatched { node: descriptor.node, cause, template: Some(template) });
                 }
                 rules
             });
@@ -158,6 +180,14 @@ impl<'a, 'r> DomainCheck<'a, 'r> {
                 let cause =
                     format!("the rules need the field {}, which the gateway does not {verb}", quoted(needed));
                 add(&mut self.report.errors, descriptor.node, cause, remedy);
+            }
+        }
+        for entry in &descriptor.entries {
+            let names = entry.key.strip_prefix(HEADER_PREFIX).zip(entry.node.text("header_name"));
+            if let Some((wanted, read)) = names.filter(|(wanted, read)| !wanted.eq_ignore_ascii_case(read)) {
+                let cause = format!("this sends the header {} as {}", quoted(read), quoted(entry.key));
+                let remedy = format!("set `header_name` to {}", quoted(wanted));
+                add(&mut self.report.warnings, entry.node, cause, remedy);
             }
         }
         for entry in descriptor.entries.iter().filter(|entry| !entry.is_optional) {

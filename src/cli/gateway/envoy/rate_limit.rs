@@ -13,7 +13,7 @@ use crate::{
     },
     engine::{
         descriptor::LEASE_KEY,
-        requests::key::{CODE_DETAILS, ENDED, STATUS, UNREADABLE},
+        requests::key::{CODE_DETAILS, ENDED, JOINED_PREFIX, STATUS, UNREADABLE},
         rules::quoted,
     },
 };
@@ -120,7 +120,7 @@ fn action(setup: &Setup, key: &str, field: &WireField<'_>) -> String {
         WireField::Path => header(":path"),
         // A client may leave the header out, but Envoy has the whole body by now.
         WireField::Header("content-length") if setup.needs.reads_body() => expression(key, "request.size"),
-        WireField::Header(name) => header(name),
+        WireField::Header(name) => header(name) + &joined_header(key, name),
         WireField::RemoteAddress => "- remote_address: {}\n".to_owned(),
         WireField::Claim(claim) => {
             let advice =
@@ -132,6 +132,12 @@ fn action(setup: &Setup, key: &str, field: &WireField<'_>) -> String {
         // The last call always has it.
         WireField::ResponseStatus => String::new(),
     }
+}
+
+/// Sends all of a header's values. `request_headers` takes only the first, even if it is empty. A matcher's input
+/// would not do, since Envoy then leaves out the whole descriptor of a request that lacks the header.
+fn joined_header(key: &str, name: &str) -> String {
+    expression(&[JOINED_PREFIX, key].concat(), &format!("request.headers[{}]", yaml(name)))
 }
 
 /// Sends a text from the metadata, if it is there.

@@ -301,7 +301,7 @@ impl<'a> Attempt<'a> {
         for (domain, files) in in_force {
             add(Some(domain), &self.cache.build(domain, files).warnings);
         }
-        for fault in rules.missing_targets() {
+        for fault in rules.missing_targets().into_iter().chain(rules.detours()) {
             all.entry(Some(fault.domain.into())).or_insert_with(Problems::warnings).add_faults(&[fault]);
         }
         all

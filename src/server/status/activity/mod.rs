@@ -30,6 +30,7 @@ use crate::{
         clock,
         decision::{ActiveDomain, ActiveRules, Decision, LimitResult, Matched},
         descriptor::{Descriptor, Part, Pooling, Request, notation},
+        requests::key,
         rules::Rule,
         stats::StripedCounter,
     },
@@ -218,6 +219,11 @@ impl Observer for Activity {
         if let Some(rules) = rules {
             self.domains.store(Arc::new(rules.active_domains().cloned().collect()));
         }
+    }
+
+    fn lacked_fields(&self, call: &Call, domain: &[u8], fields: &[&str]) {
+        let descriptor = Descriptor::new(fields.iter().map(|field| (key::NOT_SENT, field)));
+        self.count_unmatched(domain, &descriptor, 1, call.received);
     }
 
     fn observe(&self, call: &Call, decision: &Decision<'_>) {
