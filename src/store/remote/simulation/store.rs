@@ -26,6 +26,8 @@ use crate::{
 pub const SHARDS: usize = 2;
 /// After this long, a reply that has not come is given up on.
 pub const GIVE_UP_AFTER: Duration = Duration::from_millis(250);
+/// As in the Lua script, a state that is dated further ahead is brought back.
+const MAX_LEAD: u64 = 60 * clock::MICROS_PER_SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Behaviour {
@@ -48,6 +50,8 @@ pub struct Shard {
 
 pub struct Server {
     pub shards: [Mutex<Shard>; SHARDS],
+    /// By how many microseconds its clock is wrong.
+    pub ahead: Mutex<u64>,
     started: Instant,
     last_run: Mutex<Moment>,
     random: Mutex<fastrand::Rng>,
@@ -71,6 +75,7 @@ impl Server {
         };
         Arc::new(Self {
             shards: [(); SHARDS].map(shard),
+            ahead: Mutex::default(),
             started: Instant::now(),
             last_run: Mutex::default(),
             random: fastrand::Rng::with_seed(seed).into(),
@@ -78,14 +83,18 @@ impl Server {
     }
 
     pub fn now(&self) -> Moment {
+        self.true_time().plus(*self.ahead.lock())
+    }
+
+    fn true_time(&self) -> Moment {
         START.plus(clock::micros(self.started.elapsed())).max(*self.last_run.lock())
     }
 
     /// The time of a script, which is later than that of the last one.
     fn tick(&self) -> Moment {
-        let now = self.now().plus(1);
+        let now = self.true_time().plus(1);
         *self.last_run.lock() = now;
-        now
+        self.now()
     }
 
     pub fn set_all(&self, behaviour: Behaviour) {
@@ -124,7 +133,11 @@ impl Server {
                 let mut state = shard.states.get(&user).cloned().unwrap_or(State::empty(limit.algorithm));
                 let mut mark = shard.marks.get(&user).cloned().unwrap_or_default();
                 let stamp = mark.stamp;
-                let (value, hits) = work(&mut state, &mut mark, &limit, server.tick());
+                let now = server.tick();
+                if state.charged_since(&limit) > now.plus(MAX_LEAD) {
+                    state.bring_back(&limit, now);
+                }
+                let (value, hits) = work(&mut state, &mut mark, &limit, now);
                 if behaviour == Behaviour::Full && (hits != 0 || mark.stamp != stamp) {
                     return Err(Failure::NotRun);
                 }
