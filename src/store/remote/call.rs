@@ -164,8 +164,8 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         self.counters.iter().filter(|it| it.key.has_mark()).filter(is_doubtful).map(|it| it.index).collect()
     }
 
-    /// Puts these counters back if the store has lost them, and corrects the reports of those that are done in
-    /// time. The rest goes on regardless.
+    /// Puts these counters back if the store has lost them, and corrects their reports. One that is not done in
+    /// time is taken to be lost, and its repair goes on regardless.
     pub async fn put_back(&mut self, put_back: PutBack<R>, doubtful: Vec<usize>, give_up_at: Instant) {
         let start = |&index: &usize| {
             let counter = RemoteCounter::to_owned(&self.counters[index], self.checks);
@@ -174,11 +174,13 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         };
         let readings = join_all(doubtful.iter().map(start).collect::<Vec<_>>()).await;
         for (index, reading) in doubtful.into_iter().zip(readings) {
-            if let (Ok(Ok(Ok(reading))), Ok(report)) = (reading, &mut self.replies[index]) {
-                let hits = Charged::of(self.checks.charge_on(index), report).after_report();
-                reading.correct_report(self.checks.limit_on(index), report, hits);
-                self.put_back.push((index, hits));
+            let Ok(report) = &mut self.replies[index] else { continue };
+            let hits = Charged::of(self.checks.charge_on(index), report).after_report();
+            match reading {
+                Ok(Ok(Ok(reading))) => reading.correct_report(self.checks.limit_on(index), report, hits),
+                _ => self.view.sightings.assume_loss(self.checks.counters[index].key, report, hits),
             }
+            self.put_back.push((index, hits));
         }
     }
 
