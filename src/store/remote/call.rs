@@ -3,7 +3,10 @@
 
 use std::{future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
-use futures_util::future::{MaybeDone, join_all, maybe_done};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, MaybeDone, Shared, join_all, maybe_done},
+};
 use smallvec::{SmallVec, smallvec};
 use tokio::time::{Instant, timeout_at};
 
@@ -12,6 +15,7 @@ use super::{
         Delta, Failure, Group, OwnedCounter, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
         RestrictionWrite, StoreKey,
     },
+    mark::Reading,
     put_back::PutBack,
     sightings::Charged,
     view::{InFlight, LocalView},
@@ -43,8 +47,11 @@ pub struct RemoteCall<'a, 'checks, R: RemoteStore> {
     pub replies: SmallVec<[Result<Reported, Failure>; 1]>,
     pub late: Vec<LateGroup>,
     /// The counters that were put back, with the hits that the store had charged before that.
-    put_back: Vec<(usize, i64)>,
+    put_back: Vec<(usize, i64, Repairing)>,
 }
+
+/// Ends with the counter as it is after its repair.
+type Repairing = Shared<BoxFuture<'static, Option<Arc<Reading>>>>;
 
 /// A group whose reply had not come when the call had to be answered.
 pub struct LateGroup {
@@ -170,17 +177,19 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
         let start = |&index: &usize| {
             let counter = RemoteCounter::to_owned(&self.counters[index], self.checks);
             let put_back = put_back.clone();
-            timeout_at(give_up_at, tokio::spawn(async move { put_back.compare(&counter).await }))
+            let task = tokio::spawn(async move { put_back.compare(&counter).await });
+            task.map(|reading| reading.ok()?.ok().map(Arc::new)).boxed().shared()
         };
-        let readings = join_all(doubtful.iter().map(start).collect::<Vec<_>>()).await;
-        for (index, reading) in doubtful.into_iter().zip(readings) {
+        let repairs: Vec<Repairing> = doubtful.iter().map(start).collect();
+        let _ = timeout_at(give_up_at, join_all(repairs.clone())).await;
+        for (index, repairing) in doubtful.into_iter().zip(repairs) {
             let Ok(report) = &mut self.replies[index] else { continue };
             let hits = Charged::of(self.checks.charge_on(index), report).after_report();
-            match reading {
-                Ok(Ok(Ok(reading))) => reading.correct_report(self.checks.limit_on(index), report, hits),
+            match repairing.peek() {
+                Some(Some(reading)) => reading.correct_report(self.checks.limit_on(index), report, hits),
                 _ => self.view.sightings.assume_loss(self.checks.counters[index].key, report, hits),
             }
-            self.put_back.push((index, hits));
+            self.put_back.push((index, hits, repairing));
         }
     }
 
@@ -201,12 +210,26 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
                 self.replies[*index].as_ref().ok().filter(|report| report.charged && !counts(*index))?;
             let limit = self.checks.limit_on(*index);
             let counter = &self.checks.counters[*index];
-            let charge = match self.put_back.iter().find(|(of, _)| of == index) {
-                Some(&(_, hits)) => Charge { hits, stop_at: None },
+            let put_back = self.put_back.iter().find(|(of, ..)| of == index);
+            let charge = match put_back {
+                Some(&(_, hits, _)) => Charge { hits, stop_at: None },
                 None => self.checks.charge_on(*index),
             };
-            self.view.sightings.note_undone(counter.key, charge.hits_on(&report.state));
-            let undoing = undo(self.store, key, limit, charge, report, self.recorded);
+            let hits = charge.hits_on(&report.state);
+            let mut undoing = undo(self.store, key, limit, charge, report, self.recorded);
+            if let Some((.., repairing)) = put_back {
+                // Undoing leaves a mark. Before the repair, that would make the loss pass for a refund.
+                let repairing = repairing.clone();
+                let view = self.view.clone();
+                let id = counter.key;
+                undoing = Box::pin(async move {
+                    repairing.await;
+                    view.sightings.note_undone(id, hits);
+                    undoing.await
+                });
+            } else {
+                self.view.sightings.note_undone(counter.key, hits);
+            }
             let lease = self.checks.lease_on(*index, report.now).filter(|_| self.recorded.is_none());
             Some(self.view.follow_undo(undoing, counter.key, key, lease))
         };
