@@ -466,7 +466,11 @@ impl<R: RemoteStore> Store for SharedStore<R> {
     }
 
     fn save(&self) -> io::Result<()> {
-        self.write_back.keeper.save(&self.view, self.status().is_down, self.remote.stats().calls.get())
+        let keeper = &self.write_back.keeper;
+        let calls = self.remote.stats().calls.get();
+        let saved = keeper.save(&self.view, self.status().is_down, calls);
+        keeper.save_sightings(&self.view, calls);
+        saved
     }
 
     fn close(&self) -> BoxFuture<'_, Result<(), Unavailable>> {
