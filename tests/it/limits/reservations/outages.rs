@@ -66,3 +66,20 @@ fn one_whose_reply_is_late_is_settled_all_the_same() {
     settle(&near, "team=a", &token, 30);
     wait_until("the cost to stand", || used_and_held(&near, "team=a") == [30, 0]);
 }
+
+#[test]
+fn what_a_settlement_gave_back_is_not_taken_for_a_loss() {
+    let mut redis = Redis::start();
+    let [first, second, newcomer] = [(); 3].map(|()| connected(on_redis(RULES, &redis.url())));
+    let free = |replica| CALLERS.map(|caller| free(replica, caller));
+    let tokens = [(); 2].map(|()| try_reserve(&first, &CALLERS, 400).unwrap());
+    CALLERS.iter().for_each(|caller| settle(&second, caller, &tokens[0], 10));
+    assert_eq!([free(&first), free(&second)], [[590; 2]; 2]);
+    assert_eq!(first.metrics().value("ratelimitd_store_restored_counters_total", &[]), 0.0);
+
+    CALLERS.iter().for_each(|caller| settle(&second, caller, &tokens[1], 20));
+    redis.restart();
+    for replica in [&newcomer, &first, &second, &newcomer] {
+        wait_until("the costs to be put back", || free(replica) == [970; 2]);
+    }
+}

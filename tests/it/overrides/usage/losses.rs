@@ -49,6 +49,37 @@ fn after_each_kill_a_counter_is_at_its_record_and_a_reset_stays_a_reset() {
 }
 
 #[test]
+fn a_counter_that_redis_has_lost_and_no_replica_remembers_comes_back_from_its_record() {
+    let redis = Redis::start();
+    let start = || {
+        let service = current(on_redis(&redis, &rules("")));
+        wait_until("a complete export", || export(&service)["complete"] == true);
+        service
+    };
+    let leave_and_lose = |service| {
+        assert_eq!(stop(service), Some(0));
+        let keys: Vec<_> = redis.keys().into_iter().filter(|key| key.contains("customer=c1")).collect();
+        assert!(!keys.is_empty());
+        keys.iter().for_each(|key| assert_eq!(redis.cli(&["DEL", key]), "1"));
+    };
+    let served = [(); 3].map(|()| {
+        let service = start();
+        let served = admitted(&service, 40);
+        leave_and_lose(service);
+        served
+    });
+    assert_eq!(served, [40, 40, 20]);
+
+    let service = start();
+    ask(&service, &["reset", "saas", "customer=c1"], "").success();
+    assert!(charge(&service, "c1", 95));
+    leave_and_lose(service);
+    let service = start();
+    assert_eq!(admitted(&service, 10), 5);
+    assert_eq!(whole_usage(&service), ["customer=c1 200 25"]);
+}
+
+#[test]
 fn a_short_retention_deletes_no_record_that_was_written_with_a_long_one() {
     let redis = Redis::start();
     let rules = rules("").replace("year, unit_multiplier: 10", "second");
