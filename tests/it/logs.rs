@@ -72,7 +72,8 @@ fn a_log_that_nobody_reads_stops_neither_calls_nor_a_shutdown() {
 fn a_reader_that_comes_back_gets_whole_lines_and_the_number_that_it_missed() {
     let Piped { service: _service, log, http, client } = start();
     let refusals = refuse_until_lines_are_dropped(&client, http);
-    let mut lines = log.map(parse);
+    // The long descriptors reach no rule, which is logged once.
+    let mut lines = log.map(parse).filter(|line| line["reason"] != "no_rule");
     let written = lines.by_ref().take((refusals - dropped(http)) as usize);
     assert!(written.into_iter().all(|line| line["message"] == "refused"));
     assert_eq!(lines.next().unwrap()["lines"], dropped(http));

@@ -87,7 +87,8 @@ fn slots_and_their_tokens_outlast_a_flood_of_fresh_keys_and_a_restart() {
 #[test]
 fn a_replica_goes_on_from_the_slots_it_saw_and_tells_redis_later() {
     let mut redis = Redis::start();
-    let [first, second] = [(); 2].map(|()| connected(on_redis(RULES, &redis.url())));
+    let undivided = || connected(on_redis(RULES, &redis.url()).args(["--expected-replicas", "1"]));
+    let [first, second] = [(); 2].map(|()| undivided());
     let (from_first, _) = (take(&first, "user=ada"), take(&second, "user=ada"));
     redis.cli(&["SAVE"]);
     redis.kill();
