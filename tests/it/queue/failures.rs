@@ -217,12 +217,12 @@ fn a_call_of_a_later_release_is_left_alone_and_a_damaged_one_is_set_aside() {
         service.enqueue(user)
     });
     let sound = service.enqueue("bob");
-    site.server().cli(&["HSET", "rl1:{overflow}:calls", &newer, "\u{2}new", &damaged, "\u{1}\u{7f}"]);
+    site.server().cli(&["HSET", "rl1:{overflow}:calls", &newer, "\u{63}new", &damaged, "\u{1}\u{7f}"]);
     wait_until("the warning", || service.process.stderr().contains("a later release queued this call"));
     service.reload(&per_user(MANY));
 
     assert_eq!(site.webhook.accepted_ids(1), [sound]);
     service.wait_for_figure("depth", 1);
     assert_eq!(service.admin("/api/dead-letters").json()["dead_letters"][0]["id"], damaged);
-    assert_eq!(site.server().cli(&["HGET", "rl1:{overflow}:calls", &newer]), "\u{2}new");
+    assert_eq!(site.server().cli(&["HGET", "rl1:{overflow}:calls", &newer]), "\u{63}new");
 }
