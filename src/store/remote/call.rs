@@ -15,7 +15,7 @@ use super::{
         Delta, Failure, Group, OwnedCounter, RemoteCounter, RemoteReply, RemoteStore, Reported, Reports,
         RestrictionWrite, StoreKey,
     },
-    mark::Reading,
+    mark::{self, Reading},
     put_back::PutBack,
     sightings::Charged,
     view::{InFlight, LocalView},
@@ -215,7 +215,7 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
                 Some(&(_, hits, _)) => Charge { hits, stop_at: None },
                 None => self.checks.charge_on(*index),
             };
-            let hits = charge.hits_on(&report.state);
+            let hits = hits_applied(limit, charge, report);
             let mut undoing = undo(self.store, key, limit, charge, report, self.recorded);
             if let Some((.., repairing)) = put_back {
                 // Undoing leaves a mark. Before the repair, that would make the loss pass for a refund.
@@ -238,6 +238,12 @@ impl<'a, 'checks, R: RemoteStore> RemoteCall<'a, 'checks, R> {
             let _ = timeout_at(give_up_at, join_all(undoing)).await;
         }
     }
+}
+
+/// What a charge did to the counter of `report`. A refund stops at 0.
+fn hits_applied(limit: &Limit, charge: Charge, report: &Reported) -> i64 {
+    let held = i64::try_from(mark::hits_in(limit, &report.state)).unwrap_or(i64::MAX);
+    charge.hits_on(&report.state).max(-held)
 }
 
 /// Takes back the charge or the refund that followed `report`.
@@ -309,7 +315,7 @@ impl<R: RemoteStore> LateReply<R> {
                     report.state.charge(&counter.limit, hits, report.now);
                 }
                 Some(report) if was_charged => {
-                    self.view.sightings.note_undone(counter.id, charge.hits_on(&report.state));
+                    self.view.sightings.note_undone(counter.id, hits_applied(&counter.limit, charge, report));
                     let undoing = undo(&*self.remote, &counter.key, &counter.limit, charge, report, None);
                     self.view.follow_undo(undoing, counter.id, &counter.key, lease);
                 }
