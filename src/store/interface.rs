@@ -210,14 +210,14 @@ pub struct RemoteStats {
 }
 
 impl RemoteStats {
-    pub(super) fn note_late_reply(&self, took: Duration, timeout: Duration) {
+    pub fn note_late_reply(&self, took: Duration, timeout: Duration) {
         self.last_late_reply[0].store(clock::micros(took), Relaxed);
         self.last_late_reply[1].store(clock::micros(timeout), Relaxed);
         self.late_replies.fetch_add(1, Relaxed);
     }
 
     /// How long it took, and how long its call waited.
-    pub(super) fn last_late_reply(&self) -> [Duration; 2] {
+    pub fn last_late_reply(&self) -> [Duration; 2] {
         self.last_late_reply.each_ref().map(|micros| Duration::from_micros(micros.load(Relaxed)))
     }
 }

@@ -11,7 +11,7 @@ use crate::{
         decision::{Block, Expansion, Matches, Policy},
         descriptor::{Descriptor, Entry, LEASE_KEY, Request},
         overrides::OverrideTable,
-        requests::Action,
+        requests::{Action, split_off_end},
         rules::RuleSet,
     },
     server::{
@@ -69,7 +69,7 @@ impl Player {
 
     /// Takes what a request says about its end off a call, and returns the gateway's second call.
     pub fn take_end(call: &mut Request) -> Option<Request> {
-        let end = call.descriptors.first_mut()?.split_off_end()?;
+        let end = split_off_end(call.descriptors.first_mut()?)?;
         Some(Request { domain: call.domain.clone(), descriptors: vec![end], hits_addend: call.hits_addend })
     }
 

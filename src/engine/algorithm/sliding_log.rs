@@ -23,8 +23,7 @@ struct LogEntry {
 }
 
 impl SlidingLog {
-    /// How many entries it has.
-    pub fn len(&self) -> usize {
+    pub fn entry_count(&self) -> usize {
         self.entries.len()
     }
 
@@ -73,7 +72,7 @@ impl SlidingLog {
     /// later time, so the log can only refuse a little early.
     pub fn coarsen(&mut self, most: usize) {
         let (Some(oldest), Some(newest)) = (self.entries.front(), self.newest()) else { return };
-        if self.len() <= most {
+        if self.entry_count() <= most {
             return;
         }
         // Steps of a power of two nest, so coarsening again does not move a hit further and further.

@@ -47,7 +47,7 @@ impl State {
         let holds_hits = match self {
             Self::FixedWindow(window) => window.hits > 0,
             Self::SlidingCounter(windows) => windows.current > 0 || windows.previous > 0,
-            Self::SlidingLog(log) => log.len() > 0,
+            Self::SlidingLog(log) => log.entry_count() > 0,
             Self::Bucket(bucket) => {
                 let level = bucket.whole_level();
                 return (level > 0).then(|| bucket.at.plus(limit.time_to_drain(level)));

@@ -27,7 +27,7 @@ pub use self::{
     routing::Routing,
     sent::{
         ALL_FIELDS, ALL_HEADERS, HEADER_PREFIX, HttpRequest, REQUEST_KEY, RESPONSE_PREFIX, is_key, key,
-        line_of,
+        line_of, split_off_end,
     },
     typed::read_call,
 };

@@ -50,6 +50,13 @@ pub mod key {
     pub const ALWAYS_SENT: [&str; 4] = [METHOD, HOST, PATH, REMOTE_ADDRESS];
 }
 
+/// Takes what is said about a request's end off it. Returns the request with that, if there was any.
+pub fn split_off_end(request: &mut Descriptor) -> Option<Descriptor> {
+    let ended = (request.is_request() && request.has_ended()).then(|| request.clone())?;
+    request.entries.retain(|entry| !is_of_the_end(entry));
+    Some(ended)
+}
+
 impl Descriptor {
     /// Whether it stands for a request.
     #[inline]
@@ -60,13 +67,6 @@ impl Descriptor {
     /// For a request, whether this is the gateway's second call about it.
     pub(crate) fn has_ended(&self) -> bool {
         self.entries.iter().any(is_of_the_end)
-    }
-
-    /// Takes what is said about a request's end off it. Returns the request with that, if there was any.
-    pub(crate) fn split_off_end(&mut self) -> Option<Self> {
-        let ended = (self.is_request() && self.has_ended()).then(|| self.clone())?;
-        self.entries.retain(|entry| !is_of_the_end(entry));
-        Some(ended)
     }
 
     /// For a request that has ended, the descriptor that frees its slots.

@@ -245,6 +245,7 @@ impl MemoryStore {
     }
 
     /// Whether it has this counter, with hits that still matter.
+    #[cfg(feature = "remote-store")]
     pub(super) fn holds(&self, key: Key, now: Moment) -> bool {
         table::find(&mut self.table.shard(Table::index_of(key)).write(), key)
             .is_some_and(|slot| !slot.has_expired(now))

@@ -45,11 +45,11 @@ impl MemoryStore {
     /// Halves a log that has outgrown its share, or that would grow at the cost of other counters.
     pub(super) fn keep_to_its_share(&self, state: &mut State) {
         if let State::SlidingLog(log) = state
-            && log.len() > SHORT_LOG_ENTRIES
-            && (log.len() > Self::max_log_entries(self.occupancy.max_counters)
+            && log.entry_count() > SHORT_LOG_ENTRIES
+            && (log.entry_count() > Self::max_log_entries(self.occupancy.max_counters)
                 || self.occupancy.is_over_with(1))
         {
-            log.coarsen(log.len() / 2);
+            log.coarsen(log.entry_count() / 2);
         }
     }
 
@@ -63,7 +63,7 @@ impl MemoryStore {
         let old = slot.footprint();
         let mut state = slot.take_state();
         if let State::SlidingLog(log) = &mut state {
-            log.coarsen(log.len() / 2);
+            log.coarsen(log.entry_count() / 2);
         }
         *slot = Slot::new(state, Moment::from_seconds(slot.expiry.into()), slot.owner, slot.fullness);
         self.occupancy.replace(Some(old), Some(slot.footprint()));

@@ -63,6 +63,7 @@ impl RestrictionTable {
     }
 
     /// Shows `read` each state of one shard.
+    #[cfg(feature = "server")]
     pub fn for_each_in(&self, shard: usize, mut read: impl FnMut(Key, &Restrictions)) {
         for (key, held) in &*self.shards[shard].lock() {
             read(*key, &held.state);

@@ -107,7 +107,7 @@ impl Slot {
 
     /// How many entries it has, if it is a log.
     pub fn log_entries(&self) -> usize {
-        if let Packed::SlidingLog(log) = &self.packed { (*log.0).len() } else { 0 }
+        if let Packed::SlidingLog(log) = &self.packed { (*log.0).entry_count() } else { 0 }
     }
 
     pub fn is_taken(&self) -> bool {

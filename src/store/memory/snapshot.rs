@@ -187,7 +187,7 @@ fn put_counter(bytes: &mut Vec<u8>, key: Key, slot: &Slot) {
             bytes.put_u128_le(level);
         }
         State::SlidingLog(log) => {
-            start(SLIDING_LOG, &[log.len() as u64]);
+            start(SLIDING_LOG, &[log.entry_count() as u64]);
             log.entries().flat_map(|(at, hits)| [at.0, hits]).for_each(|number| bytes.put_u64_le(number));
         }
     }

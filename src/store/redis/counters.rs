@@ -224,8 +224,8 @@ pub fn write_back(
             vec![since.0, recent[0], recent[1], bucket.at.0, whole, fraction]
         }
     };
-    let weight =
-        weight_of(limit, refund) * if let State::SlidingLog(log) = &delta.added { 1 + log.len() } else { 1 };
+    let weight = weight_of(limit, refund)
+        * if let State::SlidingLog(log) = &delta.added { 1 + log.entry_count() } else { 1 };
     [not_before, refund_until].into_iter().chain(numbers).for_each(|number| packed.put_f64_le(number as f64));
     Job { weight, ..Job::on(key.bytes.clone(), task(packed, shared_in)) }
 }

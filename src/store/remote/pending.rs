@@ -188,7 +188,7 @@ pub fn advance(hits: &mut State, limit: &Limit, at: Moment, level: Level) {
 fn add(sum: &mut State, limit: &Limit, hits: &State) {
     sum.add(limit, hits);
     if let State::SlidingLog(log) = sum
-        && log.len() > 2 * LOG_ENTRIES
+        && log.entry_count() > 2 * LOG_ENTRIES
     {
         log.coarsen(LOG_ENTRIES);
     }

@@ -193,7 +193,7 @@ fn a_summary_of_version_1_still_opens_and_an_unknown_one_is_reported() {
         store_heartbeat(&redis, "1", 0, &format!("1 {heartbeat}"));
         pick(&api(&service, path)[list], pointers)
     };
-    let listed = || rows("replicas", "replicas", &["/name", "/degraded"])[1].take();
+    let listed = || rows("replicas", "replicas", &["/name", "/degraded"])[1].clone();
     wait_until("the old replica to be listed", || listed() == json!(["old:6070", true]));
     assert_eq!(api(&service, "status?replica=old:6070")["reload"]["errors"], json!(["a mistake"]));
     assert_eq!(rows("rules?scope=all&top=1", "rules", &["/limits/0/total/refused"]), json!([[20]]));

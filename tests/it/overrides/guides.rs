@@ -116,6 +116,9 @@ fn plans_and_billing() {
     assert_eq!(quota(0), [50, 37]);
     travel_to("2027-02-28T09:30:01Z");
     assert_eq!(quota(1), [50, 49]);
+    wait_until("both replicas to report since the jump", || {
+        get(&replicas[1], "usage?domain=example&period=previous")["complete"] == true
+    });
     assert_eq!(follow(&page, "Close the month", &replicas[1]).replace('\r', ""), blocks(&page, "csv")[0]);
     assert_eq!(get(&replicas[0], "usage?domain=example")["usage"][0]["end"], "2027-03-31T09:30:00Z");
     assert_eq!(webhook.posts().len(), 1);
