@@ -30,7 +30,6 @@ const RECOVERY: Duration = Duration::from_secs(25);
 
 pub struct Fleet {
     replicas: Vec<Replica>,
-    clients: Vec<Client>,
     served: Served,
     pub account: Account,
 }
@@ -44,9 +43,8 @@ struct RoundResults {
 }
 
 impl Fleet {
-    pub fn new(replicas: Vec<Replica>) -> Result<Self> {
-        let clients = replicas.iter().map(|it| Client::connect(it.server.grpc)).collect::<Result<_>>()?;
-        Ok(Self { replicas, clients, served: Served::default(), account: Account::default() })
+    pub fn new(replicas: Vec<Replica>) -> Self {
+        Self { replicas, served: Served::default(), account: Account::default() }
     }
 
     /// `disturb` runs on this thread, under load, and returns the store's longest round trip.
@@ -99,7 +97,6 @@ impl Fleet {
         replica.end_with(signal)?;
         redis.mend();
         replica.start_again(round)?;
-        self.clients[last] = Client::connect(replica.server.grpc)?;
         wait_until("Redis to be in use", POLL_INTERVAL, || replica.reaches_store())?;
         self.account.endings += 1;
         self.check_usage(round)
@@ -121,16 +118,15 @@ impl Fleet {
         Ok(())
     }
 
-    fn under_load(
-        &mut self,
-        round: &Round,
-        disturb: impl FnOnce() -> Result<Duration>,
-    ) -> Result<RoundResults> {
+    fn under_load(&self, round: &Round, disturb: impl FnOnce() -> Result<Duration>) -> Result<RoundResults> {
         let load = Load { deadline: round.fault.deadline(), ..Load::open(round.rate.into(), ROUND) };
         let replicas = &self.replicas;
+        // New ones each time, since a connection that lies idle through a long recovery is closed.
+        let mut clients =
+            replicas.iter().map(|it| Client::connect(it.server.grpc)).collect::<Result<Vec<_>>>()?;
         let rules = traffic::rules(round.number, round.rate);
         thread::scope(|scope| {
-            let loads: Vec<_> = (self.clients.iter_mut().zip(0..))
+            let loads: Vec<_> = (clients.iter_mut().zip(0..))
                 .map(|(client, index)| scope.spawn(move || client.run(load, &mut Mix::new(round, index))))
                 .collect();
             let leases = scope.spawn(|| leases::compete(round, replicas));

@@ -87,8 +87,8 @@ impl Soak {
         let before = Round { number: 0, rate: options.rate, fault: Fault::None };
         let start = |store: &str| Replica::start(&options.binary, store, &before);
         let replicas = redis.relay_urls().map(|url| start(&url)).collect::<Result<_>>()?;
-        let on_redis = Fleet::new(replicas)?;
-        let on_memory = Fleet::new(vec![start("memory")?])?;
+        let on_redis = Fleet::new(replicas);
+        let on_memory = Fleet::new(vec![start("memory")?]);
         Ok(Self { options, redis, on_redis, on_memory })
     }
 
