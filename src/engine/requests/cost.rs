@@ -74,6 +74,7 @@ impl Cost {
     }
 
     /// As an estimate. The request must give at least 1 for some field, and for one of the body if there are such.
+    /// A small value in one field must not hide another that we cannot read, since the upstream may.
     pub(super) fn as_estimate(&self, values: &FieldValues<'_, '_>, capacity: impl Fn() -> u64) -> u64 {
         let terms = match self {
             Self::Fixed(estimate) => return (*estimate).max(1),
@@ -82,7 +83,8 @@ impl Cost {
         let needs_body = terms.iter().any(|term| term.source == Source::Body);
         let telling = || terms.iter().filter(|term| !needs_body || term.source == Source::Body);
         let is_given = telling().any(|term| matches!(term.read(values), Amount::Given(1.0..)));
-        let missing = if is_given { 0 } else { assumed(telling(), capacity()) };
+        let is_garbled = telling().any(|term| term.read(values) == Amount::Garbled);
+        let missing = if is_given && !is_garbled { 0 } else { assumed(telling(), capacity()) };
         sum(terms, values).saturating_add(missing).max(1)
     }
 }

@@ -70,6 +70,10 @@ fn an_estimate_that_is_not_given_is_assumed() {
         ],
     );
     assert_hits(&format!("{cost}, estimate: {{body.max: 10}}"), &[("", 10_000)]);
+    assert_hits(
+        &format!("{cost}, estimate: {{body.max: 2, body.most: 2}}"),
+        &[("body.max=1", 2), ("body.max=1 body.most=16_000", 8_194), ("body.max=1 body.most=-1", 8_194)],
+    );
     assert_hits(&format!("{cost}, estimate: 0"), &[("", 1)]);
     assert_hits(cost, &[("", 1)]);
 }

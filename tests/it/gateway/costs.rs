@@ -173,6 +173,13 @@ fn a_body_that_cannot_be_read_is_no_cheaper() {
 }
 
 #[test]
+fn a_websocket_is_refused_at_once_where_bodies_are_read() {
+    let upgrade =
+        Request::new("GET /v1/realtime").header("connection", "upgrade").header("upgrade", "websocket");
+    assert_eq!(Llm::start(RULES).gateway.statuses(&upgrade), [403]);
+}
+
+#[test]
 fn a_fixed_cost_that_is_reserved_comes_back_after_a_failure() {
     let (_, limits) = RULES.split_once("\ndescriptors:").unwrap();
     let block = "{descriptors: [{descriptor: 'team={header.x-team}', cost: 9}]}";

@@ -64,7 +64,10 @@ fn whole_file(setup: &Setup, standalone: &Standalone) -> anyhow::Result<String> 
     }
     let address = socket_address(&standalone.listen.ip().to_string(), standalone.listen.port());
     let buffer_limit = indent(&buffer_limit(setup), 6);
-    let settings = indent(&(manager_settings(setup) + &access_log(setup, standalone)?), 16);
+    // A WebSocket's body never ends, so the filter that reads bodies would hold it for good.
+    let upgrades =
+        if setup.needs.reads_body() { "" } else { "upgrade_configs: [{upgrade_type: websocket}]\n" };
+    let settings = indent(&(manager_settings(setup) + &access_log(setup, standalone)? + upgrades), 16);
     let filters = indent(&filter_list(setup)?, 18);
     let clusters = indent(&(service_cluster(setup) + &cluster("app", &standalone.upstream)), 4);
     Ok(format!(
@@ -78,8 +81,7 @@ fn whole_file(setup: &Setup, standalone: &Standalone) -> anyhow::Result<String> 
               typed_config:
                 "@type": {TYPES}.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: gateway
-{settings}                upgrade_configs: [{{upgrade_type: websocket}}]
-                http_filters:
+{settings}                http_filters:
 {filters}                  - name: envoy.filters.http.router
                     typed_config:
                       "@type": {TYPES}.filters.http.router.v3.Router
