@@ -57,6 +57,8 @@ fn large_answers_to_small_calls_share_the_bytes_of_large_calls() {
     // Each answer is a little over 1 MiB.
     let small = request("example", &["k=v"; 256]);
     let mut client = with_no_window(&service, "grpc");
+    // These calls pass a new connection's window, so the service must first have widened it.
+    client.sync();
     (0..70).for_each(|_| _ = client.start_call(&small));
     wait_until("the rest to be shed", || shed(&service) == 6.0);
     assert_eq!(service.grpc().codes(&call(), 1), [Code::Ok]);
