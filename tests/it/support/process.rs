@@ -10,7 +10,7 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 
-use super::{temp_dir, wait_for};
+use super::{temp_dir, wait_for, wait_until};
 
 pub struct Process {
     child: Child,
@@ -66,8 +66,18 @@ impl Process {
         Pid::from_child(&self.child)
     }
 
+    /// A stop reaches the threads one by one, so this waits until it has reached them all.
     pub fn signal(&self, signal: Signal) {
         kill_process(self.id(), signal).unwrap();
+        if signal == Signal::STOP {
+            wait_until("every thread to stop", || !self.has_running_thread());
+        }
+    }
+
+    fn has_running_thread(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).into_iter().flatten().flatten();
+        let mut stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+        stats.any(|stat| stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with(['R', 'S', 'D'])))
     }
 
     /// Like [`wait_for`], but fails as soon as the process ends.
