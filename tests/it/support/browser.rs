@@ -1,7 +1,7 @@
 //! Real headless Chromium, driven over WebDriver.
 
 use std::{
-    fs,
+    fs, iter,
     net::{Ipv4Addr, SocketAddr},
     os::unix::process::CommandExt,
 };
@@ -86,41 +86,37 @@ impl Browser {
     }
 
     pub fn click(&self, selector: &str) {
-        self.command(&format!("{}/click", self.element(selector)), json!({}));
+        self.command_element(selector, "click", &json!({}));
     }
 
     /// Replaces a field's text, key by key. `\n` is Enter.
     pub fn fill(&self, selector: &str, text: &str) {
-        let element = self.element(selector);
-        self.command(&format!("{element}/clear"), json!({}));
-        self.command(&format!("{element}/value"), json!({"text": text}));
+        self.command_element(selector, "clear", &json!({}));
+        self.command_element(selector, "value", &json!({"text": text}));
     }
 
     /// Waits for an element that shows `part`, and clicks it with the mouse.
     #[track_caller]
     pub fn click_text(&self, selector: &str, part: &str) {
-        self.point_at(selector, part);
-        self.mouse("pointerDown");
-        self.mouse("pointerUp");
+        self.use_mouse_on(selector, part, &["pointerDown", "pointerUp"]);
     }
 
     /// Scrolls to the element that shows `part`, and puts the mouse on it.
     #[track_caller]
     pub fn point_at(&self, selector: &str, part: &str) {
-        let target = self.wait_for_element(selector, part, "it.scrollIntoView({block: 'center'}); return it");
-        self.act("pointer", [json!({"type": "pointerMove", "origin": target, "x": 0, "y": 0})]);
+        self.use_mouse_on(selector, part, &[]);
     }
 
     /// `pointerDown` or `pointerUp`.
     pub fn mouse(&self, action: &str) {
-        self.act("pointer", [json!({"type": action, "button": 0})]);
+        self.command("/actions", actions_of("pointer", [button(action)]));
     }
 
     /// Types into whatever has the focus.
     pub fn press(&self, keys: &str) {
         let strokes =
             keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|it| json!({"type": it, "value": key})));
-        self.act("key", strokes);
+        self.command("/actions", actions_of("key", strokes));
     }
 
     /// Waits for an element that shows `part`, and runs a script in which it is `it`.
@@ -176,9 +172,23 @@ impl Browser {
         fs::write(path, BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap()).unwrap();
     }
 
-    fn act(&self, device: &str, actions: impl IntoIterator<Item = Value>) {
-        let actions: Vec<_> = actions.into_iter().collect();
-        self.command("/actions", json!({"actions": [{"type": device, "id": device, "actions": actions}]}));
+    /// Moves the mouse to the element that shows `part`, and goes on to the actions of its button.
+    #[track_caller]
+    fn use_mouse_on(&self, selector: &str, part: &str, actions: &[&str]) {
+        wait_for(&format!("the mouse to reach {part:?} in {selector}"), || {
+            let script = "it.scrollIntoView({block: 'center'}); return it";
+            let target = self.wait_for_element(selector, part, script);
+            let movement = json!({"type": "pointerMove", "origin": target, "x": 0, "y": 0});
+            let actions = iter::once(movement).chain(actions.iter().copied().map(button));
+            self.command_unless_stale("/actions", &actions_of("pointer", actions))
+        });
+    }
+
+    #[track_caller]
+    fn command_element(&self, selector: &str, command: &str, body: &Value) {
+        wait_for(&format!("{selector} to take {command}"), || {
+            self.command_unless_stale(&format!("{}/{command}", self.element(selector)), body)
+        });
     }
 
     fn devtools(&self, method: &str, params: Value) -> Value {
@@ -192,11 +202,30 @@ impl Browser {
 
     #[track_caller]
     fn command(&self, path: &str, body: Value) -> Value {
+        self.command_unless_stale(path, &body).expect("the command names no element")
+    }
+
+    /// `None` if the page has replaced the element since it was found, as any update may.
+    #[track_caller]
+    fn command_unless_stale(&self, path: &str, body: &Value) -> Option<Value> {
         let path = format!("/session{}{path}", self.session);
         let reply = http::post(self.address, &path, &[], body.to_string().as_bytes());
-        assert_eq!(reply.status, 200, "{path} {body}: {}", reply.json()["value"]["message"]);
-        reply.json()["value"].take()
+        let value = reply.json()["value"].take();
+        if reply.status != 200 && value["error"] == "stale element reference" {
+            return None;
+        }
+        assert_eq!(reply.status, 200, "{path} {body}: {}", value["message"]);
+        Some(value)
     }
+}
+
+fn actions_of(device: &str, actions: impl IntoIterator<Item = Value>) -> Value {
+    let actions: Vec<_> = actions.into_iter().collect();
+    json!({"actions": [{"type": device, "id": device, "actions": actions}]})
+}
+
+fn button(action: &str) -> Value {
+    json!({"type": action, "button": 0})
 }
 
 impl Drop for Browser {
