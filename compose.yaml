@@ -33,6 +33,12 @@ services:
 
   redis:
     image: redis:8-alpine
+    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    volumes:
+      - redis:/data
 
   app:
     image: nginx:stable-alpine
+
+volumes:
+  redis:

@@ -26,7 +26,7 @@ spec:
             - {name: RATELIMITD_HTTP, value: "127.0.0.1:8080"}
             - {name: RATELIMITD_JSON, value: "off"}
             - {name: RATELIMITD_LOG_FORMAT, value: json}
-            # The pod has no volume.
+            # No volume: the next pod has another address, so the front Envoys send it other clients.
             - {name: RATELIMITD_STATE_DIR, value: none}
           ports: [{name: http-metrics, containerPort: 9090}]
           startupProbe: {httpGet: {path: /livez, port: http-metrics}, periodSeconds: 1, failureThreshold: 120}

@@ -35,7 +35,7 @@ spec:
             - {name: RATELIMITD_HTTP, value: "127.0.0.1:8080"}
             - {name: RATELIMITD_JSON, value: "off"}
             - {name: RATELIMITD_LOG_FORMAT, value: json}
-            # The pod has no volume. If you mount one at /var/lib/ratelimitd, remove this.
+            # For a pod without a volume. ../volume and ../redis name a folder instead.
             - {name: RATELIMITD_STATE_DIR, value: none}
             # Time for gateways to learn that the pod is going.
             - {name: RATELIMITD_SHUTDOWN_DELAY, value: 5s}
@@ -58,7 +58,7 @@ spec:
             timeoutSeconds: 3
           resources:
             requests: {cpu: 250m, memory: 640Mi}
-            # A thread for each core of the limit. The memory holds the default --max-counters.
+            # A thread for each core of the limit. ratelimitd keeps within the memory limit.
             limits: {cpu: "2", memory: 640Mi}
           securityContext:
             allowPrivilegeEscalation: false

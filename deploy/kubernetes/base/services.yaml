@@ -1,3 +1,4 @@
+# For one replica, and for Istio. Its address stays the same when a pod is replaced.
 apiVersion: v1
 kind: Service
 metadata:
@@ -9,6 +10,7 @@ spec:
     - {name: grpc, port: 8081, targetPort: grpc, appProtocol: grpc}
 ---
 # Resolves to every pod, so that Envoy spreads its calls. A cluster IP spreads only connections.
+# Not for one replica: DNS goes on naming the old pod for up to 30 s after an update.
 apiVersion: v1
 kind: Service
 metadata:

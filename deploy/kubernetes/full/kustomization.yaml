@@ -2,8 +2,9 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: ratelimitd
-resources: [../redis, network-policy.yaml, service-monitor.yaml, autoscaler.yaml]
+# service-monitor.yaml needs Prometheus Operator's CRD, servicemonitors.monitoring.coreos.com.
+resources: [../redis, network-policy.yaml, service-monitor.yaml]
 patches:
-  # Goes with autoscaler.yaml: otherwise every apply would undo its scaling.
-  - target: {kind: Deployment, name: ratelimitd}
-    patch: '[{"op": "remove", "path": "/spec/replicas"}]'
+  # Scaling by load needs the metrics API, as metrics-server provides it.
+  - target: {kind: HorizontalPodAutoscaler, name: ratelimitd}
+    patch: '[{"op": "replace", "path": "/spec/maxReplicas", "value": 10}]'

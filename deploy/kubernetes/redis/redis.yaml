@@ -1,4 +1,4 @@
-# A Redis to start with: one pod and no disk, so its restart forgets the counts.
+# A Redis to start with: one pod, which keeps the counts, overrides and usage on a volume.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,11 +13,21 @@ spec:
       labels: {app.kubernetes.io/name: ratelimitd-redis}
     spec:
       automountServiceAccountToken: false
-      securityContext: {runAsNonRoot: true, runAsUser: 999, seccompProfile: {type: RuntimeDefault}}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 999
+        fsGroup: 999
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: redis
           image: redis:8-alpine
-          command: [redis-server, --save, "", --maxmemory, 384mb, --requirepass, $(PASSWORD)]
+          command: [redis-server]
+          args: [
+            --dir, /data, --appendonly, "yes", --save, "",
+            --maxmemory, 384mb, --maxmemory-policy, noeviction,
+            --requirepass, $(PASSWORD),
+          ]
           env:
             - name: PASSWORD
               valueFrom:
@@ -28,8 +38,23 @@ spec:
             tcpSocket: {port: redis}
           resources:
             requests: {cpu: 250m, memory: 512Mi}
-            limits: {memory: 512Mi}
+            # Rewriting the append-only file can take as much memory again as the data.
+            limits: {memory: 1Gi}
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: ratelimitd-redis}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: ratelimitd-redis
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 2Gi}
 ---
 apiVersion: v1
 kind: Service

@@ -3,7 +3,8 @@ kind: Deployment
 metadata:
   name: ratelimitd
 spec:
-  replicas: 3
+  # autoscaler.yaml sets this.
+  replicas: null
   # Cluster DNS is cached for up to 30 s: a new pod must be known before an old one goes.
   minReadySeconds: 35
   template:

@@ -1,3 +1,5 @@
+# Sets the number of replicas, for which it needs no metrics. If the Deployment named that number, ../full would have to
+# remove it, and Kubernetes would then fall back to one replica.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
@@ -5,7 +7,7 @@ metadata:
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: ratelimitd}
   minReplicas: 3
-  maxReplicas: 10
+  maxReplicas: 3
   metrics:
     - type: Resource
       resource:
