@@ -10,8 +10,8 @@ use std::{
 use rustix::fs::{Access, access};
 use tracing::error;
 
-const REMEDY: &str = "set --state-dir to a folder that this user may write (in Kubernetes, a volume with the pod's \
-    `fsGroup`), or to `none` to keep nothing";
+const REMEDY: &str = "set --state-dir to a folder that this user may write (`chown` it, or in Kubernetes set \
+    the pod's `fsGroup`), or to `none` to keep nothing";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateFolderError {

@@ -6,21 +6,18 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# The text of a rule file: --set-file rules=rules.yaml. Separate several domains with `---`.
+# The text of a rule file: --set-file rules=rules.yaml. Or several files, each under a name:
+# --set-file rules.api=api.yaml,rules.login=login.yaml. Without this value, example-rules.yaml applies.
 # A change reaches the running pods without a restart.
-rules: |
-  domain: example
-  requests:
-    # Have your authentication set x-user: a client that picks its name picks its limit.
-    descriptors: ["remote_address={client_ip}", "user={header.x-user}"]
-  descriptors:
-    - key: remote_address
-      ipv6_prefix: 64
-      rate_limit: {unit: minute, requests_per_unit: 600, algorithm: sliding_window_counter}
-    - key: user
-      rate_limit: {unit: minute, requests_per_unit: 60, algorithm: token_bucket, burst: 10}
-# A ConfigMap of your own, whose keys are rule files. It replaces `rules`.
+# rules: |
+#   domain: api
+#   descriptors: []
+
+# A ConfigMap of your own, or a list of them, whose keys are rule files. It replaces `rules`.
 rulesConfigMap: ""
+
+# Before an upgrade, a Job runs `ratelimitd check` on the rules. If they are invalid, the upgrade fails.
+checkRules: true
 
 # For each team's domain, a ConfigMap whose key DOMAIN.yaml has its rules, as in {search: limits-search}.
 teams: {}
@@ -41,17 +38,20 @@ redis:
   sentinelPasswordSecret: ""
   sentinelPasswordKey: password
 
-# A volume for --state-dir, so that counts in memory outlive the pod. Two processes cannot share it,
-# so an update stops the old pod before it starts the new one, and nobody answers in between.
+# On the memory store, a volume keeps counts, overrides and usage. Two processes cannot share it, so an update
+# stops the old pod before it starts the new one. Helm never deletes the claim.
 persistence:
-  enabled: false
+  enabled: true
   size: 1Gi
   # Empty is the cluster's default.
   storageClass: ""
   existingClaim: ""
+  # Whether a pod on Redis mounts the volume, to move its overrides and usage there. With `auto`, it does so
+  # in the upgrade that first names a Redis. `helm template` cannot see that, so it needs true for one update.
+  moveToRedis: auto
 
-# resources.limits.memory must be at least 64Mi plus 300 bytes for each counter.
 maxCounters: 2000000
+# The memory limit is also --max-memory, which ratelimitd stays within.
 resources:
   requests: {cpu: 250m, memory: 640Mi}
   # There is a thread for each core of the limit.
@@ -71,8 +71,23 @@ json:
   tokenSecret: ""
   tokenKey: token
 
+admin:
+  # The admin port, 6070, gets a Service only if this names a Secret with its tokens.
+  # Each line of the key has a name, read or write, and a token.
+  tokensSecret: ""
+  tokensKey: tokens
+  # A kubernetes.io/tls Secret, for that port.
+  tlsSecret: ""
+
+events:
+  # The URL to which events are posted, for rules with notify_at.
+  webhook: ""
+  # The Secret, and the key in it, that holds the key with which deliveries are signed.
+  signingSecret: ""
+  signingKey: key
+
 shutdown:
-  # Time for gateways to learn that the pod is going.
+  # Time for gateways to learn that the pod is going. A pod with a volume has none, as no other takes over.
   delaySeconds: 5
   # Time for delayed calls to be answered.
   timeoutSeconds: 20
@@ -99,6 +114,9 @@ networkPolicy:
     - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: istio-system}}
   scrapers:
     - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
+  # Those that may reach the admin port. By default, the pods of the release's namespace.
+  admins:
+    - podSelector: {}
 
 serviceMonitor:
   enabled: false

@@ -37,6 +37,20 @@
   {{- $_ := set $env "RATELIMITD_JSON" "on" }}
   {{- $_ := set $env "RATELIMITD_JSON_TOKEN_FILE" (print "/etc/ratelimitd/json/" $v.json.tokenKey) }}
 {{- end }}
+{{- if ($v.admin).tokensSecret }}
+  {{- $_ := set $env "RATELIMITD_ADMIN" (print $v.listenHost ":6070") }}
+  {{- $_ := set $env "RATELIMITD_ADMIN_NAMED_TOKENS_FILE" (print "/etc/ratelimitd/admin-tokens/" ($v.admin.tokensKey | default "tokens")) }}
+{{- end }}
+{{- if ($v.admin).tlsSecret }}
+  {{- $_ := set $env "RATELIMITD_ADMIN_TLS_CERT" "/etc/ratelimitd/admin-tls/tls.crt" }}
+  {{- $_ := set $env "RATELIMITD_ADMIN_TLS_KEY" "/etc/ratelimitd/admin-tls/tls.key" }}
+{{- end }}
+{{- with ($v.events).webhook }}
+  {{- $_ := set $env "RATELIMITD_EVENTS_WEBHOOK" . }}
+{{- end }}
+{{- if ($v.events).signingSecret }}
+  {{- $_ := set $env "RATELIMITD_OVERFLOW_SECRET_FILE" (print "/etc/ratelimitd/events/" ($v.events.signingKey | default "key")) }}
+{{- end }}
 {{- range $v.extraEnv }}
   {{- $_ := unset $env .name }}
 {{- end }}

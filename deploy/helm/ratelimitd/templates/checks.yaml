@@ -1,3 +1,4 @@
+{{- $state := include "ratelimitd.state" . | fromYaml }}
 {{- with .Values }}
 {{- if not (or .redis.url .redis.urlSecret) }}
   {{- if or (gt (int .replicas) 1) .autoscaling.enabled }}
@@ -6,8 +7,8 @@
   {{- if .redis.passwordSecret }}
     {{- fail "redis.passwordSecret needs redis.url or redis.urlSecret" }}
   {{- end }}
-{{- else if .persistence.enabled }}
-  {{- fail "persistence is for the memory store: with a Redis URL, Redis keeps the counts" }}
+{{- else if and $state.moving (or (gt (int .replicas) 1) .autoscaling.enabled) }}
+  {{- fail "only one pod can move the volume's overrides and usage to Redis: upgrade with one replica and no autoscaler first, or set persistence.moveToRedis=false to leave them on the volume" }}
 {{- end }}
 {{- if .redis.url }}
   {{- if .redis.urlSecret }}
@@ -26,12 +27,18 @@
 {{- if and .tls.verifyClients (not .tls.secret) }}
   {{- fail "tls.verifyClients needs tls.secret" }}
 {{- end }}
-{{- $limit := ((.resources).limits).memory | default "" | toString }}
-{{- $number := regexFind "^[0-9.]+([eE][+]?[0-9]+)?" $limit }}
-{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 }}
-{{- $bytes := mulf $number (get $units (trimPrefix $number $limit)) }}
-{{- $needed := addf (mulf 64 $units.Mi) (mulf 300 .maxCounters) }}
-{{- if and $bytes (lt $bytes $needed) }}
-  {{- fail (printf "resources.limits.memory is %s, but maxCounters of %d needs %dMi: raise the one or lower the other" $limit (int64 .maxCounters) (divf $needed $units.Mi | ceil | int64)) }}
+{{- if and (.admin).tlsSecret (not (.admin).tokensSecret) }}
+  {{- fail "admin.tlsSecret needs admin.tokensSecret" }}
+{{- end }}
+{{- if regexMatch "://[^/:]*:[^/]*@" ((.events).webhook | default "") }}
+  {{- fail "events.webhook holds a password, which anyone who can read the Deployment would see: set RATELIMITD_EVENTS_WEBHOOK from a Secret, in extraEnv" }}
+{{- end }}
+{{- /* The service refuses such rules, but `check` does not know its flags. */}}
+{{- if not (or .rulesConfigMap (.events).webhook (list .extraArgs .extraEnv | toJson | regexMatch "(?i)events[-_]webhook")) }}
+  {{- range $file, $text := include "ratelimitd.ruleFiles" $ | fromYaml }}
+    {{- if regexMatch "(?m)^([^#\\n]*[{,])?\\s*\"?notify_at\"?: *(\\[ *[0-9]|\\r?$)" $text }}
+      {{- fail (printf "%s has notify_at, which needs events.webhook" $file) }}
+    {{- end }}
+  {{- end }}
 {{- end }}
 {{- end }}

@@ -1,13 +1,9 @@
 {{- $name := include "ratelimitd.name" . }}
 {{- $redis := or .Values.redis.url .Values.redis.urlSecret }}
-{{- /* The root is read-only, so a pod has a state folder only on a volume: ours, or one in extraVolumeMounts. */}}
-{{- $ownState := false }}
-{{- range .Values.extraVolumeMounts }}
-  {{- $ownState = or $ownState (eq (clean .mountPath) "/var/lib/ratelimitd") }}
-{{- end }}
-{{- $ourState := or .Values.persistence.enabled (and (not (empty $redis)) (not $ownState)) }}
-{{- /* With a volume no other pod takes over, so a delay would only lengthen the gap. */}}
-{{- $delay := .Values.persistence.enabled | ternary 0 (int .Values.shutdown.delaySeconds) -}}
+{{- $state := include "ratelimitd.state" . | fromYaml }}
+{{- $ourState := or $state.claim (and $redis (not $state.own)) | empty | not }}
+{{- /* No other pod takes over from one that is alone, so a delay would only lengthen the gap. */}}
+{{- $delay := $state.alone | ternary 0 (int .Values.shutdown.delaySeconds) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,12 +13,12 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ int .Values.replicas }}
   {{- end }}
-  {{- if $redis }}
+  {{- if and $redis (not $state.alone) }}
   # Cluster DNS is cached for up to 30 s: a new pod must be known before an old one goes.
   minReadySeconds: 35
   {{- end }}
   strategy:
-    {{- if .Values.persistence.enabled }}
+    {{- if $state.alone }}
     type: Recreate
     {{- else }}
     type: RollingUpdate
@@ -37,18 +33,10 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      automountServiceAccountToken: false
-      # Or Kubernetes adds RATELIMITD_* variables of its own, named after the Services.
-      enableServiceLinks: false
+      {{- include "ratelimitd.pod" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ add $delay .Values.shutdown.timeoutSeconds 10 }}
-      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- range $field, $value := pick .Values "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
-      {{- if $value }}
-      {{ $field }}: {{ toJson $value }}
-      {{- end }}
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
       {{- end }}
       {{- if and $redis .Values.spreadOver }}
       topologySpreadConstraints:
@@ -62,26 +50,27 @@ spec:
       {{- end }}
       containers:
         - name: ratelimitd
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "ratelimitd.container" . | nindent 10 }}
           command: [/bin/ratelimitd]
           {{- with .Values.extraArgs }}
           args: {{ toJson . }}
           {{- end }}
           env:
-            {{- include "ratelimitd.env" (dict "Values" .Values "delay" $delay "hasState" (or $ourState $ownState)) | nindent 12 }}
+            {{- include "ratelimitd.env" (dict "Values" .Values "delay" $delay "hasState" (or $ourState $state.own)) | nindent 12 }}
           ports:
             - {name: grpc, containerPort: 8081}
             - {name: http-metrics, containerPort: 9090}
             {{- if .Values.json.tokenSecret }}
             - {name: http, containerPort: 8080}
             {{- end }}
+            {{- if (.Values.admin).tokensSecret }}
+            - {name: admin, containerPort: 6070}
+            {{- end }}
           startupProbe: {httpGet: {path: /livez, port: http-metrics}, periodSeconds: 1, failureThreshold: 120}
           readinessProbe: {httpGet: {path: /healthcheck, port: http-metrics}, periodSeconds: 5, timeoutSeconds: 3}
           livenessProbe: {httpGet: {path: /livez, port: http-metrics}, timeoutSeconds: 5, failureThreshold: 6}
-          resources: {{- toYaml .Values.resources | nindent 12 }}
-          securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           {{- $secrets := dict "redis" .Values.redis.passwordSecret "sentinel" .Values.redis.sentinelPasswordSecret "tls" .Values.tls.secret "json" .Values.json.tokenSecret }}
+          {{- $secrets = merge $secrets (dict "admin-tokens" (.Values.admin).tokensSecret "admin-tls" (.Values.admin).tlsSecret "events" (.Values.events).signingSecret) }}
           volumeMounts:
             # No subPath: such a mount is never updated.
             - {name: rules, mountPath: /etc/ratelimitd/config, readOnly: true}
@@ -98,17 +87,19 @@ spec:
             {{- end }}
       volumes:
         - name: rules
-          {{- $rules := .Values.rulesConfigMap | default (printf "%s-rules" $name) }}
-          {{- if .Values.teams }}
+          {{- $rules := include "ratelimitd.ownConfigMaps" . | fromJsonArray | default (list (print $name "-rules")) }}
+          {{- if or .Values.teams (rest $rules) }}
           projected:
             sources:
-              - configMap: {name: {{ quote $rules }}}
+              {{- range $rules }}
+              - configMap: {name: {{ quote . }}}
+              {{- end }}
               {{- range $domain, $configMap := .Values.teams }}
               {{- $file := printf "%s.yaml" $domain | quote }}
               - configMap: {name: {{ quote $configMap }}, optional: true, items: [{key: {{ $file }}, path: {{ $file }}}]}
               {{- end }}
           {{- else }}
-          configMap: {name: {{ quote $rules }}}
+          configMap: {name: {{ first $rules | quote }}}
           {{- end }}
         {{- range $volume, $secret := $secrets }}
         {{- if $secret }}
@@ -116,9 +107,9 @@ spec:
           secret: {secretName: {{ quote $secret }}}
         {{- end }}
         {{- end }}
-        {{- if .Values.persistence.enabled }}
+        {{- if $state.claim }}
         - name: state
-          persistentVolumeClaim: {claimName: {{ .Values.persistence.existingClaim | default $name | quote }}}
+          persistentVolumeClaim: {claimName: {{ quote $state.claim }}}
         {{- else if $ourState }}
         # Keeps what Redis does not have yet, if the container restarts.
         - name: state

@@ -6,6 +6,8 @@ metadata:
   {{- include "ratelimitd.metadata" . | nindent 2 }}
 spec:
   maxUnavailable: {{ .Values.disruptionBudget.maxUnavailable }}
+  # Or a lone replica that is crashing would block the drain of its node.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "ratelimitd.selector" . | nindent 6 }}
 {{- end }}

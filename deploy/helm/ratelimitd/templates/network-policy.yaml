@@ -18,4 +18,9 @@ spec:
     - ports:
         - port: http-metrics
       from: {{- toYaml .Values.networkPolicy.scrapers | nindent 8 }}
+    {{- if (.Values.admin).tokensSecret }}
+    - ports:
+        - port: admin
+      from: {{- required "set networkPolicy.admins" .Values.networkPolicy.admins | toYaml | nindent 8 }}
+    {{- end }}
 {{- end }}
