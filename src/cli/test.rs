@@ -12,11 +12,14 @@ use anyhow::ensure;
 use super::{check::load_rules, explain, terminal::printable};
 use crate::{
     cli::replay::{
-        coverage::{Coverage, Untested},
-        rule_tests,
-        rule_tests::TestFailure,
+        coverage::Untested,
+        rule_tests::{TestFailure, TestRunner},
     },
-    engine::rules::{Files, RuleSet, TestCase},
+    engine::{
+        decision::ActiveRules,
+        rules::{Files, RuleSet, TestCase},
+        stats::LimitRegistry,
+    },
     server::settings::{DecisionSettings, RuleSettings},
 };
 
@@ -42,12 +45,13 @@ pub struct TestCommand {
 impl TestCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let (rules, tests) = self.load()?;
+        let rules = Arc::new(ActiveRules::new(rules, &LimitRegistry::default()));
+        let mut runner = TestRunner::new(&rules, &self.decision);
         let mut report = Vec::new();
         let mut failed = 0;
-        let mut coverage = Coverage::default();
         super::block_on(async {
             for test in &tests {
-                if let Some(failure) = rule_tests::run(test, &rules, &self.decision, &mut coverage).await? {
+                if let Some(failure) = runner.run(test).await? {
                     failed += 1;
                     write_failure(&mut report, test, &failure)?;
                 }
@@ -55,7 +59,7 @@ impl TestCommand {
             Ok(())
         })?;
 
-        let untested = coverage.untested(&rules);
+        let untested = runner.coverage().untested(&rules);
         for Untested { kind, name, location } in untested.iter().filter(|_| self.require_coverage) {
             let line = format!("FAILED {location}: no test reaches the {kind} {name}");
             writeln!(report, "{}", printable(&line))?;
@@ -72,7 +76,7 @@ impl TestCommand {
         Ok(if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn load(&self) -> anyhow::Result<(Arc<RuleSet>, Vec<TestCase>)> {
+    fn load(&self) -> anyhow::Result<(RuleSet, Vec<TestCase>)> {
         let options = self.rules.options(&self.decision.calendar);
         let rule_paths = [self.rules.rules.clone()];
         let test_paths = if self.paths.is_empty() { &rule_paths[..] } else { &self.paths };
@@ -88,7 +92,7 @@ impl TestCommand {
         let has_rules =
             self.rules.rules == Path::new(DEFAULT_RULES) && files.compile(options)?.rules.domain_count() > 0;
         let rule_files = if has_rules { files } else { self.rules.read()? };
-        Ok((load_rules(&rule_files, options)?.into(), tests))
+        Ok((load_rules(&rule_files, options)?, tests))
     }
 }
 

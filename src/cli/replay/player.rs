@@ -8,7 +8,7 @@ use crate::{
     engine::{
         checks::LeaseToken,
         clock::Moment,
-        decision::{Block, Expansion, Matches, Policy},
+        decision::{ActiveRules, Block, Expansion, Matches, Policy},
         descriptor::{Descriptor, Entry, LEASE_KEY, Request},
         overrides::OverrideTable,
         requests::{Action, split_off_end},
@@ -38,6 +38,28 @@ impl Player {
         store: &StoreConfig,
         observers: Vec<Arc<dyn Observer>>,
     ) -> anyhow::Result<Self> {
+        let decider = Self::open_decider(overrides, decision, store, observers).await?;
+        decider.install(rules);
+        Ok(Self { decider, calls_until_sweep: MIN_CALLS_BETWEEN_SWEEPS })
+    }
+
+    /// One of many players on the same rules. It starts as quickly however many rules there are.
+    pub async fn sharing(
+        rules: Arc<ActiveRules>,
+        overrides: Arc<OverrideTable>,
+        decision: &DecisionSettings,
+        store: &StoreConfig,
+    ) -> anyhow::Result<Self> {
+        let decider = Self::open_decider(overrides, decision, store, Vec::new()).await?;
+        Ok(Self { decider: decider.with_shared_rules(rules), calls_until_sweep: MIN_CALLS_BETWEEN_SWEEPS })
+    }
+
+    async fn open_decider(
+        overrides: Arc<OverrideTable>,
+        decision: &DecisionSettings,
+        store: &StoreConfig,
+        observers: Vec<Arc<dyn Observer>>,
+    ) -> anyhow::Result<Decider> {
         let capabilities = store.capabilities();
         let (store, _) = store::open(store).await?;
         let parts = Parts {
@@ -49,9 +71,7 @@ impl Player {
             writers: Vec::new(),
             observers,
         };
-        let decider = Decider::new(parts, decision, &Metrics::default());
-        decider.install(rules);
-        Ok(Self { decider, calls_until_sweep: MIN_CALLS_BETWEEN_SWEEPS })
+        Ok(Decider::new(parts, decision, &Metrics::default()))
     }
 
     pub fn decider(&self) -> &Decider {

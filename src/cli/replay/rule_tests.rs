@@ -1,6 +1,6 @@
 //! Runs the tests of the rules through the serving code.
 
-use std::{cell::LazyCell, sync::Arc, time::Duration};
+use std::{cell::OnceCell, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use jiff::SignedDuration;
@@ -10,7 +10,7 @@ use crate::{
     cli::{explain, overrides::file},
     engine::{
         clock::Moment,
-        decision::{Block, Expansion},
+        decision::{ActiveRules, Block, Expansion},
         descriptor::Request,
         overrides::{OverrideTable, RuleNames},
         requests::Action,
@@ -37,43 +37,77 @@ pub struct TestFailure<'a> {
     pub explanation: Explanation,
 }
 
-/// Runs one test, and adds what its calls reach to `coverage`.
-pub async fn run<'a>(
-    test: &'a TestCase,
-    rules: &Arc<RuleSet>,
-    settings: &DecisionSettings,
-    coverage: &mut Coverage,
-) -> anyhow::Result<Option<TestFailure<'a>>> {
-    let store = StoreConfig {
-        url: StoreUrl::Memory,
-        max_counters: MAX_COUNTERS,
-        budget: Default::default(),
-        state_dir: None,
-        would_lose_data: false,
-        fallback: Default::default(),
-        redis: Default::default(),
-        for_replay: true,
-    };
-    let overrides = Arc::new(overrides_of(test, rules)?);
-    let mut player = Player::new(rules.clone(), overrides.clone(), settings, &store, Vec::new()).await?;
-    let prepared: Vec<_> = test.calls.iter().map(|call| prepare(&player, call, coverage)).collect();
-    for (call, prepared) in test.calls.iter().zip(&prepared) {
-        let PreparedCall { sent, request, has_rule, .. } = prepared;
-        for repeat in 1..=call.repeat {
-            let time = call.time.plus(call.every * (repeat - 1));
-            let difference = match play(&mut player, prepared, time).await {
-                Ok(answer) => verdict_difference(call, &answer, *has_rule).or_else(|| {
-                    (repeat == call.repeat).then(|| other_difference(call, request, &answer, rules))?
-                }),
-                Err(error) => Some(format!("expected {}, got an error: {error}", call.verdict.name())),
-            };
-            if let Some(difference) = difference {
-                let explanation = explain::of_call(&player.decider().rules(), &overrides, sent.clone(), time);
-                return Ok(Some(TestFailure { call, repeat, time, difference, explanation }));
+/// Runs tests one after another. What takes a pass over the rules is made once, for all of them.
+pub struct TestRunner<'a> {
+    rules: &'a Arc<ActiveRules>,
+    settings: &'a DecisionSettings,
+    /// Made when a test first has an override.
+    names: OnceCell<RuleNames<'a>>,
+    coverage: Coverage,
+}
+
+impl<'a> TestRunner<'a> {
+    pub fn new(rules: &'a Arc<ActiveRules>, settings: &'a DecisionSettings) -> Self {
+        Self { rules, settings, names: OnceCell::new(), coverage: Coverage::default() }
+    }
+
+    /// What the tests so far have reached.
+    pub fn coverage(&self) -> &Coverage {
+        &self.coverage
+    }
+
+    /// Runs one test, on counters and overrides of its own.
+    pub async fn run<'t>(&mut self, test: &'t TestCase) -> anyhow::Result<Option<TestFailure<'t>>> {
+        let store = StoreConfig {
+            url: StoreUrl::Memory,
+            max_counters: MAX_COUNTERS,
+            budget: Default::default(),
+            state_dir: None,
+            would_lose_data: false,
+            fallback: Default::default(),
+            redis: Default::default(),
+            for_replay: true,
+        };
+        let overrides = Arc::new(self.overrides_of(test)?);
+        let mut player =
+            Player::sharing(self.rules.clone(), overrides.clone(), self.settings, &store).await?;
+        let prepared: Vec<_> =
+            test.calls.iter().map(|call| prepare(&player, call, &mut self.coverage)).collect();
+        for (call, prepared) in test.calls.iter().zip(&prepared) {
+            let PreparedCall { sent, request, has_rule, .. } = prepared;
+            for repeat in 1..=call.repeat {
+                let time = call.time.plus(call.every * (repeat - 1));
+                let difference = match play(&mut player, prepared, time).await {
+                    Ok(answer) => verdict_difference(call, &answer, *has_rule).or_else(|| {
+                        (repeat == call.repeat)
+                            .then(|| other_difference(call, request, &answer, self.rules))?
+                    }),
+                    Err(error) => Some(format!("expected {}, got an error: {error}", call.verdict.name())),
+                };
+                if let Some(difference) = difference {
+                    let explanation = explain::of_call(self.rules, &overrides, sent.clone(), time);
+                    return Ok(Some(TestFailure { call, repeat, time, difference, explanation }));
+                }
             }
         }
+        Ok(None)
     }
-    Ok(None)
+
+    /// An override that names what the rules lack is an error, as it is for a running service.
+    fn overrides_of(&self, test: &TestCase) -> anyhow::Result<OverrideTable> {
+        let table = OverrideTable::default();
+        for TestOverride { location, json } in &test.overrides {
+            let add = || {
+                let (id, definition) = file::read_object(json)?;
+                self.names.get_or_init(|| RuleNames::of(self.rules)).check(&definition)?;
+                let replaces_another = table.change(&(id, Some(definition)), Moment(0))?;
+                ensure!(!replaces_another, "it takes the place of one before it; give each an `id`");
+                Ok(())
+            };
+            add().with_context(|| format!("{location}: this override is not valid"))?;
+        }
+        Ok(table)
+    }
 }
 
 /// Makes a call, and the one that ends it. The answer then shows what is left after both.
@@ -92,23 +126,6 @@ async fn play(player: &mut Player, call: &PreparedCall, time: Moment) -> Result<
         answer.response.statuses = player.decide(Call::recorded(peek, None), time).await?.response.statuses;
     }
     Ok(answer)
-}
-
-/// An override that names what the rules lack is an error, as it is for a running service.
-fn overrides_of(test: &TestCase, rules: &RuleSet) -> anyhow::Result<OverrideTable> {
-    let table = OverrideTable::default();
-    let names = LazyCell::new(|| RuleNames::of(rules));
-    for TestOverride { location, json } in &test.overrides {
-        let add = || {
-            let (id, definition) = file::read_object(json)?;
-            names.check(&definition)?;
-            let replaces_another = table.change(&(id, Some(definition)), Moment(0))?;
-            ensure!(!replaces_another, "it takes the place of one before it; give each an `id`");
-            Ok(())
-        };
-        add().with_context(|| format!("{location}: this override is not valid"))?;
-    }
-    Ok(table)
 }
 
 struct PreparedCall {

@@ -5,7 +5,7 @@ use std::{sync::Arc, thread, time::Duration};
 use arc_swap::ArcSwap;
 
 use super::Decider;
-use crate::engine::rules::RuleSet;
+use crate::engine::{decision::ActiveRules, rules::RuleSet};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -24,6 +24,13 @@ impl Decider {
         replace_and_free(&self.rules, rules);
         // Lets go of the figures of limits that are gone, even if nobody ever scrapes.
         changed.iter().for_each(|domain| self.limit_stats.forget_unused(domain));
+    }
+
+    /// Gives a new decider rules that others use too, with no work for each rule. It is for one that nobody
+    /// watches: its metrics and its observers do not learn of them.
+    pub fn with_shared_rules(mut self, rules: Arc<ActiveRules>) -> Self {
+        self.rules = ArcSwap::new(rules);
+        self
     }
 
     /// Notes that newer rules were refused.
