@@ -46,8 +46,8 @@ persistence:
   # Empty is the cluster's default.
   storageClass: ""
   existingClaim: ""
-  # Whether a pod on Redis mounts the volume, to move its overrides and usage there. With `auto`, it does so
-  # in the upgrade that first names a Redis. `helm template` cannot see that, so it needs true for one update.
+  # Whether a pod on Redis mounts the volume, to move its overrides and usage there. With `auto`, a lone pod keeps
+  # the volume that it has. `helm template` cannot see that volume, so it needs true.
   moveToRedis: auto
 
 maxCounters: 2000000

@@ -1,11 +1,11 @@
 //! What the Helm chart renders, and what it refuses to.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::manifests::{CHART, Home, Objects, our_container, render_chart};
+use super::manifests::{CHART, Home, Objects, items, named, our_container, render_chart};
 use crate::support::{process::run, project_file};
 
-pub const IN_MEMORY_WITH_A_VOLUME: &str = "persistence: {enabled: true, storageClass: fast}";
+pub const WITHOUT_A_VOLUME: &str = "persistence: {enabled: false}";
 
 pub const ON_REDIS_WITH_EVERYTHING: &str = "
 redis: {url: 'redis+sentinel://redis/main', passwordSecret: redis, sentinelPasswordSecret: redis}
@@ -14,6 +14,8 @@ networkPolicy: {enabled: true}
 serviceMonitor: {enabled: true, labels: {release: prometheus}}
 tls: {secret: certificate, verifyClients: true}
 json: {tokenSecret: token}
+admin: {tokensSecret: tokens, tlsSecret: admin-certificate}
+events: {webhook: 'https://billing.example/events', signingSecret: signing}
 image: {pullSecrets: [{name: pull}]}
 listenHost: '[::]'
 rulesConfigMap: own-rules
@@ -61,16 +63,16 @@ fn values_that_cannot_work_are_refused_with_the_cause() {
         ("redis: {url: 'redis://redis', sentinelPasswordSecret: s}", "starts with redis+sentinel://"),
         ("redis: {urlSecret: redis, sentinelPasswordSecret: s}", "starts with redis+sentinel://"),
         ("redis: {url: 'redis://redis', urlSecret: redis}", "not both"),
-        ("{redis: {urlSecret: redis}, persistence: {enabled: true}}", "Redis keeps the counts"),
         ("redis: {passwordSecret: redis}", "needs redis.url"),
-        ("{redis: {url: 'redis://redis'}, persistence: {enabled: true}}", "Redis keeps the counts"),
+        ("{replicas: 2, redis: {urlSecret: r}, persistence: {moveToRedis: true}}", "needs one replica"),
         ("tls: {verifyClients: true}", "needs tls.secret"),
         ("networkPolicy: {enabled: true, clients: []}", "clients"),
-        ("maxCounters: 20000000", "is 640Mi, but maxCounters of 20000000 needs 5787Mi"),
-        ("resources: {limits: {memory: 636Mi}}", "needs 637Mi"),
-        ("resources: {limits: {memory: 0.5Gi}}", "needs 637Mi"),
-        ("resources: {limits: {memory: 640M}}", "needs 637Mi"),
-        ("resources: {limits: {memory: 640000000}}", "needs 637Mi"),
+        ("networkPolicy: {enabled: true, admins: []}", "admins"),
+        ("admin: {tlsSecret: certificate}", "needs admin.tokensSecret"),
+        ("events: {webhook: 'https://ada:hunter2@billing.example'}", "events.webhook holds a password"),
+        ("rules: 'rate_limit: {notify_at: [80]}'", "rules.yaml has notify_at, which needs events.webhook"),
+        ("rules: {jobs: '- on_reject: enqueue'}", "jobs.yaml has on_reject: enqueue"),
+        ("rules: {api: 'domain: a', api.yaml: 'domain: b'}", "the file api.yaml twice"),
         ("replicaCount: 3", "replicaCount"),
         ("rules: ''", "set rules or rulesConfigMap"),
     ] {
@@ -95,14 +97,43 @@ fn any_way_to_name_a_redis_gives_the_same_replicas() {
 }
 
 #[test]
-fn a_memory_limit_may_be_just_enough_or_absent() {
-    for values in [
-        "resources: {limits: {memory: 637Mi}}",
-        "{maxCounters: 20000000, resources: {limits: {memory: 5.7Gi}}}",
-        "{maxCounters: 20000000, resources: {limits: {memory: 1Ti}}}",
-        "{maxCounters: 20000000, resources: {limits: null}}",
+fn the_pods_memory_limit_is_left_to_set_max_memory() {
+    for limit in [json!("64Mi"), Value::Null] {
+        let values = json!({"maxCounters": 20_000_000, "resources": {"limits": {"memory": limit}}});
+        let objects = Objects::of_chart(&values.to_string());
+        let container = our_container(&objects.get("Deployment", "ratelimitd")["spec"]["template"]["spec"]);
+        assert_eq!(container["resources"]["limits"]["memory"], limit);
+        assert!(items(&container["env"]).all(|it| it["name"] != "RATELIMITD_MAX_MEMORY"));
+    }
+}
+
+#[test]
+fn only_the_named_peers_reach_the_admin_port_and_only_with_tokens() {
+    let closed = render_chart("networkPolicy: {enabled: true}").success();
+    assert!(!closed.to_lowercase().contains("admin"), "{closed}");
+
+    let billing = json!([{"podSelector": {"matchLabels": {"app": "billing"}}}]);
+    let values =
+        json!({"admin": {"tokensSecret": "t"}, "networkPolicy": {"enabled": true, "admins": billing}});
+    let objects = Objects::of_chart(&values.to_string());
+    assert_eq!(named(&objects.get("Service", "ratelimitd-admin")["spec"]["ports"], "admin")["port"], 6070);
+    let ingress = items(&objects.get("NetworkPolicy", "ratelimitd")["spec"]["ingress"]);
+    let to_admin: Vec<_> = ingress.filter(|it| it["ports"].to_string().contains("admin")).collect();
+    assert_eq!(to_admin, [&json!({"ports": [{"port": "admin"}], "from": billing})]);
+}
+
+#[test]
+fn the_notes_name_the_headless_service_only_where_pods_overlap() {
+    for (values, host) in [
+        ("", "ratelimitd"),
+        (WITHOUT_A_VOLUME, "ratelimitd"),
+        ("{redis: {urlSecret: redis}, persistence: {moveToRedis: true}}", "ratelimitd"),
+        (ON_REDIS_FROM_SECRETS, "ratelimitd-headless"),
     ] {
-        render_chart(values).success();
+        let args = ["install", "ratelimitd", CHART, "-n", "chart", "--dry-run=client", "--values", "-"];
+        let printed = run(Home::new().command("helm").args(args), values).success();
+        let advice = printed.split_once("NOTES:\n").unwrap().1.lines().next().unwrap();
+        assert!(advice.contains(&format!(" {host}.chart.svc.cluster.local:8081")), "{values}: {advice}");
     }
 }
 
@@ -112,12 +143,6 @@ fn new_rules_arrive_as_written_and_leave_the_pods_alone() {
     let (before, after) = (Objects::of_chart(""), Objects::of_chart(&json!({"rules": rules}).to_string()));
     assert_eq!(after.get("ConfigMap", "ratelimitd-rules")["data"]["rules.yaml"], rules);
     assert_eq!(before.get("Deployment", "ratelimitd"), after.get("Deployment", "ratelimitd"));
-}
-
-#[test]
-fn two_pods_never_share_the_volume() {
-    let objects = Objects::of_chart(IN_MEMORY_WITH_A_VOLUME);
-    assert_eq!(objects.get("Deployment", "ratelimitd")["spec"]["strategy"], json!({"type": "Recreate"}));
 }
 
 #[test]

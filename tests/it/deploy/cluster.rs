@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use super::{
     apiserver::ApiServer,
-    chart::{IN_MEMORY_WITH_A_VOLUME, ON_REDIS_FROM_SECRETS, ON_REDIS_WITH_EVERYTHING},
-    manifests::{CHART, Objects},
+    chart::{ON_REDIS_FROM_SECRETS, ON_REDIS_WITH_EVERYTHING, WITHOUT_A_VOLUME},
+    manifests::Objects,
+    upgrades::{self, upgrade},
 };
-use crate::support::process::{Finished, run};
+use crate::support::process::Finished;
 
 const STRICT: &str = "--validate=strict --warnings-as-errors";
 
@@ -20,6 +21,7 @@ fn an_api_server_accepts_the_manifests_and_the_chart_as_restricted() {
     // Each over the one before, as someone would who grows from one replica to many.
     for (folder, namespace) in [
         ("deploy/kubernetes/memory", "ratelimitd"),
+        ("deploy/kubernetes/to-redis", "ratelimitd"),
         ("deploy/kubernetes/redis", "ratelimitd"),
         ("deploy/kubernetes/full", "ratelimitd"),
         ("deploy/sticky", "sticky"),
@@ -28,16 +30,31 @@ fn an_api_server_accepts_the_manifests_and_the_chart_as_restricted() {
         try_pods(&server, &pods(&Objects::kustomized(folder)), namespace).success();
     }
 
-    for values in ["", IN_MEMORY_WITH_A_VOLUME, ON_REDIS_WITH_EVERYTHING, ON_REDIS_FROM_SECRETS] {
+    scaling_outlives_an_apply(&server);
+
+    for values in [ON_REDIS_WITH_EVERYTHING, ON_REDIS_FROM_SECRETS, WITHOUT_A_VOLUME, ""] {
         // First, because kubectl would merge these objects with the previous release's.
-        let upgrade = format!("upgrade --install ratelimitd {CHART} -n chart --reset-values --values -");
-        run(&mut server.client("helm", &upgrade), values).success();
+        upgrade(&server, values).success();
         let objects = Objects::of_chart(values);
         server.kubectl(&format!("apply {STRICT} --dry-run=server -f -"), &list(&objects.0)).success();
         try_pods(&server, &pods(&objects), "chart").success();
     }
 
+    upgrades::a_failed_check_fails_the_upgrade(&server);
+    upgrades::the_claim_outlives_the_release(&server);
+    upgrades::one_pod_takes_the_claim_to_redis(&server);
     the_checks_can_fail(&server);
+}
+
+fn scaling_outlives_an_apply(server: &ApiServer) {
+    let kubectl = |args: &str| server.kubectl(&format!("-n ratelimitd {args}"), "").success();
+    kubectl("apply -k deploy/kubernetes/redis");
+    // As the autoscaler would.
+    for replicas in ["3", "7"] {
+        kubectl(&format!("scale deployment ratelimitd --replicas {replicas}"));
+        kubectl("apply -k deploy/kubernetes/full");
+        assert_eq!(kubectl("get deployment ratelimitd -o jsonpath={.spec.replicas}"), replicas);
+    }
 }
 
 fn the_checks_can_fail(server: &ApiServer) {
@@ -78,16 +95,16 @@ fn prerequisites() -> [Value; 3] {
     [namespace("sticky"), namespace("chart"), service_monitor]
 }
 
-/// Pod Security is enforced on Pods alone, not on the Deployments that would make them.
+/// Pod Security is enforced on Pods alone, not on the Deployments and Jobs that would make them.
 fn pods(objects: &Objects) -> Vec<Value> {
-    let pod = |deployment: &Value| {
-        let mut pod = deployment["spec"]["template"].clone();
+    let pod = |owner: &Value| {
+        let mut pod = owner["spec"]["template"].clone();
         pod["apiVersion"] = json!("v1");
         pod["kind"] = json!("Pod");
         pod["metadata"]["generateName"] = json!("pod-");
         pod
     };
-    objects.of_kind("Deployment").map(pod).collect()
+    objects.of_kind("Deployment").chain(objects.of_kind("Job")).map(pod).collect()
 }
 
 fn try_pods(server: &ApiServer, pods: &[Value], namespace: &str) -> Finished {

@@ -1,6 +1,6 @@
 //! The Compose file, as far as it can be tried without a container engine.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::manifests::{Home, items};
 use crate::support::{envoy, grpc::request, process::run, service::Service};
@@ -17,6 +17,11 @@ fn compose_reads_the_file_and_its_parts_fit() {
         let address = &cluster["load_assignment"]["endpoints"][0]["lb_endpoints"][0]["endpoint"]["address"];
         assert!(services[address["socket_address"]["address"].as_str().unwrap()].is_object(), "{address}");
     }
+
+    let redis = &services["redis"];
+    let command = json!(["redis-server", "--appendonly", "yes", "--maxmemory-policy", "noeviction"]);
+    assert_eq!(redis["command"], command);
+    assert_eq!([mounted("redis"), redis["volumes"][0]["target"].as_str().unwrap()], ["redis", "/data"]);
 
     let variables = services["ratelimitd"]["environment"].as_object().unwrap();
     let builder =

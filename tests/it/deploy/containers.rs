@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    chart::ON_REDIS_WITH_EVERYTHING,
+    chart::{ON_REDIS_WITH_EVERYTHING, WITHOUT_A_VOLUME},
     manifests::{Objects, items, named},
     pod::Pod,
 };
@@ -11,9 +11,11 @@ use crate::support::{
     grpc::{Client, Code, request},
     http,
     process::{Signal, run},
+    ratelimitd,
     redis::Redis,
     service::Service,
     tool, wait_until,
+    webhook::{ACCEPT, Webhook},
 };
 
 const PROBES: [&str; 3] = ["startupProbe", "readinessProbe", "livenessProbe"];
@@ -25,6 +27,12 @@ fn rules(an_hour: u32) -> String {
 
 fn in_memory() -> [Objects; 2] {
     [Objects::kustomized("deploy/kubernetes/memory"), Objects::of_chart("")]
+}
+
+fn on_redis() -> [Pod; 2] {
+    let chart = Objects::of_chart("redis: {url: 'redis://redis', passwordSecret: ratelimitd-redis}");
+    let secrets = json!({"ratelimitd-redis": {"password": "hunter2"}});
+    [Objects::kustomized("deploy/kubernetes/redis"), chart].map(|it| Pod::new(&it, "ratelimitd", &secrets))
 }
 
 fn client(pod: &Pod, service: &Service) -> Client {
@@ -67,8 +75,8 @@ fn a_pod_offers_metrics_but_not_json() {
 
 #[test]
 fn a_stopping_pod_turns_unready_and_serves_on_within_its_grace_period() {
-    for objects in in_memory() {
-        let pod = Pod::new(&objects, "ratelimitd", &Value::Null);
+    let redis = Redis::start_with(&["--requirepass", "hunter2"]);
+    for pod in on_redis() {
         let seconds = |name| pod.env(name).trim_end_matches('s').parse::<u64>().unwrap();
         let (delay, timeout) = (seconds("RATELIMITD_SHUTDOWN_DELAY"), seconds("RATELIMITD_SHUTDOWN_TIMEOUT"));
         assert!(
@@ -76,7 +84,7 @@ fn a_stopping_pod_turns_unready_and_serves_on_within_its_grace_period() {
         );
 
         // Longer, so that a slow machine does not miss it.
-        let service = pod.start(&[("RATELIMITD_SHUTDOWN_DELAY", "10m")]);
+        let service = pod.start(&[("RATELIMITD_SHUTDOWN_DELAY", "10m"), ("RATELIMITD_STORE", &redis.url())]);
         service.process.signal(Signal::TERM);
         wait_until("the pod to be unready", || pod.probe(&service, "readinessProbe") != 200);
         assert_eq!(pod.probe(&service, "livenessProbe"), 200);
@@ -189,9 +197,47 @@ fn the_charts_tls_secret_guards_the_grpc_port_and_not_the_probes() {
 }
 
 #[test]
+fn the_charts_admin_port_takes_its_tokens_over_tls() {
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let secrets = json!({
+        "certificate": {"tls.crt": own.cert.pem(), "tls.key": own.signing_key.serialize_pem()},
+        "tokens": {"tokens": "billing write a-long-enough-secret-token\n"},
+    });
+    let objects = Objects::of_chart("admin: {tokensSecret: tokens, tlsSecret: certificate}");
+    let pod = Pod::new(&objects, "ratelimitd", &secrets);
+    let service = pod.start(&[]);
+
+    let list_overrides = |token: &str| {
+        let mut command = ratelimitd();
+        command.args(["overrides", "list", "--admin", &format!("https://{}", pod.port(&service, "admin"))]);
+        command.args(["--admin-tls-ca", &pod.inside("/etc/ratelimitd/admin-tls/tls.crt")]);
+        run(command.env("RATELIMITD_ADMIN_TOKEN", token), "")
+    };
+    list_overrides("a-long-enough-secret-token").success();
+    let refusal = list_overrides("another-long-enough-token");
+    assert!(refusal.code == Some(1) && refusal.stderr.contains("token"), "{refusal:?}");
+}
+
+#[test]
+fn the_charts_webhook_gets_signed_events() {
+    let webhook = Webhook::start(ACCEPT);
+    let limit = "{name: yearly, unit: year, requests_per_unit: 1, metered: true, notify_at: [100]}";
+    let values = json!({
+        "rules": format!("{{domain: example, descriptors: [{{key: user, rate_limit: {limit}}}]}}"),
+        "events": {"webhook": webhook.url(), "signingSecret": "signing"},
+    });
+    let secrets = json!({"signing": {"key": "a-long-enough-secret-key"}});
+    let pod = Pod::new(&Objects::of_chart(&values.to_string()), "ratelimitd", &secrets);
+    let service = pod.start(&[]);
+    client(&pod, &service).call(&request("example", &["user=ada"]));
+    let event = &webhook.accepted(1)[0];
+    assert_eq!(event.json()["descriptor"], "user=ada");
+    assert!(event.head.contains("signature"), "{}", event.head);
+}
+
+#[test]
 fn the_charts_volume_keeps_counts_for_the_next_pod() {
-    let objects =
-        Objects::of_chart(&json!({"persistence": {"enabled": true}, "rules": rules(1)}).to_string());
+    let objects = Objects::of_chart(&json!({"rules": rules(1)}).to_string());
     let pod = Pod::new(&objects, "ratelimitd", &Value::Null);
     for verdict in [Code::Ok, Code::OverLimit] {
         let mut service = pod.start(&[]);
@@ -204,7 +250,7 @@ fn the_charts_volume_keeps_counts_for_the_next_pod() {
 #[test]
 fn a_pod_has_a_state_folder_only_on_a_volume_and_meters_without_one() {
     let metered = "{domain: d, descriptors: [{key: k, rate_limit: {name: n, unit: day, requests_per_unit: 1, metered: true}}]}";
-    for objects in in_memory() {
+    for objects in [Objects::kustomized("deploy/kubernetes/base"), Objects::of_chart(WITHOUT_A_VOLUME)] {
         let pod = Pod::new(&objects, "ratelimitd", &Value::Null);
         pod.project("rules", &json!({"rules.yaml": metered}));
         // As under a read-only root, the default folder cannot be made.
@@ -214,10 +260,7 @@ fn a_pod_has_a_state_folder_only_on_a_volume_and_meters_without_one() {
     let sidecar = Pod::new(&Objects::kustomized("deploy/sticky"), "gateway", &Value::Null);
     assert_eq!(sidecar.env("RATELIMITD_STATE_DIR"), "none");
 
-    let secrets = json!({"ratelimitd-redis": {"password": "hunter2"}});
-    let on_redis =
-        [Objects::kustomized("deploy/kubernetes/redis"), Objects::of_chart("redis: {url: 'redis://redis'}")];
-    for pod in on_redis.map(|objects| Pod::new(&objects, "ratelimitd", &secrets)) {
+    for pod in on_redis() {
         let mount = named(&pod.container["volumeMounts"], "state");
         assert_eq!(mount["mountPath"], pod.env("RATELIMITD_STATE_DIR"));
     }

@@ -31,10 +31,11 @@ impl Home {
 
 pub struct Objects(pub Vec<Value>);
 
-/// `helm template`, with these values in YAML.
+/// What an upgrade to these values in YAML would apply, its hooks included.
 pub fn render_chart(values: &str) -> Finished {
     let home = Home::new();
-    run(home.command("helm").args(["template", "ratelimitd", CHART, "-n", "chart", "--values", "-"]), values)
+    let args = ["template", "ratelimitd", CHART, "-n", "chart", "--is-upgrade", "--values", "-"];
+    run(home.command("helm").args(args), values)
 }
 
 impl Objects {

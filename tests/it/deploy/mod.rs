@@ -2,9 +2,11 @@
 
 mod apiserver;
 mod chart;
+mod chart_rules;
 mod cluster;
 mod compose;
 mod containers;
+mod data;
 mod image;
 mod istio;
 mod layers;
@@ -13,3 +15,4 @@ mod pod;
 mod rolling;
 mod sticky;
 mod traffic;
+mod upgrades;

@@ -6,7 +6,12 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::manifests::{Objects, items, named, our_container};
-use crate::support::{http, metrics::Metrics, service::Service, temp_dir, write_file};
+use crate::support::{
+    http,
+    metrics::Metrics,
+    service::{Builder, Service},
+    temp_dir, write_file,
+};
 
 pub struct Pod {
     pub spec: Value,
@@ -19,25 +24,40 @@ pub struct Pod {
 impl Pod {
     /// `secrets` has each Secret's files, by its name.
     pub fn new(objects: &Objects, deployment: &str, secrets: &Value) -> Self {
-        let spec = objects.get("Deployment", deployment)["spec"]["template"]["spec"].clone();
+        Self::with_root(temp_dir(), objects, objects.get("Deployment", deployment), secrets)
+    }
+
+    pub fn of_job(objects: &Objects, job: &str) -> Self {
+        Self::with_root(temp_dir(), objects, objects.get("Job", job), &Value::Null)
+    }
+
+    /// The pod of the Deployment `ratelimitd` after an update, which finds this one's volumes as they are.
+    pub fn replaced(self, objects: &Objects, secrets: &Value) -> Self {
+        Self::with_root(self.root, objects, objects.get("Deployment", "ratelimitd"), secrets)
+    }
+
+    fn with_root(root: TempDir, objects: &Objects, owner: &Value, secrets: &Value) -> Self {
+        let spec = owner["spec"]["template"]["spec"].clone();
         let container = our_container(&spec).clone();
-        let pod = Self { spec, container, secrets: secrets.clone(), root: temp_dir() };
+        let pod = Self { spec, container, secrets: secrets.clone(), root };
         for mount in items(&pod.container["volumeMounts"]) {
             assert!(mount["subPath"].is_null(), "{mount} would never be updated");
-            let (name, empty) = (text(&mount["name"]), json!({}));
+            let name = text(&mount["name"]);
             let volume = named(&pod.spec["volumes"], name);
-            let files = if let Some(config_map) = volume["configMap"]["name"].as_str() {
-                &objects.get("ConfigMap", config_map)["data"]
+            let files = if volume["configMap"].is_object() {
+                files_of(objects, [volume])
+            } else if volume["projected"].is_object() {
+                files_of(objects, items(&volume["projected"]["sources"]))
             } else if let Some(secret) = volume["secret"]["secretName"].as_str() {
-                &secrets[secret]
+                secrets[secret].clone()
             } else if volume["emptyDir"].is_object() {
-                &empty
+                json!({})
             } else {
                 objects.get("PersistentVolumeClaim", text(&volume["persistentVolumeClaim"]["claimName"]));
                 assert_ne!(mount["readOnly"], true);
-                &empty
+                json!({})
             };
-            pod.project(name, files);
+            pod.project(name, &files);
         }
         pod
     }
@@ -68,6 +88,11 @@ impl Pod {
     /// `overrides` are variables that take the place of the manifest's.
     #[track_caller]
     pub fn start(&self, overrides: &[(&str, &str)]) -> Service {
+        self.builder(overrides).start()
+    }
+
+    #[track_caller]
+    pub fn builder(&self, overrides: &[(&str, &str)]) -> Builder {
         let mut words = items(&self.container["command"]).chain(items(&self.container["args"])).map(text);
         assert_eq!(words.next(), Some("/bin/ratelimitd"));
 
@@ -86,14 +111,14 @@ impl Pod {
         }
         env.extend(overrides.iter().map(|&(name, value)| (name, value.to_owned())));
         let builder = Service::builder().args(words.map(|word| self.moved(word)));
-        env.into_iter().fold(builder, |builder, (name, value)| builder.env(name, value)).start()
+        env.into_iter().fold(builder, |builder, (name, value)| builder.env(name, value))
     }
 
     /// Where a named port is now, provided that it could be reached from outside the pod.
     #[track_caller]
     pub fn port(&self, service: &Service, name: &str) -> SocketAddr {
         let number = &named(&self.container["ports"], name)["containerPort"];
-        let listener = ["grpc", "metrics", "http"].into_iter().find(|listener| {
+        let listener = ["grpc", "metrics", "http", "admin"].into_iter().find(|listener| {
             let address: SocketAddr =
                 self.env(&format!("RATELIMITD_{}", listener.to_uppercase())).parse().unwrap();
             address.ip().is_unspecified() && *number == address.port()
@@ -126,6 +151,12 @@ impl Pod {
     pub fn inside(&self, path: &str) -> String {
         format!("{}{path}", self.root.path().display())
     }
+}
+
+/// All files of the ConfigMaps that these sources name.
+fn files_of<'a>(objects: &Objects, sources: impl IntoIterator<Item = &'a Value>) -> Value {
+    let config_maps = sources.into_iter().map(|it| objects.get("ConfigMap", text(&it["configMap"]["name"])));
+    config_maps.flat_map(|it| it["data"].as_object().unwrap().clone()).collect()
 }
 
 #[track_caller]

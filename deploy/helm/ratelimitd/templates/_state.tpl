@@ -1,19 +1,22 @@
 {{/*
-Where a pod keeps its state, as YAML. The root is read-only, so a state folder needs a volume.
-  claim   the claim that it mounts, if any
-  own     extraVolumeMounts has the state folder
-  moving  it is on Redis, and mounts the memory store's claim to move the data
-  alone   no second pod can run beside it
+Where the pods keep their state, as YAML. The root is read-only, so a state folder needs a volume.
+  claim     the claim that a pod mounts, if any
+  own       extraVolumeMounts has the state folder
+  several   the values ask for more than one pod
+  leaving   this upgrade takes the release from the memory store to Redis
+  moving    a pod is on Redis, and mounts the memory store's claim to move the data
+  alone     no second pod can run beside the first
 */}}
 {{- define "ratelimitd.state" -}}
 {{- $v := .Values }}
-{{- $name := include "ratelimitd.name" . }}
+{{- $live := include "ratelimitd.live" . | fromYaml }}
 {{- $redis := or $v.redis.url $v.redis.urlSecret }}
+{{- $several := or (gt (int $v.replicas) 1) $v.autoscaling.enabled }}
 {{- $own := false }}
 {{- range $v.extraVolumeMounts }}
   {{- $own = or $own (eq (clean .mountPath) "/var/lib/ratelimitd") }}
 {{- end }}
-{{- $named := $v.persistence.existingClaim | default $name }}
+{{- $named := $v.persistence.existingClaim | default (include "ratelimitd.name" .) }}
 {{- $move := toString $v.persistence.moveToRedis }}
 {{- $claim := "" }}
 {{- if $own }}
@@ -21,24 +24,27 @@ Where a pod keeps its state, as YAML. The root is read-only, so a state folder n
   {{- $claim = $v.persistence.enabled | ternary $named "" }}
 {{- else if eq $move "true" }}
   {{- $claim = $named }}
-{{- else if ne $move "false" }}
-  {{- $claim = include "ratelimitd.memoryClaim" . }}
+{{- else if and (ne $move "false") (not $several) }}
+  {{- /* Not for one upgrade only, since the next may be the one that corrects the URL. */}}
+  {{- $claim = $live.claim }}
 {{- end }}
+{{- $leaving := and $redis $live.inMemory | empty | not }}
 {{- $moving := and $redis $claim | empty | not }}
 {{- $alone := or $claim (and $own (not $redis)) | empty | not }}
-{{- dict "claim" $claim "own" $own "moving" $moving "alone" $alone | toYaml }}
+{{- dict "claim" $claim "own" $own "several" $several "leaving" $leaving "moving" $moving "alone" $alone | toYaml }}
 {{- end }}
 
-{{/* The claim of the Deployment that is in the cluster now, if that is on the memory store. */}}
-{{- define "ratelimitd.memoryClaim" -}}
+{{/* Whether the Deployment that is in the cluster now counts in memory, and which claim it mounts, as YAML. */}}
+{{- define "ratelimitd.live" -}}
+{{- $live := dict "inMemory" false "claim" "" }}
 {{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "ratelimitd.name" .) }}
   {{- $pod := .spec.template.spec }}
-  {{- if not (toJson $pod.containers | contains "\"RATELIMITD_STORE\"") }}
-    {{- range $pod.volumes }}
-      {{- if and (eq .name "state") .persistentVolumeClaim }}
-        {{- .persistentVolumeClaim.claimName }}
-      {{- end }}
+  {{- $_ := set $live "inMemory" (toJson $pod.containers | regexMatch "\"(RATELIMITD_STORE|--store)[\"=]" | not) }}
+  {{- range $pod.volumes }}
+    {{- if and (eq .name "state") .persistentVolumeClaim }}
+      {{- $_ := set $live "claim" .persistentVolumeClaim.claimName }}
     {{- end }}
   {{- end }}
 {{- end }}
+{{- toYaml $live }}
 {{- end }}

@@ -1,14 +1,17 @@
 {{- $state := include "ratelimitd.state" . | fromYaml }}
 {{- with .Values }}
 {{- if not (or .redis.url .redis.urlSecret) }}
-  {{- if or (gt (int .replicas) 1) .autoscaling.enabled }}
+  {{- if $state.several }}
     {{- fail "several replicas or an autoscaler need redis.url or redis.urlSecret: on the memory store, each replica would hand out the whole limit" }}
   {{- end }}
   {{- if .redis.passwordSecret }}
     {{- fail "redis.passwordSecret needs redis.url or redis.urlSecret" }}
   {{- end }}
-{{- else if and $state.moving (or (gt (int .replicas) 1) .autoscaling.enabled) }}
-  {{- fail "only one pod can move the volume's overrides and usage to Redis: upgrade with one replica and no autoscaler first, or set persistence.moveToRedis=false to leave them on the volume" }}
+{{- else if and $state.several $state.leaving }}
+  {{- /* Kubernetes scales the old pods before it replaces them. */}}
+  {{- fail "upgrade to Redis with one replica and no autoscaler first: that pod moves the overrides and usage, and more would start on the memory store" }}
+{{- else if and $state.several $state.moving }}
+  {{- fail "persistence.moveToRedis needs one replica and no autoscaler, since pods cannot share the volume" }}
 {{- end }}
 {{- if .redis.url }}
   {{- if .redis.urlSecret }}
@@ -34,10 +37,16 @@
   {{- fail "events.webhook holds a password, which anyone who can read the Deployment would see: set RATELIMITD_EVENTS_WEBHOOK from a Secret, in extraEnv" }}
 {{- end }}
 {{- /* The service refuses such rules, but `check` does not know its flags. */}}
-{{- if not (or .rulesConfigMap (.events).webhook (list .extraArgs .extraEnv | toJson | regexMatch "(?i)events[-_]webhook")) }}
+{{- if not .rulesConfigMap }}
+  {{- $extras := list .extraArgs .extraEnv | toJson }}
+  {{- $hasEvents := or (.events).webhook (regexMatch "(?i)events[-_]webhook" $extras) }}
+  {{- $key := "(?m)^([^#\\n]*[{,])?[ -]*\"?" }}
   {{- range $file, $text := include "ratelimitd.ruleFiles" $ | fromYaml }}
-    {{- if regexMatch "(?m)^([^#\\n]*[{,])?\\s*\"?notify_at\"?: *(\\[ *[0-9]|\\r?$)" $text }}
+    {{- if and (not $hasEvents) (regexMatch (print $key "notify_at\"?: *(\\[ *[0-9]|\\r?$)") $text) }}
       {{- fail (printf "%s has notify_at, which needs events.webhook" $file) }}
+    {{- end }}
+    {{- if and (not (regexMatch "(?i)overflow[-_]webhook" $extras)) (regexMatch (print $key "on_reject\"?: *[\"']?enqueue") $text) }}
+      {{- fail (printf "%s has on_reject: enqueue, which needs --overflow-webhook in extraArgs" $file) }}
     {{- end }}
   {{- end }}
 {{- end }}

@@ -67,7 +67,7 @@ spec:
             - {name: admin, containerPort: 6070}
             {{- end }}
           startupProbe: {httpGet: {path: /livez, port: http-metrics}, periodSeconds: 1, failureThreshold: 120}
-          readinessProbe: {httpGet: {path: /healthcheck, port: http-metrics}, periodSeconds: 5, timeoutSeconds: 3}
+          readinessProbe: {httpGet: {path: /healthcheck, port: http-metrics}, periodSeconds: {{ $state.alone | ternary 1 5 }}, timeoutSeconds: 3}
           livenessProbe: {httpGet: {path: /livez, port: http-metrics}, timeoutSeconds: 5, failureThreshold: 6}
           {{- $secrets := dict "redis" .Values.redis.passwordSecret "sentinel" .Values.redis.sentinelPasswordSecret "tls" .Values.tls.secret "json" .Values.json.tokenSecret }}
           {{- $secrets = merge $secrets (dict "admin-tokens" (.Values.admin).tokensSecret "admin-tls" (.Values.admin).tlsSecret "events" (.Values.events).signingSecret) }}

@@ -21,7 +21,15 @@
   {{- end }}
 {{- end }}
 
+{{- $files := dict }}
 {{- if not $own }}
+  {{- $files = include "ratelimitd.ruleFiles" . | fromYaml }}
+{{- end }}
+{{- /* A team's mistake must not block an upgrade, so an empty domain stands in as the target of routes. */}}
+{{- range $domain, $_ := .Values.teams }}
+  {{- $standIn := dict "domain" $domain "descriptors" (list (dict "key" "path")) "requests" (dict "descriptors" (list "path={path}")) }}
+  {{- $_ := set $files (print $domain ".yaml") (toYaml $standIn) }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -31,9 +39,7 @@ metadata:
     helm.sh/hook: pre-upgrade
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-data:
-  {{- include "ratelimitd.ruleFiles" . | nindent 2 }}
-{{- end }}
+data: {{- toYaml $files | nindent 2 }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -69,11 +75,10 @@ spec:
           volumeMounts:
             - {name: rules, mountPath: /etc/ratelimitd/config, readOnly: true}
       volumes:
-        # Without the teams' files, since one team's mistake must not block an upgrade.
         - name: rules
           projected:
             sources:
-              {{- range $own | default (list $name) }}
+              {{- range append $own $name }}
               - configMap: {name: {{ quote . }}}
               {{- end }}
 {{- end }}
