@@ -17,7 +17,7 @@ use axum::{
 };
 use hyper::server::conn::http1;
 use hyper_util::{rt::TokioIo, service::TowerToHyperService};
-use ratelimitd::{Descriptor, Limiter, Rules};
+use ratelimitd::{Limiter, Rules};
 use tokio::net::TcpListener;
 
 const RULES: &str = "
@@ -33,7 +33,7 @@ async fn limit(
     request: Request,
     next: Next,
 ) -> Response {
-    let verdict = limiter.check("site", &[Descriptor::new([("remote_address", client.ip().to_string())])]);
+    let verdict = limiter.check_one("site", &[("remote_address", client.ip().to_string())], 1);
     if !verdict.admitted {
         return (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, verdict.reset.as_secs())]).into_response();
     }

@@ -10,6 +10,7 @@ mod drop_in;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod latency;
+mod library;
 mod memory;
 mod offline;
 mod quota_envoy;
@@ -112,6 +113,7 @@ enum Part {
     RedisPaused,
     Path,
     RequestPath,
+    Library,
     Replay,
     QuotaEnvoy,
     QuotaFleet,
@@ -155,7 +157,8 @@ impl Bench {
             Part::RedisPaused => self.each_build(latency::redis_paused),
             Part::Path if self.measures_own_build() => offline::decision_path(self),
             Part::RequestPath if self.measures_own_build() => requests::in_process(self),
-            Part::Path | Part::RequestPath => Ok(Vec::new()),
+            Part::Library if self.measures_own_build() => library::beside_governor(self),
+            Part::Path | Part::RequestPath | Part::Library => Ok(Vec::new()),
             Part::QuotaEnvoy => quota_envoy::added_cpu(self),
             Part::QuotaFleet => quota_fleet::many_gateways(self),
             Part::Replay => self.each_build(offline::replay),

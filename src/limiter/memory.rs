@@ -3,16 +3,17 @@
 use std::{fmt, slice};
 
 use arc_swap::ArcSwap;
+use smallvec::SmallVec;
 
 use super::{LimiterConfig, Rules, Verdict};
 use crate::{
     engine::{
-        checks::LeaseToken,
+        checks::{CheckResult, Checks, LeaseToken},
         clock::{Moment, TimeSource},
         decision::{ActiveRules, Block, Decision, Expansion, Matches, Policy, Settlements},
-        descriptor::Descriptor,
+        descriptor::{BorrowedEntry, Descriptor, LEASE_KEY},
         overrides::{Override, OverrideError, OverrideTable},
-        requests::HttpRequest,
+        requests::{HttpRequest, REQUEST_KEY},
     },
     store::{MemoryStore, Store},
 };
@@ -69,9 +70,6 @@ impl Limiter {
     pub fn check(&self, domain: &str, descriptors: &[Descriptor]) -> Verdict {
         let rules = self.rules.load();
         let now = self.time.now();
-        if fastrand::u32(..CALLS_PER_SWEEP) == 0 {
-            self.store.sweep_any_shard(self.time.settled());
-        }
         let expansion = Expansion::of(&rules, Block::Requests, domain.as_bytes(), descriptors, 1);
         let descriptors = expansion.as_ref().map_or(descriptors, |expansion| &expansion.descriptors);
         if descriptors.iter().any(|descriptor| descriptor.lease_token().is_some()) {
@@ -80,9 +78,58 @@ impl Limiter {
         let mut matches = Matches::find(&rules, Policy::default(), domain.as_bytes(), descriptors)
             .on_route(expansion.as_ref());
         matches.apply(&self.overrides, || now);
-        let checks = matches.plan(1, self.store.secret(), None);
-        let checked = self.store.check_and_charge_now(&checks, now);
-        Verdict::new(&Decision::new(&matches, &checks, &checked), &checks, &checked)
+        self.decide(&matches, now)
+    }
+
+    /// As [`Self::check`], for one descriptor that costs `hits`. It borrows the entries, and so is faster.
+    ///
+    /// ```
+    /// use ratelimitd::{Limiter, Rules};
+    ///
+    /// let limiter = Limiter::new(Rules::from_yaml(
+    ///     "{domain: shop, descriptors: [{key: user, rate_limit: {unit: day, requests_per_unit: 100}}]}",
+    /// )?);
+    /// assert_eq!(limiter.check_one("shop", &[("user", "ada")], 1).remaining, Some(99));
+    /// # Ok::<(), ratelimitd::RulesError>(())
+    /// ```
+    #[inline]
+    pub fn check_one(
+        &self,
+        domain: &str,
+        entries: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)],
+        hits: u64,
+    ) -> Verdict {
+        let mut borrowed = SmallVec::<[_; 4]>::new();
+        for (key, value) in entries {
+            borrowed.push((key.as_ref(), value.as_ref()));
+        }
+        self.check_borrowed(domain, &borrowed, hits)
+    }
+
+    fn check_borrowed(&self, domain: &str, entries: &[BorrowedEntry<'_>], hits: u64) -> Verdict {
+        // A request and a lease's token each become other descriptors, which own their entries.
+        if entries.iter().any(|&(key, _)| key == REQUEST_KEY.as_bytes() || key == LEASE_KEY.as_bytes()) {
+            return self.check(domain, &[Descriptor::new(entries.iter().copied()).with_hits(hits)]);
+        }
+        let rules = self.rules.load();
+        let now = self.time.now();
+        let cost = Descriptor::default().with_hits(hits);
+        Matches::with_borrowed(&rules, domain.as_bytes(), (entries, &cost), &self.overrides, now, |matches| {
+            self.decide(matches, now)
+        })
+    }
+
+    /// Plans, charges and judges a call that has been matched.
+    #[inline(always)]
+    fn decide(&self, matches: &Matches<'_>, now: Moment) -> Verdict {
+        if fastrand::u32(..).is_multiple_of(CALLS_PER_SWEEP) {
+            self.store.sweep_any_shard(now);
+        }
+        let mut checks = Checks::empty(matches.domain());
+        matches.plan_into(&mut checks, 1, self.store.secret(), None);
+        let mut checked = CheckResult::empty();
+        self.store.check_and_charge_now(&mut checked, &checks, now);
+        Verdict::new(&Decision::new(matches, &checks, &checked), &checks, &checked)
     }
 
     /// As [`Self::check`], for the descriptors that the domain's `requests` make of a request.

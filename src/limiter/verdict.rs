@@ -35,14 +35,16 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    #[inline(always)]
     pub(super) fn new(decision: &Decision<'_>, checks: &Checks<'_>, checked: &CheckResult) -> Self {
-        let binding = decision.binding();
+        let binding =
+            decision.binding_check().map(|place| (&checks[place].request, &checked.outcomes[place]));
         Self {
             admitted: decision.admitted,
             blocked: decision.blocked,
-            limit: binding.map(|result| result.request.limit.rate),
-            remaining: binding.map(|result| result.outcome.remaining),
-            reset: Duration::from_secs(binding.map_or(0, |result| result.outcome.reset_seconds)),
+            limit: binding.map(|(request, _)| request.limit.rate),
+            remaining: binding.map(|(_, outcome)| outcome.remaining),
+            reset: Duration::from_secs(binding.map_or(0, |(_, outcome)| outcome.reset_seconds)),
             delay: decision.delay(),
             degraded: checked.degraded,
             lease: checks.lease_token(checked).map(|token| token.to_string()),

@@ -5,7 +5,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use ratelimitd::{Descriptor, Limiter, LimiterConfig, ManualClock, RedisConfig, RedisLimiter, Rules};
+use ratelimitd::{
+    Descriptor, Limiter, LimiterConfig, ManualClock, Override, RedisConfig, RedisLimiter, Rules,
+};
 use tokio::runtime::Runtime;
 
 use crate::{
@@ -75,6 +77,74 @@ fn what_reaches_no_limit_is_admitted_with_no_figures() {
         let verdict = limiter.check(domain, descriptors);
         assert_eq!((verdict.admitted, verdict.remaining), (true, None), "{domain} {descriptors:?}");
     }
+}
+
+#[test]
+fn a_borrowed_call_gets_the_verdict_of_an_owned_one() {
+    let rules = "
+domain: shop
+requests: {descriptors: ['user={header.x-user}']}
+descriptors:
+  - {key: user, rate_limit: {unit: day, requests_per_unit: 3}}
+  - {key: user, value: staff, exempt: true}
+  - {key: ip, ipv4_prefix: 24, rate_limit: {algorithm: leaky_bucket, unit: second, requests_per_unit: 4}}
+  - key: a
+    descriptors: [{key: b, descriptors: [{key: c, descriptors: [{key: d, descriptors: [{key: e,
+      rate_limits: [{unit: day, requests_per_unit: 9}, {unit: hour, requests_per_unit: 2}]}]}]}]}]
+";
+    let [owned, borrowed] = [(); 2].map(|()| {
+        let config = LimiterConfig::default().clock(ManualClock::new(SystemTime::UNIX_EPOCH));
+        let limiter = Limiter::with_config(Rules::from_yaml(rules).unwrap(), config);
+        for (user, change) in [("eve", r#""mode": "block""#), ("bo", r#""requests_per_unit": 50"#)] {
+            let json = format!(r#"{{"domain": "shop", "match": "user={user}", {change}}}"#);
+            limiter.set_override(user, Override::from_json(&json).unwrap()).unwrap();
+        }
+        limiter
+    });
+    let deep = |last| [("a", "1"), ("b", "2"), ("c", "3"), ("d", "4"), ("e", last)];
+    let calls: [(&[(&str, &str)], Option<u64>); 11] = [
+        (&[("user", "ada")], Some(2)),
+        (&[("user", "bo")], Some(49)),
+        (&[("user", "eve")], None),
+        (&[("user", "staff")], None),
+        (&[("ip", "192.0.2.1")], Some(3)),
+        (&[("ip", "::ffff:192.0.2.9")], Some(0)),
+        (&deep("5"), Some(1)),
+        (&deep("6"), Some(1)),
+        (&[("ratelimitd.request", "*"), ("method", "GET"), ("path", "/"), ("header.x-user", "cy")], Some(2)),
+        (&[("other", "")], None),
+        (&[], None),
+    ];
+    for (entries, remaining_at_first) in calls {
+        let verdicts = [1, 0, 2, 1, u64::MAX].map(|hits| {
+            let expected = owned.check("shop", &[Descriptor::new(entries.iter().copied()).with_hits(hits)]);
+            assert_eq!(borrowed.check_one("shop", entries, hits), expected, "{entries:?} at {hits}");
+            expected
+        });
+        assert_eq!(verdicts[0].remaining, remaining_at_first, "{entries:?}");
+    }
+}
+
+#[test]
+fn a_borrowed_call_shares_its_counter_and_takes_and_frees_slots() {
+    let limiter = Limiter::new(Rules::from_yaml(RULES).unwrap());
+    let free = || limiter.check("shop", &peek("job")).remaining;
+    let lease = limiter.check_one("shop", &[("job", "ada")], 1).lease.unwrap();
+    assert_eq!(free(), Some(1));
+    assert!(limiter.check_one("shop", &[("ratelimitd.lease", lease)], 1).admitted);
+    assert_eq!(free(), Some(2));
+}
+
+#[test]
+fn calls_free_the_counters_that_have_expired() {
+    let clock = ManualClock::new(SystemTime::UNIX_EPOCH);
+    let limiter =
+        Limiter::with_config(Rules::from_yaml(RULES).unwrap(), LimiterConfig::default().clock(clock.clone()));
+    let holds = |count: u32| format!("{limiter:?}").contains(&format!("counters: {count},"));
+    assert!(limiter.check_one("shop", &[("backend", "db")], 1).admitted && holds(1));
+    clock.advance(Duration::from_secs(5));
+    let call = || limiter.check_one("shop", &[("other", "")], 1).admitted;
+    assert!((0..20_000).any(|_| (0..100).all(|_| call()) && holds(0)));
 }
 
 #[test]

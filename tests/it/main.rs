@@ -17,6 +17,7 @@ mod grpc;
 mod hostile_rules;
 mod json;
 mod library;
+mod library_allocations;
 mod limits;
 mod listeners;
 mod logs;

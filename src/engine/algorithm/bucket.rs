@@ -29,6 +29,7 @@ impl Bucket {
 }
 
 impl Counting for Bucket {
+    #[inline]
     fn advance(&mut self, limit: &Limit, now: Moment) {
         // Without the cap, a limit that a reload has lowered would take ages to drain the old level.
         let capped = self.level.min(2 * limit.reach());
@@ -37,10 +38,12 @@ impl Counting for Bucket {
         self.at = self.at.max(now);
     }
 
+    #[inline]
     fn used(&self, _: &Limit, _: Moment) -> Level {
         self.level
     }
 
+    #[inline]
     fn charge(&mut self, limit: &Limit, hits: i64, _: Moment) {
         let amount = limit.level(hits.unsigned_abs());
         if hits < 0 {
@@ -52,6 +55,7 @@ impl Counting for Bucket {
         }
     }
 
+    #[inline]
     fn falls_to(&self, limit: &Limit, target: Level) -> Moment {
         self.at.plus(limit.time_to_drain(self.level.saturating_sub(target)))
     }

@@ -10,6 +10,7 @@ pub struct FixedWindow {
 }
 
 impl Counting for FixedWindow {
+    #[inline]
     fn advance(&mut self, limit: &Limit, now: Moment) {
         self.end = limit.period.end_at(self.end, now);
         if now >= self.end {
@@ -17,14 +18,17 @@ impl Counting for FixedWindow {
         }
     }
 
+    #[inline]
     fn used(&self, _: &Limit, _: Moment) -> Level {
         self.hits.into()
     }
 
+    #[inline]
     fn charge(&mut self, _: &Limit, hits: i64, _: Moment) {
         self.hits = add_hits(self.hits, hits);
     }
 
+    #[inline]
     fn falls_to(&self, _: &Limit, _: Level) -> Moment {
         self.end
     }

@@ -116,21 +116,25 @@ impl Limit {
     }
 
     /// Steps to a hit. With P of them a bucket drains exactly `rate` steps a microsecond.
+    #[inline]
     pub fn scale(&self) -> u64 {
         if self.algorithm.is_bucket() { self.period.micros() } else { 1 }
     }
 
     /// These hits, in this limit's own steps.
+    #[inline]
     pub fn level(&self, hits: u64) -> Level {
         Level::from(hits) * Level::from(self.scale())
     }
 
     /// The most that can be in use, calls that wait for tokens included.
+    #[inline]
     pub fn reach(&self) -> Level {
         self.reach_within(self.max_delay)
     }
 
     /// The reach for a caller who waits this many microseconds at most.
+    #[inline]
     fn reach_within(&self, delay: u64) -> Level {
         match self.algorithm {
             Algorithm::TokenBucket => self.level(self.ceiling) + self.drained_in(delay),
@@ -145,6 +149,7 @@ impl Limit {
 
     /// The highest level at which `hits` still fit, for a caller who waits `deadline` microseconds
     /// at most. `None` if they never do. Every store judges a call by this one comparison.
+    #[inline]
     pub fn room_for(&self, hits: i64, deadline: Option<u64>) -> Option<Level> {
         debug_assert!(self.rate <= MAX_LIMIT && self.capacity <= self.ceiling, "{self:?}");
         let Ok(hits) = u64::try_from(hits) else {
@@ -163,6 +168,7 @@ impl Limit {
     }
 
     /// How many microseconds to hold `hits` that fit on top of `used`.
+    #[inline]
     pub fn delay(&self, used: Level, hits: i64) -> u64 {
         let ahead = match self.algorithm {
             _ if hits <= 0 => 0,
@@ -176,11 +182,12 @@ impl Limit {
     }
 
     /// The microseconds that a bucket takes to fall this far.
+    #[inline]
     pub(super) fn time_to_drain(&self, level: Level) -> u64 {
         match (level, self.rate) {
             (0, _) => 0,
             (_, 0) => u64::MAX,
-            (_, rate) => level.div_ceil(rate.into()).try_into().unwrap_or(u64::MAX),
+            (_, rate) => div_ceil(level, rate).try_into().unwrap_or(u64::MAX),
         }
     }
 
@@ -191,8 +198,16 @@ impl Limit {
     }
 
     /// Whole hits, rounded up.
+    #[inline]
     pub fn hits(&self, level: Level) -> u64 {
-        let hits = if self.algorithm.is_bucket() { level.div_ceil(self.scale().into()) } else { level };
+        let hits = if self.algorithm.is_bucket() { div_ceil(level, self.scale()) } else { level };
         hits.try_into().unwrap_or(u64::MAX)
     }
+}
+
+/// Most levels fit in 64 bits, where a division is one instruction.
+#[inline]
+fn div_ceil(level: Level, divisor: u64) -> Level {
+    u64::try_from(level)
+        .map_or_else(|_| level.div_ceil(divisor.into()), |level| level.div_ceil(divisor).into())
 }

@@ -157,6 +157,7 @@ impl Period {
         self.micros / MICROS_PER_SECOND
     }
 
+    #[inline]
     pub fn timezone_name(&self) -> Option<&str> {
         Some(self.timezone.as_ref()?.iana_name().unwrap_or("UTC"))
     }
@@ -199,7 +200,10 @@ impl Period {
     /// that lacked the anchor, or had another: such a count belongs to the window that is open.
     #[inline]
     pub fn end_at(&self, stored: Moment, now: Moment) -> Moment {
-        let Some(anchor) = self.anchor else { return stored };
+        self.anchor.as_ref().map_or(stored, |anchor| self.anchored_end_at(anchor, stored, now))
+    }
+
+    fn anchored_end_at(&self, anchor: &Anchor, stored: Moment, now: Moment) -> Moment {
         let end = self.end_of(stored);
         let open_end = self.window_end(now);
         let is_foreign = end != open_end
@@ -214,6 +218,7 @@ impl Period {
     }
 
     /// How long a count is kept after its window, since a new anchor may yet extend that window.
+    #[inline]
     pub fn kept_for(&self) -> u64 {
         if self.timezone.is_some() { self.longest() } else { 0 }
     }

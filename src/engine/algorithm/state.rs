@@ -1,7 +1,5 @@
 //! A counter's state, whichever algorithm it follows.
 
-use std::ops::{Deref, DerefMut};
-
 use super::{Algorithm, Bucket, FixedWindow, Level, Limit, MAX_HITS, SlidingCounter, SlidingLog};
 use crate::engine::clock::{MICROS_PER_SECOND, Moment};
 
@@ -32,6 +30,7 @@ pub enum State {
 
 impl State {
     /// The state of a counter that has never been charged.
+    #[inline]
     pub fn empty(algorithm: Algorithm) -> Self {
         match algorithm {
             // Leases are kept apart, and this window stays empty.
@@ -43,6 +42,7 @@ impl State {
     }
 
     /// When forgetting this state will change nothing. `None` if that is already so.
+    #[inline(always)]
     pub fn expiry(&self, limit: &Limit) -> Option<Moment> {
         let holds_hits = match self {
             Self::FixedWindow(window) => window.hits > 0,
@@ -63,6 +63,7 @@ impl State {
     }
 
     /// `duration_until_reset` in seconds, for a call that needs `used` at or below `room`.
+    #[inline(always)]
     pub fn reset(&self, limit: &Limit, fitted: bool, room: Option<Level>, now: Moment) -> u64 {
         let seconds_until = |target| {
             if self.used(limit, now) <= target {
@@ -85,6 +86,7 @@ pub type Amounts = [Level; 2];
 /// Comparing and adding states of one counter, which a replica needs when the store has not seen all of its hits.
 impl State {
     /// What it holds, without the times.
+    #[inline]
     pub fn amounts(&self) -> Amounts {
         match self {
             Self::FixedWindow(window) => [window.hits.into(), 0],
@@ -172,27 +174,38 @@ impl State {
     }
 }
 
-impl Deref for State {
-    type Target = dyn Counting;
-
-    fn deref(&self) -> &Self::Target {
-        match self {
-            Self::FixedWindow(window) => window,
-            Self::SlidingCounter(windows) => windows,
-            Self::SlidingLog(log) => log.as_ref(),
-            Self::Bucket(bucket) => bucket,
+/// Hands a method of [`Counting`] to the state's own algorithm.
+macro_rules! by_algorithm {
+    ($state:ident.$method:ident($($argument:ident),*)) => {
+        match $state {
+            State::FixedWindow(window) => window.$method($($argument),*),
+            State::SlidingCounter(windows) => windows.$method($($argument),*),
+            State::SlidingLog(log) => log.$method($($argument),*),
+            State::Bucket(bucket) => bucket.$method($($argument),*),
         }
-    }
+    };
 }
 
-impl DerefMut for State {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        match self {
-            Self::FixedWindow(window) => window,
-            Self::SlidingCounter(windows) => windows,
-            Self::SlidingLog(log) => log.as_mut(),
-            Self::Bucket(bucket) => bucket,
-        }
+/// The methods of [`Counting`].
+impl State {
+    #[inline(always)]
+    pub fn advance(&mut self, limit: &Limit, now: Moment) {
+        by_algorithm!(self.advance(limit, now))
+    }
+
+    #[inline(always)]
+    pub fn used(&self, limit: &Limit, now: Moment) -> Level {
+        by_algorithm!(self.used(limit, now))
+    }
+
+    #[inline(always)]
+    pub fn charge(&mut self, limit: &Limit, hits: i64, now: Moment) {
+        by_algorithm!(self.charge(limit, hits, now))
+    }
+
+    #[inline(always)]
+    pub fn falls_to(&self, limit: &Limit, target: Level) -> Moment {
+        by_algorithm!(self.falls_to(limit, target))
     }
 }
 

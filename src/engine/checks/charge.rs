@@ -24,6 +24,11 @@ pub struct CheckResult {
 }
 
 impl CheckResult {
+    #[inline(always)]
+    pub fn empty() -> Self {
+        Self { admitted: false, degraded: false, outcomes: Few::new(), charged: Few::new() }
+    }
+
     /// Keeps each verdict, but shows the counters as a later charge of the same call left them.
     pub fn with_figures_of(mut self, later: &[Outcome]) -> Self {
         for (outcome, &Outcome { used, remaining, reset_seconds, more_in_seconds, .. }) in
@@ -47,12 +52,14 @@ pub struct Charge {
 
 impl Charge {
     /// The hits that a counter which holds `level` really takes.
+    #[inline]
     pub fn hits_at(self, level: Level) -> i64 {
         let Some(stop_at) = self.stop_at else { return self.hits };
         self.hits.min(Level::from(stop_at).saturating_sub(level) as i64)
     }
 
     /// The hits that a counter in this state really takes.
+    #[inline]
     pub fn hits_on(self, state: &State) -> i64 {
         self.hits_at(state.amounts()[0])
     }
@@ -81,6 +88,7 @@ pub struct LoadedCounter {
 }
 
 impl LoadedCounter {
+    #[inline]
     pub fn new(state: State, now: Moment) -> Self {
         Self {
             state,
@@ -98,6 +106,7 @@ impl LoadedCounter {
     }
 
     /// Adds the hits to its state. Leases are taken later, with the other restrictions.
+    #[inline(always)]
     fn charge(&mut self, limit: &Limit, charge: Charge) {
         if !limit.is_concurrency() {
             let hits = Charge { hits: self.weighted(charge.hits), ..charge }.hits_on(&self.state);
@@ -107,6 +116,7 @@ impl LoadedCounter {
     }
 
     /// The hits of all replicas that these stand for.
+    #[inline]
     fn weighted(&self, hits: i64) -> i64 {
         let weight = if let Basis::Counted { weight } = self.basis { weight.into() } else { 1 };
         hits.saturating_mul(weight).clamp(-(MAX_HITS as i64), MAX_HITS as i64)
@@ -115,17 +125,28 @@ impl LoadedCounter {
 
 /// Decides a call, charges the counters that its verdict says, and works out each limit's figures.
 pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> CheckResult {
+    let mut checked = CheckResult::empty();
+    check_and_charge_into(&mut checked, checks, loaded);
+    checked
+}
+
+/// The same into an empty result, which is too large to move cheaply.
+#[inline(always)]
+pub fn check_and_charge_into(checked: &mut CheckResult, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
     debug_assert_eq!(loaded.len(), checks.counters.len());
     for (counter, current) in checks.counters.iter().zip(&mut *loaded) {
         current.state.advance(checks.request_on(counter).limit, current.now);
     }
-    let mut outcomes: Few<_> = checks.iter().map(|check| check_one(check, &loaded[check.counter])).collect();
+    for check in checks.iter() {
+        checked.outcomes.push(check_one(check, &loaded[check.counter]));
+    }
+    let outcomes = &mut *checked.outcomes;
     if checks.has_restrictions {
-        check_restrictions(checks, loaded, &mut outcomes);
+        check_restrictions(checks, loaded, outcomes);
     }
     let admitted = checks.is_admitted(|check| outcomes[check].fits);
 
-    for (check, outcome) in checks.iter().zip(&outcomes) {
+    for (check, outcome) in checks.iter().zip(&*outcomes) {
         let counter = &checks.counters[check.counter];
         let current = &mut loaded[check.counter];
         let is_locked_out = outcome.locked && !check.request.postpaid && check.hits >= 0;
@@ -139,7 +160,7 @@ pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> Ch
             current.charge(checks.request_on(counter).limit, Charge { hits: counter.hits, stop_at });
         }
     }
-    for (check, outcome) in checks.iter().zip(&mut outcomes) {
+    for (check, outcome) in checks.iter().zip(&mut *outcomes) {
         let limit = check.request.limit;
         let current = &mut loaded[check.counter];
         outcome.used = limit.hits(current.state.used(limit, current.now));
@@ -158,13 +179,11 @@ pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> Ch
         current.exhausted |= !outcome.fits || outcome.remaining == 0;
     }
     if checks.has_restrictions {
-        update_restrictions(checks, loaded, &mut outcomes);
+        update_restrictions(checks, loaded, outcomes);
     }
-    CheckResult {
-        admitted,
-        degraded: false,
-        outcomes,
-        charged: loaded.iter().map(|current| current.charged).collect(),
+    checked.admitted = admitted;
+    for current in loaded {
+        checked.charged.push(current.charged);
     }
 }
 
@@ -212,6 +231,7 @@ fn update_restrictions(checks: &Checks<'_>, loaded: &mut [LoadedCounter], outcom
 }
 
 /// Judges one limit by its counter's level before the charge.
+#[inline(always)]
 fn check_one(check: &Check<'_>, current: &LoadedCounter) -> Outcome {
     if let Basis::Assumed { fits } = current.basis {
         return Outcome { fits: fits && !check.held_back, ..Outcome::default() };
@@ -249,7 +269,14 @@ impl Checks<'_> {
 
     /// The verdict, given which checks fit. Any ordinary descriptor that is over refuses the call;
     /// a domain's quotas do so only all together.
+    #[inline(always)]
     pub fn is_admitted(&self, fits: impl Fn(usize) -> bool) -> bool {
+        let is_over = |(index, check): (usize, &Check<'_>)| check.request.enforced() && !fits(index);
+        !self.list.iter().enumerate().any(is_over) || self.is_admitted_by_quotas(fits)
+    }
+
+    /// Whether all that is over is a quota, in a domain that has another with room.
+    fn is_admitted_by_quotas(&self, fits: impl Fn(usize) -> bool) -> bool {
         let mut indices = 0..;
         let mut quotas = QuotaRoom::default();
         for descriptor in self.list.chunk_by(|a, b| a.request.descriptor == b.request.descriptor) {
@@ -311,11 +338,13 @@ impl<'a> QuotaRoom<'a> {
 }
 
 /// Whether a limit is charged for a call, given whether it fits that limit and whether it is admitted.
+#[inline]
 pub fn is_charged(check: &Check<'_>, fits: bool, admitted: bool) -> bool {
     (admitted || !check.provisional) && is_finally_charged(check, fits, admitted)
 }
 
 /// Likewise, once the verdict is final.
+#[inline]
 fn is_finally_charged(check: &Check<'_>, fits: bool, admitted: bool) -> bool {
     let by_policy = match check.request.count_rejected {
         CountRejected::Never => fits && admitted,

@@ -9,7 +9,7 @@ use std::{
 use siphasher::sip::SipHasher13;
 use smallvec::SmallVec;
 
-use super::key::{Key, Secret};
+use super::key::{Key, Secret, Stem};
 use crate::engine::{
     algorithm::{CountRejected, LeaseId, Level, Limit, LockoutPolicy, MAX_HITS},
     descriptor::{CountBy, Part},
@@ -94,6 +94,7 @@ pub struct LimitRequest<'a> {
 
 impl<'a> LimitRequest<'a> {
     /// The only limit of its descriptor, with none of the options that a rule can give it.
+    #[inline]
     pub fn plain(
         descriptor: usize,
         subject: &'a [Part<'a>],
@@ -124,6 +125,7 @@ impl<'a> LimitRequest<'a> {
     }
 
     /// Whether its counter needs more than its algorithm's state.
+    #[inline]
     pub fn has_restrictions(&self) -> bool {
         self.lockout.is_some()
             || self.fair_by.is_some()
@@ -132,6 +134,7 @@ impl<'a> LimitRequest<'a> {
     }
 
     /// Whether not fitting makes its descriptor OVER_LIMIT.
+    #[inline]
     pub fn enforced(&self) -> bool {
         !self.shadow && !self.dry_run
     }
@@ -165,6 +168,7 @@ impl Check<'_> {
     }
 
     /// The highest level at which it passes now.
+    #[inline]
     pub fn open_room(&self) -> Option<Level> {
         self.room.filter(|_| !self.held_back)
     }
@@ -215,12 +219,14 @@ pub struct Checks<'a> {
 impl<'a> Deref for Checks<'a> {
     type Target = [Check<'a>];
 
+    #[inline]
     fn deref(&self) -> &Self::Target {
         &self.list
     }
 }
 
 impl DerefMut for Checks<'_> {
+    #[inline]
     fn deref_mut(&mut self) -> &mut Self::Target {
         &mut self.list
     }
@@ -235,77 +241,86 @@ impl<'a> Checks<'a> {
         requests: &[LimitRequest<'a>],
         deadline: Option<u64>,
     ) -> Self {
-        debug_assert!(requests.is_sorted_by_key(|request| request.descriptor));
-        let mut checks = Self {
+        let mut checks = Self::empty(domain);
+        requests.iter().for_each(|&request| checks.add(request));
+        checks.find_counters(secret, deadline);
+        checks
+    }
+
+    /// For a call to this domain. Once its limits are [added](Self::add), it must [find their
+    /// counters](Self::find_counters).
+    #[inline(always)]
+    pub fn empty(domain: &'a [u8]) -> Self {
+        Self {
             domain,
-            list: Few::with_capacity(requests.len()),
-            counters: Few::with_capacity(requests.len()),
+            list: Few::new(),
+            counters: Few::new(),
             wants_more_in: false,
             has_restrictions: false,
             wants_held: false,
             lease_id: None,
-        };
-        let mut keys = Few::with_capacity(requests.len());
-        let mut last_stem = None;
-        for &request in requests {
-            let domain = request.handed_to.unwrap_or(domain);
-            let stem = match (request.count_by, last_stem) {
-                (Some(count_by), _) => secret.named_stem(domain, count_by, request.subject),
-                (None, Some((descriptor, stem))) if descriptor == request.descriptor => stem,
-                _ => last_stem.insert((request.descriptor, secret.stem(domain, request.subject))).1,
-            };
-            if request.limit.is_concurrency() || request.limit.reserves() {
-                checks.lease_id.get_or_insert_with(Secret::new_lease_id);
-            }
-            let key = if request.limit.is_concurrency() {
-                secret.concurrency_key(domain, &request)
-            } else {
-                stem.key(request.limit, request.dry_run)
-            };
-            keys.push((key, checks.list.len()));
-            checks.has_restrictions |= request.has_restrictions();
-            checks.list.push(Check {
-                request,
-                counter: 0,
-                hits: 0,
-                room: None,
-                held_back: false,
-                provisional: false,
-                next: None,
-            });
         }
-        keys.sort_unstable();
-        for sharing in keys.chunk_by(|a, b| a.0 == b.0) {
-            checks.add_counter(sharing);
-        }
-        checks.set_deadline(deadline);
-        checks
     }
 
-    /// Adds the one counter of these checks, each given by its key and its place.
-    fn add_counter(&mut self, sharing: &[(Key, usize)]) {
-        // Only a lease's token frees slots, and a refund does not.
-        let is_concurrency = self.list[sharing[0].1].request.limit.is_concurrency();
-        let least = if is_concurrency { 0 } else { i64::MIN };
-        let sum: i128 =
-            sharing.iter().map(|&(_, check)| i128::from(self.list[check].request.hits.max(least))).sum();
-        let hits = sum.clamp(-i128::from(MAX_HITS), MAX_HITS.into()) as i64;
-        for (index, &(_, check)) in sharing.iter().enumerate() {
-            let check = &mut self.list[check];
-            check.next = sharing.get(index + 1).map(|&(_, next)| next);
-            check.counter = self.counters.len();
-            check.hits = match hits {
-                0 if check.request.postpaid => 1,
-                0 if is_concurrency => check.request.hits,
-                _ => hits,
+    #[inline(always)]
+    pub fn add(&mut self, request: LimitRequest<'a>) {
+        self.list.push(Check {
+            request,
+            counter: 0,
+            hits: 0,
+            room: None,
+            held_back: false,
+            provisional: false,
+            next: None,
+        });
+    }
+
+    /// Takes added limits out again.
+    pub fn retain(&mut self, keep: impl Fn(&LimitRequest<'a>) -> bool) {
+        debug_assert!(self.counters.is_empty(), "counters refer to checks by their places");
+        self.list.retain(|check| keep(&check.request));
+    }
+
+    /// Gives each check its counter, its hits and its room.
+    #[inline(always)]
+    pub fn find_counters(&mut self, secret: &Secret, deadline: Option<u64>) {
+        debug_assert!(self.list.is_sorted_by_key(|check| check.request.descriptor));
+        let list = &mut *self.list;
+        let mut last_stem = None;
+        for (place, Check { request, .. }) in list.iter().enumerate() {
+            let domain = request.handed_to.unwrap_or(self.domain);
+            let key = match (request.count_by, &last_stem) {
+                _ if request.limit.is_concurrency() => secret.concurrency_key(domain, request),
+                (Some(count_by), _) => secret.named_stem(domain, count_by, request.subject).key(request),
+                (None, Some((descriptor, stem))) if *descriptor == request.descriptor => {
+                    Stem::key(*stem, request)
+                }
+                _ => {
+                    let stem = secret.stem(domain, request.subject);
+                    if place + 1 < list.len() {
+                        last_stem = Some((request.descriptor, stem));
+                    }
+                    stem.key(request)
+                }
             };
+            if request.limit.is_concurrency() || request.limit.reserves() {
+                self.lease_id.get_or_insert_with(Secret::new_lease_id);
+            }
+            self.has_restrictions |= request.has_restrictions();
+            self.counters.push(Counter { key, check: place, hits: 0 });
         }
-        let (key, check) = sharing[0];
-        self.counters.push(Counter { key, check, hits });
+        if list.len() > 1 {
+            join_counters(&mut self.counters, list);
+        }
+        for (index, counter) in self.counters.iter_mut().enumerate() {
+            add_up_hits(counter, index, list);
+        }
+        self.set_deadline(deadline);
     }
 
     /// Works out each check's room. A call fits only with a delay
     /// that ends this many microseconds from now, less a margin.
+    #[inline(always)]
     pub fn set_deadline(&mut self, deadline: Option<u64>) {
         for check in &mut self.list {
             check.room = check.request.limit.room_for(check.hits, deadline);
@@ -341,17 +356,50 @@ impl<'a> Checks<'a> {
         iter::successors(Some(self.counters[counter].check), |&place| self.list[place].next)
     }
 
-    /// The limit that says how a counter drains.
     /// The domain whose limit this is.
     pub fn domain_of<'s>(&'s self, request: &LimitRequest<'s>) -> &'s [u8] {
         request.handed_to.unwrap_or(self.domain)
     }
 
+    /// The limit that says how a counter drains.
+    #[inline]
     pub fn limit_on(&self, counter: usize) -> &'a Limit {
         self.request_on(&self.counters[counter]).limit
     }
 
+    #[inline]
     pub fn request_on(&self, counter: &Counter) -> &LimitRequest<'a> {
         &self.list[counter.check].request
+    }
+}
+
+/// Sorts the counters, of which each check has its own so far, and leaves one for the checks that share a key.
+fn join_counters(counters: &mut Few<Counter>, list: &mut [Check<'_>]) {
+    counters.sort_unstable_by_key(|counter| (counter.key, counter.check));
+    for pair in counters.windows(2).filter(|pair| pair[0].key == pair[1].key) {
+        list[pair[0].check].next = Some(pair[1].check);
+    }
+    counters.dedup_by_key(|counter| counter.key);
+}
+
+/// Adds up the hits of the counter at `index`, and tells its checks.
+#[inline(always)]
+fn add_up_hits(counter: &mut Counter, index: usize, list: &mut [Check<'_>]) {
+    // Only a lease's token frees slots, and a refund does not.
+    let is_concurrency = list[counter.check].request.limit.is_concurrency();
+    let least = if is_concurrency { 0 } else { i64::MIN };
+    let sharing = iter::successors(Some(&list[counter.check]), |check| check.next.map(|next| &list[next]));
+    let sum: i128 = sharing.map(|check| i128::from(check.request.hits.max(least))).sum();
+    counter.hits = sum.clamp(-i128::from(MAX_HITS), MAX_HITS.into()) as i64;
+    let mut next = Some(counter.check);
+    while let Some(place) = next {
+        let check = &mut list[place];
+        check.counter = index;
+        check.hits = match counter.hits {
+            0 if check.request.postpaid => 1,
+            0 if is_concurrency => check.request.hits,
+            hits => hits,
+        };
+        next = check.next;
     }
 }

@@ -52,12 +52,14 @@ impl Moment {
 
 /// A time outside the years 1970 to 2200 is brought into them.
 impl From<SystemTime> for Moment {
+    #[inline]
     fn from(time: SystemTime) -> Self {
         Self(micros(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())).min(Self::END)
     }
 }
 
 /// A duration in whole microseconds.
+#[inline]
 pub fn micros(duration: Duration) -> u64 {
     duration.as_micros().try_into().unwrap_or(u64::MAX)
 }

@@ -68,8 +68,12 @@ impl TimeSource {
     }
 
     /// The time, as [`now`] gives it.
+    #[inline]
     pub fn now(&self) -> Moment {
-        self.0.as_ref().map_or_else(now, |clock| clock.now().into())
+        match &self.0 {
+            Some(clock) => clock.now().into(),
+            None => now(),
+        }
     }
 
     /// The time, as [`wall`] gives it.
@@ -98,11 +102,13 @@ static SYSTEM: StepWatch = StepWatch::new();
 
 /// The system's clock, for a time that is only shown or sent.
 #[expect(clippy::disallowed_methods, reason = "this is the one place")]
+#[inline]
 pub fn wall() -> Moment {
     SystemTime::now().into()
 }
 
 /// The system's clock, for a time that decides something. It may step either way, and each step is noted.
+#[inline]
 pub fn now() -> Moment {
     SYSTEM.read(wall)
 }

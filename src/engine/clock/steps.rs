@@ -27,13 +27,22 @@ const DOUBTED_FOR: u64 = 3_600 * MICROS_PER_SECOND;
 /// A longer time between two processes may be a step.
 const LONGEST_RESTART: u64 = 600 * MICROS_PER_SECOND;
 
+/// A reading that is less than this after one that was checked goes on from it, and needs no check of its own. A
+/// step back that a pause has made up for so exactly is noticed this much later.
+const TRUSTED_FOR: u64 = 1_000;
+
 /// The lead of a clock that has not been read yet.
 const UNKNOWN: i64 = i64::MIN;
+
+/// No reading is near this.
+const NEVER: u64 = u64::MAX / 2;
 
 /// Remembers one clock's steps.
 pub struct StepWatch {
     /// How far the clock is ahead of the monotonic one.
     lead: AtomicI64,
+    /// The last reading that was held against the monotonic clock, and showed no step.
+    checked: AtomicU64,
     /// Until this time, a counter may hold what was written by a wrong clock.
     matters_until: AtomicU64,
     history: Mutex<History>,
@@ -71,17 +80,30 @@ fn lead_of(time: Moment, monotonic: u64) -> i64 {
 impl StepWatch {
     pub const fn new() -> Self {
         let history = History { doubted_until: 0, settled_lead: 0, reached: Moment(0) };
-        Self { lead: AtomicI64::new(UNKNOWN), matters_until: AtomicU64::new(0), history: Mutex::new(history) }
+        Self {
+            lead: AtomicI64::new(UNKNOWN),
+            checked: AtomicU64::new(NEVER),
+            matters_until: AtomicU64::new(0),
+            history: Mutex::new(history),
+        }
     }
 
     /// Reads the clock, and notes whether it has stepped.
     #[inline]
     pub fn read(&self, clock: impl Fn() -> Moment) -> Moment {
         let now = clock();
-        if lead_of(now, monotonic()).abs_diff(self.lead.load(Acquire)) <= SMALLEST_STEP {
+        if now.0.wrapping_sub(self.checked.load(Acquire)) < TRUSTED_FOR || self.shows_no_step(now) {
             return now;
         }
         self.read_carefully(&clock)
+    }
+
+    fn shows_no_step(&self, now: Moment) -> bool {
+        let is_steady = lead_of(now, monotonic()).abs_diff(self.lead.load(Acquire)) <= SMALLEST_STEP;
+        if is_steady {
+            self.checked.store(now.0, Release);
+        }
+        is_steady
     }
 
     /// A thread that loses its core between the two clocks sees a step where there is none.
@@ -110,6 +132,7 @@ impl StepWatch {
         let lower_lead = lead_of(from.min(to), monotonic);
         let is_doubted = monotonic < history.doubted_until;
         history.settled_lead = if is_doubted { history.settled_lead.min(lower_lead) } else { lower_lead };
+        self.checked.store(NEVER, Relaxed);
         history.doubted_until = monotonic + DOUBTED_FOR;
         history.reached = history.reached.max(from);
         self.matters_until.store(history.reached.max(to.plus(DOUBTED_FOR)).0, Relaxed);
@@ -172,6 +195,17 @@ mod tests {
         assert_eq!(show(&watch, 10, 50_010), (1_010, true));
         assert_eq!(show(&watch, 3_609, 53_609), (4_609, true));
         assert_eq!(show(&watch, 3_610, 53_610), (53_610, false));
+    }
+
+    #[test]
+    fn the_first_reading_after_a_step_either_way_notices_it() {
+        let start = Moment::from_seconds(1_000_000);
+        for stepped in [start.plus(DOUBTED_FOR), start.minus(DOUBTED_FOR)] {
+            let watch = StepWatch::new();
+            (0..3).for_each(|later| _ = watch.read(|| start.plus(later)));
+            assert_eq!(watch.read(|| stepped), stepped);
+            assert!(watch.has_stepped(stepped));
+        }
     }
 
     #[test]

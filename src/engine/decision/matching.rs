@@ -1,17 +1,19 @@
 //! From a call's descriptors to the limits that apply to it.
 
+use std::slice;
+
 use smallvec::SmallVec;
 
 use super::{Expansion, Overridden, active_rules::ActiveRules};
 use crate::engine::{
     Capabilities,
     algorithm::{Algorithm, Calendar, CountRejected, Limit, Period},
-    checks::{Checks, Few, HandedTo, LimitRequest, Secret},
+    checks::{Check, Checks, HandedTo, LimitRequest, Secret},
     clock::Moment,
-    descriptor::{Descriptor, OwnLimit, Stage, Subject},
+    descriptor::{BorrowedEntry, Descriptor, KeyValue, OwnLimit, Stage, Subject},
     overrides::{OverrideMode, OverrideTable},
     requests::Action,
-    rules::{Match, Rule, RuleLimit},
+    rules::{Domain, Match, Rule, RuleLimit},
     stats::LimitStats,
 };
 
@@ -53,6 +55,7 @@ pub enum Matched<'a> {
 
 impl<'a> Matched<'a> {
     /// The rule that it reached, if any.
+    #[inline]
     pub fn rule(&self) -> Option<&'a Rule> {
         match self {
             Self::Rule(found) => Some(found.rule),
@@ -83,20 +86,60 @@ impl<'a> Matches<'a> {
         domain: &'a [u8],
         descriptors: &'a [Descriptor],
     ) -> Self {
+        let mut matches = Self::before_matching(rules, policy, domain, descriptors);
         let own_tree = rules.domain(domain);
-        let match_one = |descriptor: &'a Descriptor| match (
-            descriptor.handed_to.as_ref().map_or(own_tree, |name| rules.domain(name)),
-            descriptor.limit.and_then(|sent| own_limit(sent, policy)),
-        ) {
-            _ if descriptor.lease_token().is_some() => Matched::Release,
-            (None, _) => Matched::Nothing,
-            (Some(tree), Some(limit)) => {
-                Matched::OwnLimit(limit.into(), tree.plain_subject(&descriptor.entries))
+        for descriptor in descriptors {
+            let tree = descriptor.handed_to.as_ref().map_or(own_tree, |name| rules.domain(name));
+            match (tree, descriptor.limit.and_then(|sent| own_limit(sent, policy))) {
+                _ if descriptor.lease_token().is_some() => matches.matched.push(Matched::Release),
+                (Some(tree), Some(limit)) => {
+                    let subject = tree.plain_subject(&descriptor.entries);
+                    matches.matched.push(Matched::OwnLimit(limit.into(), subject));
+                }
+                _ => matches.walk(tree, &descriptor.entries),
             }
-            (Some(tree), None) => tree.find(&descriptor.entries).map_or(Matched::Nothing, Matched::Rule),
-        };
-        let matched = descriptors.iter().map(match_one).collect();
+        }
+        matches
+    }
+
+    /// Matches one plain descriptor whose entries are borrowed, applies its overrides, and lends the result to
+    /// `decide`. `cost` is a descriptor with no entries, which has its hits.
+    #[inline(always)]
+    pub fn with_borrowed<T>(
+        rules: &'a ActiveRules,
+        domain: &'a [u8],
+        (entries, cost): (&'a [BorrowedEntry<'a>], &'a Descriptor),
+        overrides: &OverrideTable,
+        now: Moment,
+        decide: impl FnOnce(&Self) -> T,
+    ) -> T {
+        let mut matches = Self::before_matching(rules, Policy::default(), domain, slice::from_ref(cost));
+        matches.walk(rules.domain(domain), entries);
+        if matches.may_be_overridden(overrides) {
+            matches.apply_to(0, entries, overrides, &|| now);
+        }
+        decide(&matches)
+    }
+
+    #[inline(always)]
+    fn before_matching(
+        rules: &'a ActiveRules,
+        policy: Policy,
+        domain: &'a [u8],
+        descriptors: &'a [Descriptor],
+    ) -> Self {
+        let matched = SmallVec::new();
         Self { rules, policy, domain, descriptors, action: Action::Limit, matched, overridden: Vec::new() }
+    }
+
+    /// Notes where the next descriptor ends up in this tree.
+    #[inline(always)]
+    fn walk(&mut self, tree: Option<Domain<'a>>, entries: &'a [impl KeyValue]) {
+        let mut subject = Subject::new();
+        match tree.and_then(|tree| tree.walk(entries, &mut subject)) {
+            Some(rule) => self.matched.push(Matched::Rule(Match { rule, subject })),
+            None => self.matched.push(Matched::Nothing),
+        }
     }
 
     /// Lets the route exempt or refuse the call, if its descriptors were made of a request.
@@ -110,22 +153,34 @@ impl<'a> Matches<'a> {
     #[inline]
     pub fn apply(&mut self, overrides: &OverrideTable, now: impl Fn() -> Moment) {
         debug_assert!(self.overridden.is_empty(), "overrides are applied once");
-        if overrides.is_empty() || self.rules.domain(self.domain).is_none() {
-            return;
-        }
-        for (index, (descriptor, matched)) in self.descriptors.iter().zip(&self.matched).enumerate() {
-            let rule = matched.rule();
-            let candidates = overrides.find(
-                descriptor.domain(self.domain),
-                &descriptor.entries,
-                rule.map(|rule| &*rule.path),
-            );
-            if !candidates.is_empty() && !matches!(matched, Matched::Release) {
-                let own_limit = if let Matched::OwnLimit(limit, _) = matched { Some(&**limit) } else { None };
-                let go_keys = self.policy.go_keys && rule.is_none_or(Rule::has_sole_limit);
-                self.overridden.resize_with(index, || None);
-                self.overridden.push(Some(Overridden::new(candidates, rule, own_limit, go_keys, &now)));
+        if self.may_be_overridden(overrides) {
+            for (index, descriptor) in self.descriptors.iter().enumerate() {
+                self.apply_to(index, &descriptor.entries, overrides, &now);
             }
+        }
+    }
+
+    #[inline]
+    fn may_be_overridden(&self, overrides: &OverrideTable) -> bool {
+        !overrides.is_empty() && self.rules.domain(self.domain).is_some()
+    }
+
+    fn apply_to(
+        &mut self,
+        index: usize,
+        entries: &[impl KeyValue],
+        overrides: &OverrideTable,
+        now: &impl Fn() -> Moment,
+    ) {
+        let matched = &self.matched[index];
+        let rule = matched.rule();
+        let domain = self.descriptors[index].domain(self.domain);
+        let candidates = overrides.find(domain, entries, rule.map(|rule| &*rule.path));
+        if !candidates.is_empty() && !matches!(matched, Matched::Release) {
+            let own_limit = if let Matched::OwnLimit(limit, _) = matched { Some(&**limit) } else { None };
+            let go_keys = self.policy.go_keys && rule.is_none_or(Rule::has_sole_limit);
+            self.overridden.resize_with(index, || None);
+            self.overridden.push(Some(Overridden::new(candidates, rule, own_limit, go_keys, now)));
         }
     }
 
@@ -134,13 +189,19 @@ impl<'a> Matches<'a> {
         self.overridden.iter_mut().flatten().for_each(Overridden::drop_modes);
     }
 
-    /// Where a descriptor ended up.
+    /// The call's own.
+    #[inline]
+    pub fn domain(&self) -> &'a [u8] {
+        self.domain
+    }
+
     /// Whether any of the rules in force is metered.
     #[inline]
     pub fn has_metered_rules(&self) -> bool {
         self.rules.has_metered
     }
 
+    /// Where a descriptor ended up.
     pub fn of_descriptor(&self, descriptor: usize) -> &Matched<'a> {
         &self.matched[descriptor]
     }
@@ -152,21 +213,25 @@ impl<'a> Matches<'a> {
     }
 
     /// What overrides make of a descriptor, if any reach it.
+    #[inline]
     pub(super) fn overridden(&self, descriptor: usize) -> Option<&Overridden<'a>> {
         self.overridden.get(descriptor)?.as_ref()
     }
 
     /// Whether an override or a route refuses the whole call.
+    #[inline]
     pub fn is_blocked(&self) -> bool {
         self.action == Action::Refuse || self.overridden.iter().flatten().any(|overridden| overridden.blocked)
     }
 
     /// The limits of a descriptor's plan, or else of its rule.
+    #[inline]
     pub fn rule_limits(&self, descriptor: usize) -> &'a [RuleLimit] {
         rule_limits_of(&self.matched, &self.overridden, descriptor)
     }
 
     /// A limit as overrides leave it, and whether they shadow it. `None` if they turn it off.
+    #[inline]
     fn in_force<'s>(
         &'s self,
         descriptor: usize,
@@ -195,18 +260,46 @@ impl<'a> Matches<'a> {
         domains
     }
 
-    /// An exempt rule frees the call of its own domain's limits, and of no other's.
     #[inline]
+    fn has_exempt_rule(&self, descriptor: usize) -> bool {
+        self.matched[descriptor].rule().is_some_and(|rule| rule.exempt)
+    }
+
+    /// Whether a rule of the call exempts it, or has a limit that replaces another. Few calls have one.
+    #[inline(always)]
+    fn has_rule_that_lifts(&self) -> bool {
+        let replaces = |descriptor| self.rule_limits(descriptor).iter().any(|it| !it.replaces.is_empty());
+        (0..self.matched.len()).any(|descriptor| self.has_exempt_rule(descriptor) || replaces(descriptor))
+    }
+
+    /// An exempt rule frees the call of its own domain's limits, and of no other's.
     fn exempt_domains(&self) -> SmallVec<[HandedTo<'a>; 1]> {
-        self.domains_where(|descriptor| self.matched[descriptor].rule().is_some_and(|rule| rule.exempt))
+        self.domains_where(|descriptor| self.has_exempt_rule(descriptor))
     }
 
     /// Whether rules or a route free the whole call of its limits.
+    #[inline]
     pub(super) fn is_exempt(&self) -> bool {
-        let exempt = self.exempt_domains();
-        let by_rules =
-            !exempt.is_empty() && (0..self.matched.len()).all(|it| exempt.contains(&self.handed_to(it)));
+        let by_rules = self.matched.iter().any(|matched| matched.rule().is_some_and(|rule| rule.exempt))
+            && self.is_exempt_in_each_domain();
         (by_rules || self.action == Action::Exempt) && !self.is_blocked()
+    }
+
+    fn is_exempt_in_each_domain(&self) -> bool {
+        let exempt = self.exempt_domains();
+        (0..self.matched.len()).all(|it| exempt.contains(&self.handed_to(it)))
+    }
+
+    /// Takes out the limits of exempt domains, and those that others replace.
+    fn drop_lifted(&self, checks: &mut Checks<'_>) {
+        let exempt = self.exempt_domains();
+        let replaced = self.replaced_names();
+        checks.retain(|request| {
+            let rule_limit = self.rule_limits(request.descriptor).get(usize::from(request.position));
+            let handed_to = self.handed_to(request.descriptor);
+            !exempt.contains(&handed_to)
+                && rule_limit.is_none_or(|limit| replaced.binary_search(&(handed_to, &*limit.name)).is_err())
+        });
     }
 
     fn is_handed_on(&self) -> bool {
@@ -220,13 +313,13 @@ impl<'a> Matches<'a> {
     }
 
     /// In a call to several domains, an endless quota lifts only the limits of its own.
-    fn lift_endless_quotas(&self, requests: &mut [LimitRequest<'_>]) {
+    fn lift_endless_quotas(&self, checks: &mut [Check<'_>]) {
         let mut has_limit = vec![false; self.matched.len()];
-        for request in &*requests {
+        for Check { request, .. } in &*checks {
             has_limit[request.descriptor] |= request.quota;
         }
         let endless = self.domains_where(|it| !has_limit[it] && self.is_endless_without_limit(it));
-        for request in requests {
+        for Check { request, .. } in checks {
             request.shadow |= endless.contains(&request.handed_to);
         }
     }
@@ -249,31 +342,43 @@ impl<'a> Matches<'a> {
     /// Lists what the store must check and charge. `hits_addend` is the call's, and `deadline` is in microseconds.
     #[inline]
     pub fn plan(&self, hits_addend: u32, secret: &Secret, deadline: Option<u64>) -> Checks<'_> {
-        let mut requests = Few::with_capacity(self.matched.len());
-        self.add_limit_requests(hits_addend, &mut requests);
+        let mut checks = Checks::empty(self.domain);
+        self.plan_into(&mut checks, hits_addend, secret, deadline);
+        checks
+    }
+
+    /// The same into empty checks, which are too large to move cheaply.
+    #[inline(always)]
+    pub fn plan_into<'s>(
+        &'s self,
+        checks: &mut Checks<'s>,
+        hits_addend: u32,
+        secret: &Secret,
+        deadline: Option<u64>,
+    ) {
+        if self.action == Action::Exempt || self.is_blocked() {
+            return;
+        }
+        self.add_limits(hits_addend, checks);
+        if self.has_rule_that_lifts() {
+            self.drop_lifted(checks);
+        }
         if self.policy.counts_as_go || self.policy.go_keys {
-            for request in &mut requests {
+            for Check { request, .. } in checks.iter_mut() {
                 request.counts_as_go = self.policy.counts_as_go || request.fits_go_key();
             }
         }
         if self.policy.quota_mode && self.is_handed_on() {
-            self.lift_endless_quotas(&mut requests);
+            self.lift_endless_quotas(checks);
         }
-        Checks::new(secret, self.domain, &requests, deadline)
+        checks.find_counters(secret, deadline);
     }
 
-    /// Adds a request for each limit in force, in the order of the descriptors.
-    fn add_limit_requests<'s>(&'s self, hits_addend: u32, requests: &mut Few<LimitRequest<'s>>) {
-        if self.action == Action::Exempt || self.is_blocked() {
-            return;
-        }
-        let exempt = self.exempt_domains();
-        let replaced = self.replaced_names();
+    /// Adds a check for each limit in force, in the order of the descriptors.
+    #[inline(always)]
+    fn add_limits<'s>(&'s self, hits_addend: u32, checks: &mut Checks<'s>) {
         for (index, (descriptor, matched)) in self.descriptors.iter().zip(&self.matched).enumerate() {
             let handed_to = descriptor.handed_to.as_deref();
-            if exempt.contains(&handed_to) {
-                continue;
-            }
             let plain = |subject, limit: &'s Limit, owner| LimitRequest {
                 handed_to,
                 count_rejected: self.policy.count_rejected_for(descriptor, limit.algorithm),
@@ -286,7 +391,7 @@ impl<'a> Matches<'a> {
                     if let Some(active) = self.rules.own_limits_of(self.domain)
                         && let Some((limit, shadow)) = self.in_force(index, 0, limit)
                     {
-                        requests.push(LimitRequest { shadow, ..plain(subject, limit, active.owner) });
+                        checks.add(LimitRequest { shadow, ..plain(subject, limit, active.owner) });
                     }
                 }
                 Matched::Rule(Match { rule, subject }) => {
@@ -297,9 +402,6 @@ impl<'a> Matches<'a> {
                         else {
                             continue;
                         };
-                        if replaced.binary_search(&(handed_to, &*rule_limit.name)).is_ok() {
-                            continue;
-                        }
                         let Some((limit, shadow)) = self.in_force(index, position, limit) else { continue };
                         let mut plain = plain(subject, limit, active.owner);
                         match descriptor.stage {
@@ -308,7 +410,7 @@ impl<'a> Matches<'a> {
                             _ => {}
                         }
                         debug_assert!(u8::try_from(position).is_ok(), "a rule has few limits");
-                        requests.push(LimitRequest {
+                        checks.add(LimitRequest {
                             position: position as u8,
                             count_by: rule_limit.count_by.as_deref(),
                             lockout: rule_limit.lockout.as_deref(),
@@ -373,6 +475,7 @@ impl Policy {
     }
 
     /// Which refusals a limit is charged for, if its rule does not say.
+    #[inline]
     fn count_rejected_for(self, descriptor: &Descriptor, algorithm: Algorithm) -> CountRejected {
         match algorithm {
             _ if descriptor.has_known_cost => CountRejected::Never,

@@ -52,7 +52,7 @@ pub struct LimitResult<'a> {
 
 impl<'a> Decision<'a> {
     /// Reads what the store made of a call's checks.
-    #[inline]
+    #[inline(always)]
     pub fn new(matches: &'a Matches<'_>, checks: &'a Checks<'_>, checked: &'a CheckResult) -> Self {
         debug_assert_eq!(checks.len(), checked.outcomes.len(), "each check has an outcome");
         debug_assert!(checks.is_sorted_by_key(|check| check.request.descriptor));
@@ -126,7 +126,35 @@ impl<'a> Decision<'a> {
 
     /// The limit that holds the caller back most, of those that can refuse the call.
     pub fn binding(&self) -> Option<LimitResult<'a>> {
-        // One quota with room is enough, so of a domain's quotas only the most generous counts.
+        self.results_from(self.binding_check()?).next()
+    }
+
+    /// The place of that limit's check.
+    #[inline(always)]
+    pub fn binding_check(&self) -> Option<usize> {
+        match self.checks {
+            [only] => only.request.enforced().then_some(0),
+            _ => self.binding_among_several(),
+        }
+    }
+
+    fn binding_among_several(&self) -> Option<usize> {
+        let has_quotas = self.checks.iter().any(|check| check.request.quota);
+        let quotas = if has_quotas { self.most_generous_quotas() } else { SmallVec::new() };
+        let binds = |request: &LimitRequest<'_>| {
+            request.enforced() && (!request.quota || quotas.contains(&request.descriptor))
+        };
+        let results = self.checks.iter().map(|check| &check.request).zip(self.outcomes).enumerate();
+        let binding = results.filter(|(_, (request, _))| binds(request));
+        let hopeless =
+            binding.clone().find(|(_, (request, outcome))| never_fits(request, outcome, request.hits));
+        // Of two with as little left, a client must wait for the slower.
+        let rank = |outcome: &Outcome| (looseness(outcome), Reverse(outcome.more_in_seconds));
+        hopeless.or_else(|| binding.min_by_key(|(_, (_, outcome))| rank(outcome))).map(|(place, _)| place)
+    }
+
+    /// One quota with room is enough, so of a domain's quotas only the most generous counts. Gives their descriptors.
+    fn most_generous_quotas(&self) -> SmallVec<[usize; 2]> {
         let shown = (0..self.matched.len()).filter_map(|descriptor| self.shown_for(descriptor));
         let mut quotas: SmallVec<[_; 2]> = shown.filter(|result| result.request.quota).collect();
         quotas.sort_by_key(|result| {
@@ -142,14 +170,7 @@ impl<'a> Decision<'a> {
             )
         });
         quotas.dedup_by_key(|result| result.request.handed_to);
-        let binds = |LimitResult { request, .. }: &LimitResult<'_>| {
-            request.enforced()
-                && (!request.quota || quotas.iter().any(|it| it.request.descriptor == request.descriptor))
-        };
-        let hopeless = self.results().filter(binds).find(|result| result.never_fits(result.request.hits));
-        // Of two with as little left, a client must wait for the slower.
-        let rank = |result: &LimitResult<'_>| (result.looseness(), Reverse(result.outcome.more_in_seconds));
-        hopeless.or_else(|| self.results().filter(binds).min_by_key(rank))
+        quotas.iter().map(|result| result.request.descriptor).collect()
     }
 
     /// Whether it is not admitted only because it reports more usage than was left. Nobody was refused:
@@ -161,6 +182,7 @@ impl<'a> Decision<'a> {
     }
 
     /// How long the caller must wait before it goes ahead.
+    #[inline(always)]
     pub fn delay(&self) -> Duration {
         if !self.admitted || self.shadow_mode {
             return Duration::ZERO;
@@ -173,20 +195,12 @@ impl<'a> Decision<'a> {
 impl<'a> LimitResult<'a> {
     /// The unfitting one with the longest reset, else the one with the least remaining.
     pub fn tightest(results: impl Iterator<Item = Self>) -> Option<Self> {
-        results.min_by_key(Self::looseness)
-    }
-
-    /// Sorts the results that hold a caller back most to the front.
-    fn looseness(&self) -> (bool, Reverse<u64>, u64) {
-        match *self.outcome {
-            Outcome { fits: false, reset_seconds, .. } => (false, Reverse(reset_seconds), 0),
-            Outcome { remaining, .. } => (true, Reverse(0), remaining),
-        }
+        results.min_by_key(|result| looseness(result.outcome))
     }
 
     /// Whether this limit puts its descriptor over.
     pub fn is_over(&self) -> bool {
-        !self.outcome.fits && self.request.enforced()
+        is_over(self.request, self.outcome)
     }
 
     /// Whether it is a report of usage that did not fit, and was charged all the same.
@@ -196,8 +210,7 @@ impl<'a> LimitResult<'a> {
 
     /// Whether it is over, and no wait will make room for this many hits.
     pub fn never_fits(&self, hits: i64) -> bool {
-        let limit = self.request.limit;
-        self.is_over() && (limit.period.is_lifetime() || limit.room_for(hits.max(1), None).is_none())
+        never_fits(self.request, self.outcome, hits)
     }
 
     /// When its count starts afresh, if it is a fixed window that ever does.
@@ -211,4 +224,21 @@ impl<'a> LimitResult<'a> {
     pub fn name(&self) -> &'a str {
         self.rule_limit.map_or("", |rule_limit| &rule_limit.name)
     }
+}
+
+/// Sorts the outcomes that hold a caller back most to the front.
+fn looseness(outcome: &Outcome) -> (bool, Reverse<u64>, u64) {
+    match *outcome {
+        Outcome { fits: false, reset_seconds, .. } => (false, Reverse(reset_seconds), 0),
+        Outcome { remaining, .. } => (true, Reverse(0), remaining),
+    }
+}
+
+fn is_over(request: &LimitRequest<'_>, outcome: &Outcome) -> bool {
+    !outcome.fits && request.enforced()
+}
+
+fn never_fits(request: &LimitRequest<'_>, outcome: &Outcome, hits: i64) -> bool {
+    let limit = request.limit;
+    is_over(request, outcome) && (limit.period.is_lifetime() || limit.room_for(hits.max(1), None).is_none())
 }

@@ -60,6 +60,38 @@ pub struct Entry {
     pub value: Bytes,
 }
 
+/// An entry, whether it owns its bytes or borrows them.
+pub trait KeyValue {
+    fn key(&self) -> &[u8];
+    fn value(&self) -> &[u8];
+}
+
+impl KeyValue for Entry {
+    #[inline]
+    fn key(&self) -> &[u8] {
+        &self.key
+    }
+
+    #[inline]
+    fn value(&self) -> &[u8] {
+        &self.value
+    }
+}
+
+pub type BorrowedEntry<'a> = (&'a [u8], &'a [u8]);
+
+impl KeyValue for BorrowedEntry<'_> {
+    #[inline]
+    fn key(&self) -> &[u8] {
+        self.0
+    }
+
+    #[inline]
+    fn value(&self) -> &[u8] {
+        self.1
+    }
+}
+
 /// A plain fixed window that a descriptor brings, and that applies in place of the rules.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct OwnLimit {
@@ -81,6 +113,7 @@ impl Descriptor {
 
     /// Makes it cost this many hits. With 0 it is a peek, which reports the counter and charges nothing.
     #[must_use]
+    #[inline]
     pub fn with_hits(self, hits: u64) -> Self {
         Self { hits_addend: Some(hits), is_negative_hits: false, ..self }
     }
@@ -114,6 +147,7 @@ impl Descriptor {
     }
 
     /// Its cost in a request with this `hits_addend`; negative for a refund.
+    #[inline]
     pub(crate) fn hits(&self, of_request: u32) -> i64 {
         let hits = self.hits_addend.unwrap_or(of_request.max(1).into()).min(MAX_HITS) as i64;
         if self.is_negative_hits { -hits } else { hits }

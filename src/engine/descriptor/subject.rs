@@ -1,9 +1,63 @@
 //! Whom a counter counts: a descriptor's entries, after pooling.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Deref};
 
-/// One [`Part`] for each entry of a descriptor.
-pub type Subject<'a> = Vec<Part<'a>>;
+use arrayvec::ArrayVec;
+
+/// One [`Part`] for each entry of a descriptor. A `SmallVec` would not let its lifetime be shortened.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject<'a> {
+    Short(ArrayVec<Part<'a>, 3>),
+    Long(Vec<Part<'a>>),
+}
+
+impl<'a> Subject<'a> {
+    #[inline]
+    pub fn new() -> Self {
+        Self::Short(ArrayVec::new())
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, part: Part<'a>) {
+        match self {
+            Self::Short(parts) if !parts.is_full() => parts.push(part),
+            _ => self.push_to_long(part),
+        }
+    }
+
+    fn push_to_long(&mut self, part: Part<'a>) {
+        match self {
+            Self::Short(parts) => *self = Self::Long(parts.drain(..).chain([part]).collect()),
+            Self::Long(parts) => parts.push(part),
+        }
+    }
+}
+
+impl Default for Subject<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'a> Deref for Subject<'a> {
+    type Target = [Part<'a>];
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Short(parts) => parts,
+            Self::Long(parts) => parts,
+        }
+    }
+}
+
+impl<'a> FromIterator<Part<'a>> for Subject<'a> {
+    fn from_iter<I: IntoIterator<Item = Part<'a>>>(parts: I) -> Self {
+        let mut subject = Self::new();
+        parts.into_iter().for_each(|part| subject.push(part));
+        subject
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part<'a> {

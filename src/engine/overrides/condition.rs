@@ -5,7 +5,7 @@ use bytes::Bytes;
 use ipnet::IpNet;
 
 use crate::engine::{
-    descriptor::{Entry, notation},
+    descriptor::{Entry, KeyValue, notation},
     rules::{behind_nat64, parse_network},
 };
 
@@ -88,12 +88,12 @@ impl Conditions {
     }
 
     /// Whether a descriptor with these entries meets all of them.
-    pub fn hold_for(&self, entries: &[Entry]) -> bool {
+    pub fn hold_for(&self, entries: &[impl KeyValue]) -> bool {
         self.0.iter().all(|Condition { key, value }| {
-            entries.iter().filter(|entry| entry.key == key).any(|entry| match value {
-                WantedValue::Text(text) => entry.value == text,
+            entries.iter().filter(|entry| entry.key() == key).any(|entry| match value {
+                WantedValue::Text(text) => entry.value() == text,
                 WantedValue::Network(network) => {
-                    networks_in(&entry.value).any(|inner| network.contains(&inner))
+                    networks_in(entry.value()).any(|inner| network.contains(&inner))
                 }
             })
         })

@@ -21,7 +21,7 @@ use super::{
     Override,
     condition::{Condition, WantedValue, networks_in},
 };
-use crate::engine::descriptor::Entry;
+use crate::engine::descriptor::KeyValue;
 
 pub type Candidates<T> = SmallVec<[Arc<T>; 2]>;
 type Steps = SmallVec<[u64; 8]>;
@@ -118,7 +118,7 @@ impl<T: AsRef<Override>> OverrideIndex<T> {
     }
 
     /// Those whose `domain`, `match` and `rule` hold, whether or not they have ended.
-    pub fn find(&self, domain: &[u8], entries: &[Entry], rule: Option<&str>) -> Candidates<T> {
+    pub fn find(&self, domain: &[u8], entries: &[impl KeyValue], rule: Option<&str>) -> Candidates<T> {
         let mut found = Candidates::new();
         if self.is_empty() {
             return found;
@@ -134,16 +134,16 @@ impl<T: AsRef<Override>> OverrideIndex<T> {
     }
 
     /// The sorted hashes of all that an override can ask of this descriptor.
-    fn steps_of(&self, entries: &[Entry], rule: Option<&str>) -> Steps {
-        let mut steps: Steps = entries.iter().map(|entry| hash((&*entry.key, &*entry.value))).collect();
+    fn steps_of(&self, entries: &[impl KeyValue], rule: Option<&str>) -> Steps {
+        let mut steps: Steps = entries.iter().map(|entry| hash((entry.key(), entry.value()))).collect();
         if self.without_match.load(Relaxed) > 0 {
             steps.extend([hash(rule), hash(None::<&str>)]);
         }
         let lengths = self.prefix_lengths.each_ref().map(|bits| bits.load(Relaxed));
         if lengths != [0; 3] {
             for entry in entries {
-                let networks = networks_in(&entry.value).flat_map(|inner| around(inner, lengths));
-                steps.extend(networks.map(|network| hash((&*entry.key, network))));
+                let networks = networks_in(entry.value()).flat_map(|inner| around(inner, lengths));
+                steps.extend(networks.map(|network| hash((entry.key(), network))));
             }
         }
         steps.sort_unstable();

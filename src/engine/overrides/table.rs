@@ -21,7 +21,7 @@ use super::{
 };
 use crate::engine::{
     clock::{MICROS_PER_SECOND, Moment},
-    descriptor::Entry,
+    descriptor::KeyValue,
 };
 
 pub const MAX_OVERRIDES: usize = 250_000;
@@ -99,7 +99,7 @@ impl OverrideTable {
     }
 
     /// Those whose `domain`, `match` and `rule` hold, whether or not they have ended.
-    pub fn find(&self, domain: &[u8], entries: &[Entry], rule: Option<&str>) -> Found {
+    pub fn find(&self, domain: &[u8], entries: &[impl KeyValue], rule: Option<&str>) -> Found {
         Found {
             overrides: self.index.find(domain, entries, rule),
             grants: self.grants.find(domain, entries, rule),

@@ -19,15 +19,15 @@ pub fn parse(value: &[u8]) -> Option<IpAddr> {
 }
 
 /// The value itself, or the IPv4 text of an IPv4-mapped address.
+#[inline]
 pub fn unmapped(value: &[u8]) -> Cow<'_, [u8]> {
-    if matches!(value.first(), Some(b':' | b'0'))
-        && value.contains(&b':')
-        && let Some(IpAddr::V6(address)) = parse(value)
-        && let Some(address) = address.to_ipv4_mapped()
-    {
-        return Cow::Owned(address.to_string().into_bytes());
-    }
-    Cow::Borrowed(value)
+    let may_be_mapped = matches!(value.first(), Some(b':' | b'0'));
+    may_be_mapped.then(|| mapped_ipv4(value)).flatten().map_or(Cow::Borrowed(value), Cow::Owned)
+}
+
+fn mapped_ipv4(value: &[u8]) -> Option<Vec<u8>> {
+    let IpAddr::V6(address) = value.contains(&b':').then(|| parse(value))?? else { return None };
+    Some(address.to_ipv4_mapped()?.to_string().into_bytes())
 }
 
 /// A bare address is a network of one, and a network of IPv4-mapped addresses is an IPv4 network.
@@ -61,6 +61,7 @@ pub struct Prefixes {
 }
 
 impl Prefixes {
+    #[inline]
     pub fn any(self) -> bool {
         self != Self::default()
     }

@@ -122,7 +122,7 @@ impl<'a> Domain<'a> {
     fn choice_in(&self, rule: &'a Rule, entries: &[Entry]) -> Option<Choice<'a>> {
         let mut unplaced: Vec<_> = entries.iter().collect();
         let mut choice =
-            Choice { rule, descriptor: Descriptor::default(), subject: Vec::new(), sources: Vec::new() };
+            Choice { rule, descriptor: Descriptor::default(), subject: Subject::new(), sources: Vec::new() };
         for step in path_to(rule, |step| self.parent_of(step)) {
             let given = unplaced.iter().position(|entry| entry.key == step.key.as_bytes());
             let entry = given.map(|place| unplaced.remove(place).clone()).or_else(|| fixed_entry(step));

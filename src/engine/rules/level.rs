@@ -93,7 +93,7 @@ impl Level {
     }
 
     /// `ipv4` is the other spelling of a value that is an IPv4-mapped address.
-    #[inline]
+    #[inline(always)]
     pub fn choose(&self, rules: &[Rule], key: &[u8], value: &[u8], ipv4: Option<&[u8]>) -> Option<usize> {
         let indexes = match self {
             Self::ByKey(by_key) => return by_key.get(key)?.choose(rules, value, ipv4),

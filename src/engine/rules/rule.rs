@@ -82,6 +82,7 @@ impl Rule {
 
     /// Dry runs aside. With plans it would depend on the plan, and a counter's key must not. A metered
     /// limit needs a key that can follow an anchor.
+    #[inline]
     pub fn has_sole_limit(&self) -> bool {
         self.plans.is_empty()
             && self.limits.iter().all(|rule_limit| rule_limit.metering.is_none())

@@ -13,7 +13,7 @@ use super::{
     regexes::Regexes,
 };
 use crate::engine::{
-    descriptor::{Entry, Part, Pooling, Subject},
+    descriptor::{Entry, KeyValue, Part, Pooling, Subject},
     requests::Requests,
 };
 
@@ -142,17 +142,23 @@ impl<'a> Domain<'a> {
 
     /// The rule on which the last entry lands, which may have no limits.
     pub fn find(&self, entries: &'a [Entry]) -> Option<Match<'a>> {
+        let mut subject = Subject::new();
+        Some(Match { rule: self.walk(entries, &mut subject)?, subject })
+    }
+
+    /// The same, for a subject that is built where it will stay.
+    #[inline]
+    pub fn walk(&self, entries: &'a [impl KeyValue], subject: &mut Subject<'a>) -> Option<&'a Rule> {
         let mut level = &self.tree.top;
         let mut reached = None;
-        let mut subject = Subject::new();
         for entry in entries {
             let (index, part) = self.step(level, entry)?;
             let rule = &self.tree.rules[index];
-            subject.push(pooled(part, rule));
+            subject.push(if may_pool(rule) { pooled(part, rule) } else { part });
             level = &self.tree.children[index];
             reached = Some(rule);
         }
-        Some(Match { rule: reached?, subject })
+        reached
     }
 
     /// Whether a descriptor is meant to end on this rule. A leaf with no limit is how a caller is let off.
@@ -221,11 +227,11 @@ impl<'a> Domain<'a> {
     }
 
     /// The rule of this level that an entry lands on.
-    #[inline]
-    fn step<'e>(&self, level: &Level, entry: &'e Entry) -> Option<(usize, Part<'e>)> {
+    #[inline(always)]
+    fn step<'e>(&self, level: &Level, entry: &'e impl KeyValue) -> Option<(usize, Part<'e>)> {
         let part = self.plain_part(entry);
         let ipv4 = matches!(part.value, Cow::Owned(_)).then_some(&*part.value);
-        Some((level.choose(&self.tree.rules, &entry.key, &entry.value, ipv4)?, part))
+        Some((level.choose(&self.tree.rules, entry.key(), entry.value(), ipv4)?, part))
     }
 
     /// What a descriptor that brings its own limit is counted under.
@@ -233,14 +239,21 @@ impl<'a> Domain<'a> {
         entries.iter().map(|entry| self.plain_part(entry)).collect()
     }
 
-    fn plain_part<'e>(&self, entry: &'e Entry) -> Part<'e> {
+    #[inline(always)]
+    fn plain_part<'e>(&self, entry: &'e impl KeyValue) -> Part<'e> {
         let value = if self.tree.keep_mapped_addresses {
-            Cow::Borrowed(&*entry.value)
+            Cow::Borrowed(entry.value())
         } else {
-            address::unmapped(&entry.value)
+            address::unmapped(entry.value())
         };
-        Part { key: &entry.key, value, pooling: Pooling::None }
+        Part { key: entry.key(), value, pooling: Pooling::None }
     }
+}
+
+/// Whether [`pooled`] can change a part at all.
+#[inline]
+fn may_pool(rule: &Rule) -> bool {
+    rule.share_threshold || rule.prefixes.any() || matches!(rule.matcher, Matcher::Cidr(_))
 }
 
 fn pooled<'a>(part: Part<'a>, rule: &'a Rule) -> Part<'a> {

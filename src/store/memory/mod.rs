@@ -14,7 +14,10 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::{
+    mem, slice,
+    sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed},
+};
 
 use futures_util::future::{self, BoxFuture, Either};
 
@@ -26,7 +29,7 @@ use self::{
     occupancy::{Footprint, Occupancy},
     restriction_table::RestrictionTable,
     slot::Slot,
-    table::{Shard, Table},
+    table::{SHARDS, Shard, Table},
 };
 use super::{Settling, Store, StoreStatus, Timing, Unavailable, interface::Checking};
 use crate::engine::{
@@ -34,7 +37,7 @@ use crate::engine::{
     budget::MemoryBudget,
     checks::{
         Basis, CheckResult, Checks, Counter, Few, Key, LeaseToken, LimitRequest, LoadedCounter, Owner,
-        Secret, Settlement, check_and_charge,
+        Secret, Settlement, check_and_charge_into,
     },
     clock::{Moment, TimeSource},
 };
@@ -48,6 +51,8 @@ pub struct MemoryStore {
     evictions: AtomicU64,
     /// Since the last snapshot.
     changed: AtomicBool,
+    /// By shard, the second in which a call last swept it.
+    swept_in: Box<[AtomicU32]>,
 }
 
 impl MemoryStore {
@@ -61,6 +66,7 @@ impl MemoryStore {
             occupancy: Occupancy::new(budget, max_counters),
             evictions: 0.into(),
             changed: false.into(),
+            swept_in: (0..SHARDS).map(|_| 0.into()).collect(),
         }
     }
 
@@ -73,25 +79,38 @@ impl MemoryStore {
         self.occupancy.total()
     }
 
-    /// Checks and charges a call at `now`, which the store's own clock has just shown.
-    #[inline]
-    pub fn check_and_charge_now(&self, checks: &Checks<'_>, now: Moment) -> CheckResult {
+    /// Checks and charges a call at `now`, which the store's own clock has just shown. `checked` is empty.
+    #[inline(always)]
+    pub fn check_and_charge_now(&self, checked: &mut CheckResult, checks: &Checks<'_>, now: Moment) {
         if self.time.has_stepped(now) {
             self.follow_steps(checks, || self.time.stepped());
         }
-        self.check_and_charge_at(checks, now)
+        self.check_and_charge_into(checked, checks, now);
     }
 
     /// Checks and charges a call at a recorded time. While that steps back, counters stand still.
     pub fn check_and_charge_at(&self, checks: &Checks<'_>, now: Moment) -> CheckResult {
-        self.with_counters(checks, now, |loaded| {
-            self.refuse_credit_without_room(checks, loaded);
-            check_and_charge(checks, loaded)
-        })
+        let mut checked = CheckResult::empty();
+        self.check_and_charge_into(&mut checked, checks, now);
+        checked
+    }
+
+    fn check_and_charge_into(&self, checked: &mut CheckResult, checks: &Checks<'_>, now: Moment) {
+        self.decide_under_lock(
+            checked,
+            checks,
+            now,
+            #[inline(always)]
+            |checked, loaded| {
+                self.refuse_credit_without_room(checks, loaded);
+                check_and_charge_into(checked, checks, loaded);
+            },
+        );
+        self.make_room(&checks.counters, now);
     }
 
     /// Refuses a caller's first hit on credit if its count could be evicted, which would give back what was spent.
-    #[inline]
+    #[inline(always)]
     fn refuse_credit_without_room(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
         for (counter, current) in checks.counters.iter().zip(loaded) {
             let request = checks.request_on(counter);
@@ -105,28 +124,37 @@ impl MemoryStore {
     }
 
     /// Lets `decide` work on the call's counters while they are locked, and stores what it makes of them.
-    #[inline]
+    #[cfg(feature = "remote-store")]
     pub(super) fn with_counters(
         &self,
         checks: &Checks<'_>,
         now: Moment,
         decide: impl FnOnce(&mut [LoadedCounter]) -> CheckResult,
     ) -> CheckResult {
-        let checked = self.decide_under_lock(checks, now, decide);
+        let mut checked = CheckResult::empty();
+        self.decide_under_lock(&mut checked, checks, now, |checked, loaded| *checked = decide(loaded));
         self.make_room(&checks.counters, now);
         checked
     }
 
+    #[inline(always)]
     fn decide_under_lock(
         &self,
+        checked: &mut CheckResult,
         checks: &Checks<'_>,
         now: Moment,
-        decide: impl FnOnce(&mut [LoadedCounter]) -> CheckResult,
-    ) -> CheckResult {
+        decide: impl FnOnce(&mut CheckResult, &mut [LoadedCounter]),
+    ) {
+        // Most calls have one counter, and need none of the lists below.
+        if let ([counter], [_]) = (&*checks.counters, &**checks) {
+            let mut shard = self.table.shard(Table::index_of(counter.key)).write();
+            let (mut current, old) = load(&mut shard, checks, counter, now);
+            self.decide_with_restrictions(checked, checks, slice::from_mut(&mut current), decide);
+            return self.store(&mut shard, checks, counter, &mut current, old, checked);
+        }
         // Counters come sorted, so all calls take their locks in one order and cannot deadlock.
-        let count = checks.counters.len();
-        let mut locks = Few::with_capacity(count);
-        let mut found = Few::with_capacity(count);
+        let mut locks = Few::new();
+        let mut found = Few::new();
         let mut last_locked = None;
         for counter in &checks.counters {
             let shard = Table::index_of(counter.key);
@@ -135,49 +163,59 @@ impl MemoryStore {
             }
             found.push((locks.len() - 1, None));
         }
-        // In a short loop with no lock in it, the counters' cache misses overlap.
+        // In a loop with no lock in it, the counters' cache misses overlap.
+        let mut loaded = Few::new();
         for (counter, (lock, old)) in checks.counters.iter().zip(&mut found) {
-            *old = table::find(&mut locks[*lock], counter.key).as_deref().map(Slot::footprint);
+            let current;
+            (current, *old) = load(&mut locks[*lock], checks, counter, now);
+            loaded.push(current);
         }
-        let mut loaded = Few::with_capacity(count);
-        for (counter, &(lock, old)) in checks.counters.iter().zip(&found) {
-            let slot = old.and_then(|_| table::find(&mut locks[lock], counter.key));
-            let empty = || State::empty(checks.request_on(counter).limit.algorithm);
-            loaded.push(LoadedCounter::new(slot.map_or_else(empty, Slot::take_state), now));
+        self.decide_with_restrictions(checked, checks, &mut loaded, decide);
+        for ((counter, current), &(lock, old)) in checks.counters.iter().zip(&mut loaded).zip(&found) {
+            self.store(&mut locks[lock], checks, counter, current, old, checked);
         }
+    }
 
+    #[inline(always)]
+    fn decide_with_restrictions(
+        &self,
+        checked: &mut CheckResult,
+        checks: &Checks<'_>,
+        loaded: &mut [LoadedCounter],
+        decide: impl FnOnce(&mut CheckResult, &mut [LoadedCounter]),
+    ) {
         if checks.has_restrictions {
-            self.load_restrictions(checks, &mut loaded);
+            self.load_restrictions(checks, loaded);
         }
-        let checked = decide(&mut loaded);
+        decide(checked, loaded);
         if checks.has_restrictions {
-            self.store_restrictions(checks, &mut loaded);
+            self.store_restrictions(checks, loaded);
         }
+    }
 
-        for ((counter, mut current), &(lock, old)) in checks.counters.iter().zip(loaded.drain(..)).zip(&found)
-        {
-            let shard = &mut locks[lock];
-            let request = checks.request_on(counter);
-            let fullness = fullness(&current, checked.outcomes[counter.check].used, request, old.is_some());
-            if !current.charged && !current.changed {
-                match table::find(shard, counter.key) {
-                    Some(slot) if slot.is_taken() => {}
-                    Some(slot) => {
-                        slot.fullness = fullness;
-                        continue;
-                    }
-                    None => continue,
-                }
+    /// Puts a counter back after a call. `old` describes what the shard held.
+    #[inline(always)]
+    fn store(
+        &self,
+        shard: &mut Shard,
+        checks: &Checks<'_>,
+        counter: &Counter,
+        current: &mut LoadedCounter,
+        old: Option<Footprint>,
+        checked: &CheckResult,
+    ) {
+        let request = checks.request_on(counter);
+        let fullness = fullness(current, checked.outcomes[counter.check].used, request, old.is_some());
+        if !current.charged && !current.changed {
+            match table::find(shard, counter.key) {
+                Some(slot) if slot.is_taken() => {}
+                Some(slot) => return slot.fullness = fullness,
+                None => return,
             }
-            self.keep_to_its_share(&mut current.state);
-            self.write(
-                shard,
-                counter.key,
-                old,
-                slot_for(current.state, request.limit, request.owner, fullness),
-            );
         }
-        checked
+        self.keep_to_its_share(&mut current.state);
+        let state = mem::replace(&mut current.state, State::FixedWindow(FixedWindow::default()));
+        self.write(shard, counter.key, old, slot_for(state, request.limit, request.owner, fullness));
     }
 
     fn load_restrictions(&self, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
@@ -216,8 +254,8 @@ impl MemoryStore {
         let _lock = self.table.shard(Table::index_of(key)).write();
         self.restrictions.update(key, |state| {
             state.advance(now);
-            let mut old = std::mem::take(state);
-            state.reservations = std::mem::take(&mut old.reservations);
+            let mut old = mem::take(state);
+            state.reservations = mem::take(&mut old.reservations);
             state.reservations.reset(limit);
             !old.is_empty()
         })
@@ -272,6 +310,7 @@ impl MemoryStore {
     }
 
     /// `old` describes what the shard holds under this key.
+    #[inline(always)]
     fn write(&self, shard: &mut Shard, key: Key, old: Option<Footprint>, mut new: Option<Slot>) {
         if let Some(slot) = &mut new {
             slot.owner = self.occupancy.admit(slot.owner, old);
@@ -296,10 +335,12 @@ impl Store for MemoryStore {
 
     #[inline]
     fn check_and_charge<'a>(&'a self, checks: &'a Checks<'_>, timing: Timing) -> Checking<'a> {
-        Either::Left(future::ok(match timing.recorded {
-            Some(time) => self.check_and_charge_at(checks, time),
-            None => self.check_and_charge_now(checks, self.time.now()),
-        }))
+        if let Some(time) = timing.recorded {
+            return Either::Left(future::ok(self.check_and_charge_at(checks, time)));
+        }
+        let mut checked = CheckResult::empty();
+        self.check_and_charge_now(&mut checked, checks, self.time.now());
+        Either::Left(future::ok(checked))
     }
 
     fn release<'a>(&'a self, token: &'a LeaseToken, timing: Timing) -> BoxFuture<'a, bool> {
@@ -363,11 +404,28 @@ impl Store for MemoryStore {
 }
 
 impl Slot {
+    #[inline]
     fn footprint(&self) -> Footprint {
         Footprint { owner: self.owner, weight: self.weight(), is_log: self.log_entries() > 0 }
     }
 }
 
+/// A counter for a call to work on, and what the shard holds of it.
+#[inline(always)]
+fn load(
+    shard: &mut Shard,
+    checks: &Checks<'_>,
+    counter: &Counter,
+    now: Moment,
+) -> (LoadedCounter, Option<Footprint>) {
+    let (old, state) = match table::find(shard, counter.key) {
+        Some(slot) => (Some(slot.footprint()), slot.take_state()),
+        None => (None, State::empty(checks.request_on(counter).limit.algorithm)),
+    };
+    (LoadedCounter::new(state, now), old)
+}
+
+#[inline(always)]
 fn slot_for(state: State, limit: &Limit, owner: Owner, fullness: u8) -> Option<Slot> {
     let expiry = state.expiry(limit)?;
     Some(Slot::new(state, expiry, owner, fullness))
@@ -375,6 +433,7 @@ fn slot_for(state: State, limit: &Limit, owner: Owner, fullness: u8) -> Option<S
 
 /// A key that its first call fills is not marked exhausted, or a flood of such keys would be
 /// shielded from eviction like the callers whom the mark is for.
+#[inline]
 fn fullness(current: &LoadedCounter, used: u64, request: &LimitRequest<'_>, seen_before: bool) -> u8 {
     const FULL: u64 = Slot::EXHAUSTED as u64 - 1;
     if current.exhausted && seen_before {

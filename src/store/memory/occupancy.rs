@@ -87,9 +87,12 @@ impl Occupancy {
     /// Notes that a counter has come, gone or changed.
     #[inline]
     pub fn replace(&self, old: Option<Footprint>, new: Option<Footprint>) {
-        if old == new {
-            return;
+        if old != new {
+            self.tell_accounts(old, new);
         }
+    }
+
+    fn tell_accounts(&self, old: Option<Footprint>, new: Option<Footprint>) {
         if let Some(old) = old {
             self.account_of(old.owner).replace(old.owner, old.size(), Size::default());
         }

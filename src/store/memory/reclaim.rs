@@ -43,6 +43,7 @@ impl MemoryStore {
     }
 
     /// Halves a log that has outgrown its share, or that would grow at the cost of other counters.
+    #[inline]
     pub(super) fn keep_to_its_share(&self, state: &mut State) {
         if let State::SlidingLog(log) = state
             && log.entry_count() > SHORT_LOG_ENTRIES
@@ -89,9 +90,15 @@ impl MemoryStore {
         }
     }
 
-    /// For a program with no thread to sweep on, which calls this now and then.
+    /// For a program with no thread to sweep on, which calls this now and then. Counters expire on whole seconds, so
+    /// a shard is swept only once in each.
     pub fn sweep_any_shard(&self, now: Moment) {
-        self.sweep_shard(fastrand::usize(..SHARDS), now);
+        let index = fastrand::usize(..SHARDS);
+        let second = now.seconds() as u32;
+        if self.swept_in[index].load(Relaxed) != second {
+            self.swept_in[index].store(second, Relaxed);
+            self.sweep_shard(index, self.time.settled());
+        }
     }
 
     fn sweep_shard(&self, index: usize, now: Moment) {
@@ -108,7 +115,14 @@ impl MemoryStore {
     }
 
     /// Evicts after a call rather than refusing to store, which would leave newcomers unlimited.
+    #[inline]
     pub(super) fn make_room(&self, counters: &[Counter], now: Moment) {
+        if self.occupancy.is_over_with(0) {
+            self.evict_for(counters, now);
+        }
+    }
+
+    fn evict_for(&self, counters: &[Counter], now: Moment) {
         // A call so large that sparing all of it would push out everyone else is spared only in part.
         let spared = &counters[..counters.len().min(self.occupancy.max_counters.div_ceil(4))];
         let is_spared = |key| spared.binary_search_by_key(&key, |counter| counter.key).is_ok();

@@ -51,6 +51,7 @@ impl Slot {
     /// The `fullness` of a caller who came back and is at the limit.
     pub const EXHAUSTED: u8 = u8::MAX;
 
+    #[inline(always)]
     pub fn new(state: State, expiry: Moment, owner: Owner, fullness: u8) -> Self {
         let packed = match state {
             State::FixedWindow(FixedWindow { end, hits }) => {
@@ -71,6 +72,7 @@ impl Slot {
     }
 
     /// Copies the state out, but moves a log: the slot must then be written again or removed.
+    #[inline(always)]
     pub fn take_state(&mut self) -> State {
         if let Packed::SlidingLog(_) = self.packed
             && let Packed::SlidingLog(Unaligned(log)) = mem::replace(&mut self.packed, Packed::Taken)
@@ -80,6 +82,7 @@ impl Slot {
         self.state()
     }
 
+    #[inline(always)]
     pub fn state(&self) -> State {
         let number = |bytes: &[u8]| widen(bytes) as u64;
         match &self.packed {
@@ -106,6 +109,7 @@ impl Slot {
     }
 
     /// How many entries it has, if it is a log.
+    #[inline]
     pub fn log_entries(&self) -> usize {
         if let Packed::SlidingLog(log) = &self.packed { (*log.0).entry_count() } else { 0 }
     }
@@ -119,6 +123,7 @@ impl Slot {
     }
 
     /// How many counters it counts as.
+    #[inline]
     pub fn weight(&self) -> usize {
         1 + self.log_entries() / LOG_ENTRIES_PER_COUNTER
     }

@@ -22,12 +22,14 @@ impl Table {
     /// Keys in sorted order have their shards in sorted order. The curve (4x − x²) / 3 gives the last
     /// shard twice the keys of the first, so shards double one after another. Equal ones would all
     /// do so at once, which stalls calls and leaves the whole table half empty.
+    #[inline]
     pub fn index_of(key: Key) -> usize {
         const ONE: u64 = 1 << 24;
         let x = u64::from(key.0[0] >> 8);
         (x * (4 * ONE - x) * SHARDS as u64 / (3 * ONE * ONE)) as usize
     }
 
+    #[inline]
     pub fn shard(&self, index: usize) -> &RwLock<Shard> {
         &self.0.shards()[index]
     }
@@ -37,6 +39,7 @@ fn hash(key: Key) -> u64 {
     u64::from(key.0[1]) << 32 | u64::from(key.0[2])
 }
 
+#[inline(always)]
 pub(super) fn find(shard: &mut Shard, key: Key) -> Option<&mut Slot> {
     shard.get_mut(hash(key), |entry| entry.0 == key).map(|entry| entry.1.get_mut())
 }

@@ -51,7 +51,7 @@ impl NameBuilder {
         let ancestors = ancestors(rules, found.rule);
         // Only in this case does the Go service write `key_` for an empty value.
         let shows_empty = found.rule.detailed_metric && !ancestors.iter().any(|level| level.share_threshold);
-        let levels = ancestors.iter().zip(&found.subject).map(|(level, part)| {
+        let levels = ancestors.iter().zip(found.subject.iter()).map(|(level, part)| {
             let value = Some(&*part.value).filter(|value| shows_empty || !value.is_empty());
             if shows_caller(level, found.rule) { (part.key, value) } else { name_level(level) }
         });
