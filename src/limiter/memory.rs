@@ -114,7 +114,7 @@ impl Limiter {
         let rules = self.rules.load();
         let now = self.time.now();
         let cost = Descriptor::default().with_hits(hits);
-        Matches::with_borrowed(&rules, domain.as_bytes(), (entries, &cost), &self.overrides, now, |matches| {
+        Matches::with_borrowed(&rules, domain.as_bytes(), entries, &cost, &self.overrides, now, |matches| {
             self.decide(matches, now)
         })
     }

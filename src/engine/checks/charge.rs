@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{
-    list::{Check, Checks, Few, HandedTo},
+    list::{Check, Checks, Counter, Few, HandedTo},
     outcome::Outcome,
     restrictions::LoadedRestrictions,
 };
@@ -126,28 +126,37 @@ impl LoadedCounter {
 /// Decides a call, charges the counters that its verdict says, and works out each limit's figures.
 pub fn check_and_charge(checks: &Checks<'_>, loaded: &mut [LoadedCounter]) -> CheckResult {
     let mut checked = CheckResult::empty();
-    check_and_charge_into(&mut checked, checks, loaded);
+    check_and_charge_into(&mut checked, checks, checks.len(), loaded);
     checked
 }
 
-/// The same into an empty result, which is too large to move cheaply.
+/// The same into an empty result, which is too large to move cheaply. `count` is the number of checks: where
+/// that is a constant, the compiler makes a copy with no loops.
 #[inline(always)]
-pub fn check_and_charge_into(checked: &mut CheckResult, checks: &Checks<'_>, loaded: &mut [LoadedCounter]) {
-    debug_assert_eq!(loaded.len(), checks.counters.len());
-    for (counter, current) in checks.counters.iter().zip(&mut *loaded) {
-        current.state.advance(checks.request_on(counter).limit, current.now);
+pub fn check_and_charge_into(
+    checked: &mut CheckResult,
+    checks: &Checks<'_>,
+    count: usize,
+    loaded: &mut [LoadedCounter],
+) {
+    debug_assert_eq!((count, loaded.len()), (checks.len(), checks.counters.len()));
+    let (list, counters) = (&checks[..count], &checks.counters[..loaded.len()]);
+    let limit_of = |counter: &Counter| list[counter.check].request.limit;
+    for (counter, current) in counters.iter().zip(&mut *loaded) {
+        current.state.advance(limit_of(counter), current.now);
     }
-    for check in checks.iter() {
+    for check in list {
         checked.outcomes.push(check_one(check, &loaded[check.counter]));
     }
-    let outcomes = &mut *checked.outcomes;
+    let outcomes = &mut checked.outcomes[..count];
     if checks.has_restrictions {
         check_restrictions(checks, loaded, outcomes);
     }
-    let admitted = checks.is_admitted(|check| outcomes[check].fits);
+    let admitted =
+        outcomes.iter().all(|outcome| outcome.fits) || checks.is_admitted(|check| outcomes[check].fits);
 
-    for (check, outcome) in checks.iter().zip(&*outcomes) {
-        let counter = &checks.counters[check.counter];
+    for (check, outcome) in list.iter().zip(&*outcomes) {
+        let counter = &counters[check.counter];
         let current = &mut loaded[check.counter];
         let is_locked_out = outcome.locked && !check.request.postpaid && check.hits >= 0;
         if counter.hits != 0
@@ -157,10 +166,10 @@ pub fn check_and_charge_into(checked: &mut CheckResult, checks: &Checks<'_>, loa
         {
             // Hits that fit stay below any stop, so the usual call does not look for one.
             let stop_at = if outcome.fits { None } else { checks.charge_on(check.counter).stop_at };
-            current.charge(checks.request_on(counter).limit, Charge { hits: counter.hits, stop_at });
+            current.charge(limit_of(counter), Charge { hits: counter.hits, stop_at });
         }
     }
-    for (check, outcome) in checks.iter().zip(&mut *outcomes) {
+    for (check, outcome) in list.iter().zip(&mut *outcomes) {
         let limit = check.request.limit;
         let current = &mut loaded[check.counter];
         outcome.used = limit.hits(current.state.used(limit, current.now));
@@ -269,14 +278,7 @@ impl Checks<'_> {
 
     /// The verdict, given which checks fit. Any ordinary descriptor that is over refuses the call;
     /// a domain's quotas do so only all together.
-    #[inline(always)]
     pub fn is_admitted(&self, fits: impl Fn(usize) -> bool) -> bool {
-        let is_over = |(index, check): (usize, &Check<'_>)| check.request.enforced() && !fits(index);
-        !self.list.iter().enumerate().any(is_over) || self.is_admitted_by_quotas(fits)
-    }
-
-    /// Whether all that is over is a quota, in a domain that has another with room.
-    fn is_admitted_by_quotas(&self, fits: impl Fn(usize) -> bool) -> bool {
         let mut indices = 0..;
         let mut quotas = QuotaRoom::default();
         for descriptor in self.list.chunk_by(|a, b| a.request.descriptor == b.request.descriptor) {

@@ -282,10 +282,18 @@ impl<'a> Checks<'a> {
     }
 
     /// Gives each check its counter, its hits and its room.
-    #[inline(always)]
     pub fn find_counters(&mut self, secret: &Secret, deadline: Option<u64>) {
         debug_assert!(self.list.is_sorted_by_key(|check| check.request.descriptor));
-        let list = &mut *self.list;
+        // Most calls have one limit. Given that number, the compiler makes a copy with no loops.
+        match self.list.len() {
+            1 => self.find_counters_of(1, secret, deadline),
+            count => self.find_counters_of(count, secret, deadline),
+        }
+    }
+
+    #[inline(always)]
+    fn find_counters_of(&mut self, count: usize, secret: &Secret, deadline: Option<u64>) {
+        let list = &mut self.list[..count];
         let mut last_stem = None;
         for (place, Check { request, .. }) in list.iter().enumerate() {
             let domain = request.handed_to.unwrap_or(self.domain);
@@ -312,19 +320,16 @@ impl<'a> Checks<'a> {
         if list.len() > 1 {
             join_counters(&mut self.counters, list);
         }
-        for (index, counter) in self.counters.iter_mut().enumerate() {
+        for (index, counter) in self.counters.iter_mut().take(count).enumerate() {
             add_up_hits(counter, index, list);
         }
-        self.set_deadline(deadline);
+        set_rooms(list, deadline);
     }
 
     /// Works out each check's room. A call fits only with a delay
     /// that ends this many microseconds from now, less a margin.
-    #[inline(always)]
     pub fn set_deadline(&mut self, deadline: Option<u64>) {
-        for check in &mut self.list {
-            check.room = check.request.limit.room_for(check.hits, deadline);
-        }
+        set_rooms(&mut self.list, deadline);
     }
 
     /// Makes the call a trial: its hits are checked, but not charged.
@@ -401,5 +406,12 @@ fn add_up_hits(counter: &mut Counter, index: usize, list: &mut [Check<'_>]) {
             hits => hits,
         };
         next = check.next;
+    }
+}
+
+#[inline(always)]
+fn set_rooms(list: &mut [Check<'_>], deadline: Option<u64>) {
+    for check in list {
+        check.room = check.request.limit.room_for(check.hits, deadline);
     }
 }

@@ -62,6 +62,11 @@ impl<'a> Matched<'a> {
             _ => None,
         }
     }
+
+    #[inline]
+    fn is_exempt(&self) -> bool {
+        self.rule().is_some_and(|rule| rule.exempt)
+    }
 }
 
 /// A call, and where each of its descriptors ended up.
@@ -108,7 +113,8 @@ impl<'a> Matches<'a> {
     pub fn with_borrowed<T>(
         rules: &'a ActiveRules,
         domain: &'a [u8],
-        (entries, cost): (&'a [BorrowedEntry<'a>], &'a Descriptor),
+        entries: &'a [BorrowedEntry<'a>],
+        cost: &'a Descriptor,
         overrides: &OverrideTable,
         now: Moment,
         decide: impl FnOnce(&Self) -> T,
@@ -260,28 +266,15 @@ impl<'a> Matches<'a> {
         domains
     }
 
-    #[inline]
-    fn has_exempt_rule(&self, descriptor: usize) -> bool {
-        self.matched[descriptor].rule().is_some_and(|rule| rule.exempt)
-    }
-
-    /// Whether a rule of the call exempts it, or has a limit that replaces another. Few calls have one.
-    #[inline(always)]
-    fn has_rule_that_lifts(&self) -> bool {
-        let replaces = |descriptor| self.rule_limits(descriptor).iter().any(|it| !it.replaces.is_empty());
-        (0..self.matched.len()).any(|descriptor| self.has_exempt_rule(descriptor) || replaces(descriptor))
-    }
-
     /// An exempt rule frees the call of its own domain's limits, and of no other's.
     fn exempt_domains(&self) -> SmallVec<[HandedTo<'a>; 1]> {
-        self.domains_where(|descriptor| self.has_exempt_rule(descriptor))
+        self.domains_where(|descriptor| self.matched[descriptor].is_exempt())
     }
 
     /// Whether rules or a route free the whole call of its limits.
     #[inline]
     pub(super) fn is_exempt(&self) -> bool {
-        let by_rules = self.matched.iter().any(|matched| matched.rule().is_some_and(|rule| rule.exempt))
-            && self.is_exempt_in_each_domain();
+        let by_rules = self.matched.iter().any(Matched::is_exempt) && self.is_exempt_in_each_domain();
         (by_rules || self.action == Action::Exempt) && !self.is_blocked()
     }
 
@@ -359,8 +352,8 @@ impl<'a> Matches<'a> {
         if self.action == Action::Exempt || self.is_blocked() {
             return;
         }
-        self.add_limits(hits_addend, checks);
-        if self.has_rule_that_lifts() {
+        let may_lift = self.add_limits(hits_addend, checks);
+        if may_lift {
             self.drop_lifted(checks);
         }
         if self.policy.counts_as_go || self.policy.go_keys {
@@ -374,9 +367,11 @@ impl<'a> Matches<'a> {
         checks.find_counters(secret, deadline);
     }
 
-    /// Adds a check for each limit in force, in the order of the descriptors.
+    /// Adds a check for each limit in force, in the order of the descriptors. Returns whether a rule is exempt or
+    /// has a limit that replaces another, which may lift some of them.
     #[inline(always)]
-    fn add_limits<'s>(&'s self, hits_addend: u32, checks: &mut Checks<'s>) {
+    fn add_limits<'s>(&'s self, hits_addend: u32, checks: &mut Checks<'s>) -> bool {
+        let mut may_lift = false;
         for (index, (descriptor, matched)) in self.descriptors.iter().zip(&self.matched).enumerate() {
             let handed_to = descriptor.handed_to.as_deref();
             let plain = |subject, limit: &'s Limit, owner| LimitRequest {
@@ -395,8 +390,10 @@ impl<'a> Matches<'a> {
                     }
                 }
                 Matched::Rule(Match { rule, subject }) => {
+                    may_lift |= rule.exempt;
                     let sole_limit = rule.has_sole_limit();
                     for (position, rule_limit) in self.rule_limits(index).iter().enumerate() {
+                        may_lift |= !rule_limit.replaces.is_empty();
                         let Some((limit, active)) =
                             rule_limit.limit.as_ref().zip(self.rules.active(rule_limit))
                         else {
@@ -428,6 +425,7 @@ impl<'a> Matches<'a> {
                 }
             }
         }
+        may_lift
     }
 
     /// The names of the limits that others of their domain replace in this call, sorted.

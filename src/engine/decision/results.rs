@@ -187,8 +187,13 @@ impl<'a> Decision<'a> {
         if !self.admitted || self.shadow_mode {
             return Duration::ZERO;
         }
-        let enforced = self.checks.iter().zip(self.outcomes).filter(|(check, _)| check.request.enforced());
-        Duration::from_micros(enforced.map(|(_, outcome)| outcome.delay).max().unwrap_or(0))
+        let mut longest = 0;
+        for (check, outcome) in self.checks.iter().zip(self.outcomes) {
+            if check.request.enforced() {
+                longest = outcome.delay.max(longest);
+            }
+        }
+        Duration::from_micros(longest)
     }
 }
 

@@ -84,9 +84,13 @@ impl Rule {
     /// limit needs a key that can follow an anchor.
     #[inline]
     pub fn has_sole_limit(&self) -> bool {
-        self.plans.is_empty()
-            && self.limits.iter().all(|rule_limit| rule_limit.metering.is_none())
-            && self.limits.iter().filter(|rule_limit| !rule_limit.dry_run).count() == 1
+        let mut enforced = 0;
+        let mut is_metered = false;
+        for rule_limit in &self.limits {
+            enforced += usize::from(!rule_limit.dry_run);
+            is_metered |= rule_limit.metering.is_some();
+        }
+        self.plans.is_empty() && !is_metered && enforced == 1
     }
 
     /// Its own limits and then those of each plan, in the order of their indexes.

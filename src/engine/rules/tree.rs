@@ -154,7 +154,11 @@ impl<'a> Domain<'a> {
         for entry in entries {
             let (index, part) = self.step(level, entry)?;
             let rule = &self.tree.rules[index];
-            subject.push(if may_pool(rule) { pooled(part, rule) } else { part });
+            if may_pool(rule) {
+                subject.push(pooled(part, rule));
+            } else {
+                subject.push(part);
+            }
             level = &self.tree.children[index];
             reached = Some(rule);
         }

@@ -101,9 +101,9 @@ impl MemoryStore {
             checks,
             now,
             #[inline(always)]
-            |checked, loaded| {
+            |checked, count, loaded| {
                 self.refuse_credit_without_room(checks, loaded);
-                check_and_charge_into(checked, checks, loaded);
+                check_and_charge_into(checked, checks, count, loaded);
             },
         );
         self.make_room(&checks.counters, now);
@@ -132,24 +132,25 @@ impl MemoryStore {
         decide: impl FnOnce(&mut [LoadedCounter]) -> CheckResult,
     ) -> CheckResult {
         let mut checked = CheckResult::empty();
-        self.decide_under_lock(&mut checked, checks, now, |checked, loaded| *checked = decide(loaded));
+        self.decide_under_lock(&mut checked, checks, now, |checked, _, loaded| *checked = decide(loaded));
         self.make_room(&checks.counters, now);
         checked
     }
 
+    /// `decide` gets the result to fill, the number of checks, and the counters.
     #[inline(always)]
     fn decide_under_lock(
         &self,
         checked: &mut CheckResult,
         checks: &Checks<'_>,
         now: Moment,
-        decide: impl FnOnce(&mut CheckResult, &mut [LoadedCounter]),
+        decide: impl FnOnce(&mut CheckResult, usize, &mut [LoadedCounter]),
     ) {
         // Most calls have one counter, and need none of the lists below.
         if let ([counter], [_]) = (&*checks.counters, &**checks) {
             let mut shard = self.table.shard(Table::index_of(counter.key)).write();
             let (mut current, old) = load(&mut shard, checks, counter, now);
-            self.decide_with_restrictions(checked, checks, slice::from_mut(&mut current), decide);
+            self.decide_with_restrictions(checked, checks, 1, slice::from_mut(&mut current), decide);
             return self.store(&mut shard, checks, counter, &mut current, old, checked);
         }
         // Counters come sorted, so all calls take their locks in one order and cannot deadlock.
@@ -170,7 +171,7 @@ impl MemoryStore {
             (current, *old) = load(&mut locks[*lock], checks, counter, now);
             loaded.push(current);
         }
-        self.decide_with_restrictions(checked, checks, &mut loaded, decide);
+        self.decide_with_restrictions(checked, checks, checks.len(), &mut loaded, decide);
         for ((counter, current), &(lock, old)) in checks.counters.iter().zip(&mut loaded).zip(&found) {
             self.store(&mut locks[lock], checks, counter, current, old, checked);
         }
@@ -181,13 +182,14 @@ impl MemoryStore {
         &self,
         checked: &mut CheckResult,
         checks: &Checks<'_>,
+        count: usize,
         loaded: &mut [LoadedCounter],
-        decide: impl FnOnce(&mut CheckResult, &mut [LoadedCounter]),
+        decide: impl FnOnce(&mut CheckResult, usize, &mut [LoadedCounter]),
     ) {
         if checks.has_restrictions {
             self.load_restrictions(checks, loaded);
         }
-        decide(checked, loaded);
+        decide(checked, count, loaded);
         if checks.has_restrictions {
             self.store_restrictions(checks, loaded);
         }
