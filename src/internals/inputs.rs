@@ -9,13 +9,11 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use axum::body::Body;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use http::{HeaderName, HeaderValue};
 use prost::Message;
-use tower::ServiceExt;
 
 use super::{DecisionPath, settings};
 use crate::{
@@ -33,7 +31,7 @@ use crate::{
         rules::{Files, Options, RuleSet},
     },
     server::{
-        api::JsonGuard,
+        api::{JsonGuard, forward_auth::AuthRoute},
         messages::rlqs::{BucketId, UsageReports},
         rlqs::Rlqs,
         settings::Settings,
@@ -148,17 +146,15 @@ fn text_of(id: &BucketId) -> Option<Vec<(String, String)>> {
 
 /// What follows `/auth/` on the first line, and then a header on each.
 pub fn forward_auth(input: &[u8]) -> bool {
-    static ROUTE: LazyLock<axum::Router> = LazyLock::new(|| {
-        crate::server::api::forward_auth::route(
-            &SERVICE.0,
-            JsonGuard::Open,
-            AdmissionControl::new(64, PATIENCE),
-            false,
-        )
+    static ROUTE: LazyLock<AuthRoute> = LazyLock::new(|| AuthRoute {
+        decider: &SERVICE.0,
+        guard: JsonGuard::Open,
+        admission: AdmissionControl::new(64, PATIENCE).leak(),
+        shadow_mode: false,
     });
     let mut lines = lines_of(input);
     let target = [b"/auth/", lines.next().unwrap_or_default()].concat();
-    let Ok(mut request) = http::Request::get(target).body(Body::empty()) else { return false };
+    let Ok(mut request) = http::Request::get(target).body(()) else { return false };
     for line in lines {
         let (name, value) = line.split_at(memchr::memchr(b':', line).unwrap_or(0));
         let value = HeaderValue::from_bytes(value.get(1..).unwrap_or_default().trim_ascii());
@@ -167,7 +163,7 @@ pub fn forward_auth(input: &[u8]) -> bool {
         }
     }
     let is_known = request.uri().path().split('/').nth(2) == Some("d");
-    let Ok(response) = run(async { ROUTE.clone().oneshot(request).await });
+    let response = run(ROUTE.answer(request.into_parts().0));
     let status = response.status().as_u16();
     assert!(matches!(status, 200 | 429) || status == 404 && !is_known, "{response:?}");
     is_known

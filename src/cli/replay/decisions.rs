@@ -6,16 +6,28 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::Player;
 use crate::{
     engine::{clock::Moment, duration},
     server::{
-        decider::Call,
-        messages::{MAX_CALL_BYTES, json},
+        decider::{Answer, Call},
+        messages::{
+            MAX_CALL_BYTES,
+            json::{JsonAnswer, JsonCall},
+        },
     },
 };
+
+#[derive(Serialize)]
+struct Printed<'a> {
+    #[serde(flatten)]
+    response: JsonAnswer<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delay: Option<String>,
+}
 
 pub async fn replay(player: &mut Player, input: impl Read, mut output: impl Write) -> anyhow::Result<()> {
     let mut input = BufReader::new(input);
@@ -31,24 +43,22 @@ pub async fn replay(player: &mut Player, input: impl Read, mut output: impl Writ
         }
         if !line.trim_ascii().is_empty() {
             let answer = decide(player, &line).await.with_context(|| format!("line {number}"))?;
-            writeln!(output, "{answer}")?;
+            let delay = (!answer.delay.is_zero()).then(|| format!("{}s", answer.delay.as_secs_f64()));
+            line.clear();
+            serde_json::to_writer(&mut line, &Printed { response: JsonAnswer(&answer.response), delay })?;
+            line.push(b'\n');
+            output.write_all(&line)?;
         }
     }
     Ok(output.flush()?)
 }
 
-async fn decide(player: &mut Player, line: &[u8]) -> anyhow::Result<Value> {
+async fn decide(player: &mut Player, line: &[u8]) -> anyhow::Result<Answer> {
     ensure!(line.len() <= MAX_CALL_BYTES, "longer than the limit of {MAX_CALL_BYTES} bytes");
-    let mut object = json::object(line).context("not a JSON object")?;
-    let time = time(object.remove("time"))?;
-    let deadline = object.remove("timeout").filter(|value| !value.is_null()).map(timeout).transpose()?;
-
-    let decision = player.decide(Call::recorded(json::request(object)?, deadline), time).await?;
-    let mut answer = json::response(&decision.response)?;
-    if !decision.delay.is_zero() {
-        answer["delay"] = format!("{}s", decision.delay.as_secs_f64()).into();
-    }
-    Ok(answer)
+    let call = JsonCall::read(line)?;
+    let time = time(call.time)?;
+    let deadline = call.timeout.map(timeout).transpose()?;
+    Ok(player.decide(Call::recorded(call.request, deadline), time).await?)
 }
 
 fn time(value: Option<Value>) -> anyhow::Result<Moment> {

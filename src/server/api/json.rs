@@ -1,80 +1,85 @@
 //! `/json`: the gRPC call, as proto3 JSON.
 
-use std::{convert::Infallible, future, sync::Arc};
-
 use axum::{
-    Json,
-    body::Bytes,
-    extract::{DefaultBodyLimit, RawQuery, Request, State},
-    http::{HeaderMap, StatusCode},
-    middleware::{from_fn_with_state, map_request},
+    body::{Body, Bytes, HttpBody},
+    extract::Request,
     response::{IntoResponse, Response},
-    routing::{MethodRouter, any},
 };
+use http::{HeaderValue, StatusCode, header::CONTENT_TYPE, request::Parts};
 
 use super::JsonGuard;
 use crate::server::{
     decider::{Answer, Call, DecideError, Decider, Origin},
-    messages,
-    messages::{Code, TooLarge, json},
+    messages::{
+        Code,
+        json::{JsonAnswer, JsonCall, JsonError},
+    },
     transport::{
         AdmissionControl,
-        body::{refuse_on_panic, whole_body},
+        body::{refuse_on_panic, within_limits},
         error::HttpError,
     },
 };
 
-/// The guard comes first, so that an unauthorised request's body takes no memory.
-pub(super) fn route(
-    decider: &'static Decider,
-    guard: JsonGuard,
-    admission: AdmissionControl,
-    shadow_mode: bool,
-) -> MethodRouter {
-    let guard = Arc::new(guard);
-    let check = move |request: Request| future::ready(guard.check(request.headers()).map(|()| request));
-    any(decide)
-        .layer::<_, Infallible>(from_fn_with_state(shadow_mode, refuse_on_panic))
-        .layer::<_, Infallible>(DefaultBodyLimit::disable())
-        .layer::<_, Infallible>(from_fn_with_state(admission.leak(), whole_body))
-        .layer(map_request(check))
-        .with_state(decider)
+pub(super) const PATH: &str = "/json";
+
+/// Room for the answer to a call with a few descriptors.
+const USUAL_BYTES: usize = 512;
+
+pub struct JsonRoute {
+    pub decider: &'static Decider,
+    pub guard: JsonGuard,
+    pub admission: &'static AdmissionControl,
+    pub shadow_mode: bool,
 }
 
-async fn decide(
-    State(decider): State<&'static Decider>,
-    RawQuery(query): RawQuery,
-    headers: HeaderMap,
-    body: Bytes,
-) -> Result<Response, HttpError> {
-    let (object, payload) = json::object_and_payload(&body).map_err(|error| {
-        HttpError::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {error}"))
-    })?;
-    let request = json::request(object).map_err(|error| {
-        HttpError::new(
-            if error.is::<TooLarge>() { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST },
-            error,
-        )
-    })?;
-
-    if is_strict(query.as_deref().unwrap_or_default())? {
-        decider.check_strictly(&request).map_err(HttpError::bad_request)?;
+impl JsonRoute {
+    /// The guard comes first, so that an unauthorised request's body takes no memory.
+    pub async fn answer(&self, request: Request<impl HttpBody<Data = Bytes> + Unpin>) -> Response {
+        let (head, body) = request.into_parts();
+        if let Err(error) = self.guard.check(&head.headers) {
+            return error.into_response();
+        }
+        let handle = |head, body| refuse_on_panic(self.shadow_mode, decide(self.decider, head, body));
+        within_limits(self.admission, head, body, handle).await
     }
+}
 
-    let call = Call { payload, ..Call::live(request, Origin::Json, headers) };
+async fn decide(decider: &'static Decider, head: Parts, body: Bytes) -> Result<Response, HttpError> {
+    let call = read_call(decider, head, &body)?;
     let Answer { response, http_headers, lease, .. } =
         decider.answer(call).await.map_err(|error| match error {
             DecideError::Invalid(_) => HttpError::new(StatusCode::BAD_REQUEST, error),
             DecideError::Store(_) => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error),
         })?;
-    let parse = |header: messages::HeaderValue| Some((header.key.parse().ok()?, header.value.parse().ok()?));
-    let headers: HeaderMap = http_headers.into_iter().filter_map(parse).collect();
-    let status =
-        if response.overall_code() == Code::Ok { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS };
-    let answer = json::response(&response)
+
+    let mut text = Vec::with_capacity(USUAL_BYTES);
+    serde_json::to_writer(&mut text, &JsonAnswer(&response))
         .map_err(|error| HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    lease.inspect(|lease| lease.delivered());
-    Ok((status, headers, Json(answer)).into_response())
+    let mut answer = Response::new(Body::from(text));
+    if response.overall_code() != Code::Ok {
+        *answer.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+    }
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    answer.headers_mut().extend(http_headers);
+    if let Some(lease) = lease {
+        lease.delivered();
+    }
+    Ok(answer)
+}
+
+fn read_call(decider: &Decider, head: Parts, body: &[u8]) -> Result<Call, HttpError> {
+    let JsonCall { request, payload, time, timeout } = JsonCall::read(body).map_err(|error| match error {
+        JsonError::TooLarge(_) => HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+        _ => HttpError::bad_request(format_args!("the body is {error}")),
+    })?;
+    if time.is_some() || timeout.is_some() {
+        return Err(HttpError::bad_request("`time` and `timeout` are only for `ratelimitd replay`"));
+    }
+    if head.uri.query().map_or(Ok(false), is_strict)? {
+        decider.check_strictly(&request).map_err(HttpError::bad_request)?;
+    }
+    Ok(Call { payload, ..Call::live(request, Origin::Json, head.headers) })
 }
 
 /// Other parameters are ignored, as the Go service ignores all.

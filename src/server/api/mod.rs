@@ -8,7 +8,7 @@ mod grpc_message;
 mod guard;
 mod health;
 pub mod http;
-mod json;
+pub mod json;
 mod rlqs;
 mod shedder;
 #[cfg(test)]

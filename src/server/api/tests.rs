@@ -2,13 +2,11 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use axum::{Router, middleware::from_fn_with_state, routing::post};
 use bytes::Bytes;
 use h2::client::SendRequest;
 use http::{Request, Response};
 use prost::Message;
 use tonic::{codegen::BoxFuture, server::NamedService};
-use tower::ServiceExt;
 
 use super::{
     LoadShedder,
@@ -101,13 +99,7 @@ async fn a_panic_in_another_service_resets_only_its_stream() {
 
 #[tokio::test]
 async fn a_json_call_that_panics_is_refused() {
-    async fn buggy() {
-        panic!("a bug")
-    }
     for (shadow_mode, status) in [(false, 429), (true, 200)] {
-        let router =
-            Router::new().route("/", post(buggy).layer(from_fn_with_state(shadow_mode, refuse_on_panic)));
-        let request = Request::post("/").body(axum::body::Body::empty()).unwrap();
-        assert_eq!(router.oneshot(request).await.unwrap().status(), status);
+        assert_eq!(refuse_on_panic(shadow_mode, async { panic!("a bug") }).await.status(), status);
     }
 }

@@ -9,7 +9,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::{
     net::tls::ServerTls,
     server::{
-        api::{Health, JsonGuard, LoadShedder, forward_auth, grpc::Grpc, http, rlqs_route},
+        api::{
+            Health, JsonGuard, LoadShedder,
+            forward_auth::AuthRoute,
+            grpc::Grpc,
+            http::{self, DecisionRoutes, HttpRoutes},
+            json::JsonRoute,
+            rlqs_route,
+        },
         decider::Decider,
         rlqs::Rlqs,
         settings::{Credential, Endpoint, ListenSettings},
@@ -65,9 +72,12 @@ impl Ports<'_> {
         // One for each port, so that a flood on one takes nothing from another.
         let admission = || AdmissionControl::new(settings.max_calls as usize, lifetime.read_timeout());
         let probes = http::health_routes(health, &settings.metrics_path);
-        let auth = forward_auth::route(decider, guard.clone(), admission(), shadow_mode);
-        let public =
-            probes.clone().merge(auth).merge(http::json_route(decider, guard, admission(), shadow_mode));
+        let decisions: &DecisionRoutes = Box::leak(Box::new(DecisionRoutes {
+            json: JsonRoute { decider, guard: guard.clone(), admission: admission().leak(), shadow_mode },
+            auth: AuthRoute { decider, guard, admission: admission().leak(), shadow_mode },
+            metrics_path: settings.metrics.is_none().then(|| settings.metrics_path.clone()),
+        }));
+        let public = probes.clone().merge(decisions.auth.limits_route());
         let scrapes = http::metrics_route(&settings.metrics_path, metrics.clone(), admission());
         let mut http_ports =
             vec![("admin", settings.admin, http::bounded(admin, admission()), Workers::current())];
@@ -79,12 +89,14 @@ impl Ports<'_> {
             ]),
             None => http_ports.push(("http", settings.http, public.merge(scrapes), http_workers)),
         }
-        for (name, address, router, workers) in http_ports {
+        for (name, address, others, workers) in http_ports {
+            let routes = HttpRoutes { decisions: (name == "http").then_some(decisions), others };
             let config =
                 ListenerConfig { tls: admin_tls.clone().filter(|_| name == "admin"), ..plain.clone() };
             let port = Listener::bind(name, &Endpoint::Tcp(address), config)?;
             let listener = port.serve(workers, &drain, move |io, activity| {
-                transport::http::connection(&router, io, activity)
+                let routes = routes.clone();
+                transport::http::connection(move |request| routes.answer(request), io, activity)
             })?;
             listeners.push((name, listener.boxed()));
         }

@@ -5,13 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::value::RawValue;
 
 use super::{delayed::RoomToWait, leases::LeaseGuard};
 use crate::{
     engine::descriptor::Request,
-    server::messages::{HeaderValue, Response},
+    server::messages::Response,
     store::{Timing, Unavailable},
 };
 
@@ -48,7 +48,7 @@ pub struct Call {
 pub struct Answer {
     pub response: Response,
     /// For a call that came over HTTP, the headers of its response.
-    pub http_headers: Vec<HeaderValue>,
+    pub http_headers: Vec<(HeaderName, HeaderValue)>,
     /// The call's id, if it was queued.
     pub queued: Option<String>,
     /// How long to hold the answer back.
@@ -154,8 +154,7 @@ mod tests {
 
     fn millis(grpc: &str, envoy: &str) -> Option<u128> {
         let headers = [(GRPC_TIMEOUT, grpc), (ENVOY_TIMEOUT, envoy)];
-        let headers =
-            headers.map(|(name, value)| (http::HeaderName::from_static(name), value.parse().unwrap()));
+        let headers = headers.map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap()));
         deadline_in(&headers.into_iter().collect()).map(|deadline| deadline.as_millis())
     }
 

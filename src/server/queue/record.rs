@@ -136,7 +136,7 @@ fn put_text(object: &mut Value, name: &str, bytes: &[u8]) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::server::messages::json;
+    use crate::server::messages::json::JsonCall;
 
     const FIXTURE: &[u8] = include_bytes!("../../../tests/fixtures/queued-call-v1.bin");
 
@@ -179,9 +179,9 @@ mod tests {
         let sent = br#"{"domain": "d", "hits_addend": 3, "descriptors": [
             {"entries": [{"key": "k", "value": ""}], "hits_addend": 0, "is_negative_hits": true},
             {"limit": {"requests_per_unit": 5, "unit": "HOUR", "unit_multiplier": 2}}]}"#;
-        let request = json::request(json::object(sent).unwrap()).unwrap();
+        let request = JsonCall::read(sent).unwrap().request;
         let record = QueuedCall { time: Moment(0), call: Call::recorded(request.clone(), None) };
-        let Value::Object(call) = record.into_webhook_body("7").call else { panic!("not an object") };
-        assert_eq!(json::request(call).unwrap(), request);
+        let call = record.into_webhook_body("7").call.to_string();
+        assert_eq!(JsonCall::read(call.as_bytes()).unwrap().request, request);
     }
 }

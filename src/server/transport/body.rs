@@ -7,15 +7,17 @@ use axum::{
     Json,
     body::to_bytes,
     extract::{Request, State},
-    http::{StatusCode, Version},
+    http::{StatusCode, Version, request::Parts},
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use futures_util::FutureExt;
+use http_body::Body;
 use serde_json::json;
 
 use super::{
-    admission::{AdmissionControl, AdmissionError, BodyLimit, SMALL_CALL_BYTES},
+    admission::{AdmissionControl, AdmissionError, BodyLimit, Permit, SMALL_CALL_BYTES},
     error::HttpError,
     outgoing::Outgoing,
 };
@@ -26,42 +28,60 @@ const BODY_LIMIT: BodyLimit = BodyLimit { bytes: 4 << 20, measure: <[u8]>::len }
 #[derive(Clone)]
 pub struct Streamed;
 
-/// Runs a request's handler within the port's limits.
+/// [`within_limits`] as a layer of a router.
 pub async fn whole_body(
     State(admission): State<&'static AdmissionControl>,
     request: Request,
     next: Next,
 ) -> Response {
-    answer(admission, request, next).await.unwrap_or_else(refusal)
+    let (head, body) = request.into_parts();
+    within_limits(admission, head, body, |head, body| next.run(Request::from_parts(head, body.into()))).await
 }
 
-async fn answer(
+/// Runs a request's handler within the port's limits.
+pub async fn within_limits<F: Future<Output = Response>>(
     admission: &'static AdmissionControl,
-    request: Request,
-    next: Next,
-) -> Result<Response, AdmissionError> {
-    let (head, body) = request.into_parts();
+    head: Parts,
+    body: impl Body<Data = Bytes> + Unpin,
+    handle: impl FnOnce(Parts, Bytes) -> F,
+) -> Response {
+    let (body, permit) = match admission.receive(&head.headers, body, BODY_LIMIT).await {
+        Ok(admitted) => admitted,
+        Err(error) => return refusal(error),
+    };
     let is_http2 = head.version == Version::HTTP_2;
-    let (body, mut permit) = admission.receive(&head.headers, body, BODY_LIMIT).await?;
-    let (head, body) = next.run(Request::from_parts(head, body.into())).await.into_parts();
-    if head.extensions.get::<Streamed>().is_some() {
-        return Ok(Response::from_parts(head, body));
-    }
-    let mut body = to_bytes(body, usize::MAX).await.or(Err(AdmissionError::Broken))?;
+    let response = handle(head, body).await;
     // HTTP/1 has one answer at a time on a connection, so the limit on connections bounds the small ones.
-    if is_http2 || body.len() > SMALL_CALL_BYTES {
-        permit.count_answer(body.len())?;
-        body = Outgoing::new(body, permit).into_bytes();
+    let is_small = response.size_hint().upper().is_some_and(|bytes| bytes <= SMALL_CALL_BYTES as u64);
+    if is_small && !is_http2 || response.extensions().get::<Streamed>().is_some() {
+        return response;
     }
-    Ok(Response::from_parts(head, body.into()))
+    counted(response, permit).await.unwrap_or_else(refusal)
+}
+
+/// The answer, which keeps the permit until it is written.
+async fn counted(response: Response, mut permit: Permit) -> Result<Response, AdmissionError> {
+    let (head, body) = response.into_parts();
+    let body = to_bytes(body, usize::MAX).await.or(Err(AdmissionError::Broken))?;
+    permit.count_answer(body.len())?;
+    Ok(Response::from_parts(head, Outgoing::new(body, permit).into_bytes().into()))
 }
 
 /// A call that panics is refused, since a client may take an error for leave to go ahead.
-pub async fn refuse_on_panic(State(shadow_mode): State<bool>, request: Request, next: Next) -> Response {
-    AssertUnwindSafe(next.run(request)).catch_unwind().await.unwrap_or_else(|_| {
-        let (status, code) =
-            if shadow_mode { (StatusCode::OK, "OK") } else { (StatusCode::TOO_MANY_REQUESTS, "OVER_LIMIT") };
-        (status, Json(json!({"overallCode": code, "error": "an internal error"}))).into_response()
+pub fn refuse_on_panic(
+    shadow_mode: bool,
+    deciding: impl Future<Output = Result<Response, HttpError>>,
+) -> impl Future<Output = Response> {
+    AssertUnwindSafe(deciding).catch_unwind().map(move |decided| match decided {
+        Ok(answer) => answer.into_response(),
+        Err(_) => {
+            let (status, code) = if shadow_mode {
+                (StatusCode::OK, "OK")
+            } else {
+                (StatusCode::TOO_MANY_REQUESTS, "OVER_LIMIT")
+            };
+            (status, Json(json!({"overallCode": code, "error": "an internal error"}))).into_response()
+        }
     })
 }
 

@@ -3,17 +3,16 @@
 
 mod request;
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use axum::{
-    Extension, Json, Router,
+    Json, Router,
     body::Body,
-    extract::{Request, State},
-    http::{HeaderMap, HeaderName, StatusCode, header::CACHE_CONTROL},
-    middleware::{Next, from_fn_with_state},
+    http::{HeaderMap, HeaderName, Request, StatusCode, header::CACHE_CONTROL, request::Parts},
     response::{IntoResponse, Response},
-    routing::{any, get},
+    routing::get,
 };
+use futures_util::FutureExt;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
@@ -21,6 +20,7 @@ use self::request::ForwardedRequest;
 use super::JsonGuard;
 use crate::engine::{
     decision::Block,
+    descriptor,
     rules::{ForwardAuth, parse_network},
 };
 use crate::server::{
@@ -28,102 +28,90 @@ use crate::server::{
     messages::Code,
     transport::{
         AdmissionControl,
-        body::{refuse_on_panic, whole_body},
+        body::{refuse_on_panic, within_limits},
         error::HttpError,
     },
 };
 
-const AUTH_PREFIX: &str = "/auth/";
+pub(super) const AUTH_PREFIX: &str = "/auth/";
 const LIMITS_PREFIX: &str = "/limits/";
 
 /// May follow the domain. That is before anything that a client writes, such as a path or a query.
 const TRUSTED_PROXIES: &str = ";trusted_proxies=";
 
-struct AuthRoute {
-    decider: &'static Decider,
-    guard: JsonGuard,
-    shadow_mode: bool,
+pub struct AuthRoute {
+    pub decider: &'static Decider,
+    pub guard: JsonGuard,
+    pub admission: &'static AdmissionControl,
+    pub shadow_mode: bool,
 }
 
-/// What [`translate`] hands to [`decide`].
-#[derive(Clone)]
-struct Translated(crate::engine::descriptor::Request, HeaderMap);
-
-pub fn route(
-    decider: &'static Decider,
-    guard: JsonGuard,
-    admission: AdmissionControl,
-    shadow_mode: bool,
-) -> Router {
-    let route = Arc::new(AuthRoute { decider, guard, shadow_mode });
-    let admission = admission.leak();
-    let limits = Router::new()
-        .route(&format!("{LIMITS_PREFIX}{{*rest}}"), get(show_limits).with_state(decider))
-        .route_layer(from_fn_with_state(admission, whole_body))
-        .route_layer(from_fn_with_state(route.clone(), translate_for_limits));
-    Router::new()
-        .route(&format!("{AUTH_PREFIX}{{*rest}}"), any(decide).with_state(decider))
-        .route_layer(from_fn_with_state(shadow_mode, refuse_on_panic))
-        .route_layer(from_fn_with_state(admission, whole_body))
-        .route_layer(from_fn_with_state(route, translate_for_auth))
-        .merge(limits)
-}
-
-async fn translate_for_auth(
-    State(route): State<Arc<AuthRoute>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, HttpError> {
-    let (inner, deny_status) = translate(&route, AUTH_PREFIX, request)?;
-    let mut response = next.run(inner).await;
-    // This covers a call that is shed, too.
-    if response.status() == StatusCode::TOO_MANY_REQUESTS {
-        let denied = StatusCode::from_u16(deny_status).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
-        *response.status_mut() = if route.shadow_mode { StatusCode::OK } else { denied };
+impl AuthRoute {
+    /// Answers `/auth/DOMAIN`.
+    pub async fn answer(&self, head: Parts) -> Response {
+        let (request, deny_status) = match self.translate(AUTH_PREFIX, &head) {
+            Ok(translated) => translated,
+            Err(error) => return error.into_response(),
+        };
+        let handle = |headers| refuse_on_panic(self.shadow_mode, decide(self.decider, request, headers));
+        let mut response = self.within_limits(head, handle).await;
+        // This covers a call that is shed, too.
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            let denied = StatusCode::from_u16(deny_status).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
+            *response.status_mut() = if self.shadow_mode { StatusCode::OK } else { denied };
+        }
+        response
     }
-    Ok(response)
-}
 
-async fn translate_for_limits(
-    State(route): State<Arc<AuthRoute>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, HttpError> {
-    Ok(next.run(translate(&route, LIMITS_PREFIX, request)?.0).await)
-}
+    /// Serves `/limits/DOMAIN`.
+    pub fn limits_route(&'static self) -> Router {
+        let answer = move |head: Parts| async move {
+            let (request, _) = self.translate(LIMITS_PREFIX, &head)?;
+            let handle =
+                |headers| show_limits(self.decider, request, headers).map(IntoResponse::into_response);
+            Ok::<_, HttpError>(self.within_limits(head, handle).await)
+        };
+        Router::new().route(&format!("{LIMITS_PREFIX}{{*rest}}"), get(answer))
+    }
 
-/// The request for admission control, and the domain's status for a refusal. That request has no body or headers,
-/// since a proxy may pass on the length of a body that it does not send.
-fn translate(route: &AuthRoute, prefix: &str, request: Request) -> Result<(Request, u16), HttpError> {
-    let (head, _) = request.into_parts();
-    route.guard.check_proxy(&head.headers)?;
-    let target =
-        head.uri.path_and_query().and_then(|it| it.as_str().strip_prefix(prefix)).unwrap_or_default();
-    let (domain, own_path) = target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
-    let (domain, networks) = domain.split_once(TRUSTED_PROXIES).unwrap_or((domain, ""));
-    let domain: Vec<u8> = percent_decode_str(domain).collect();
-    let trusted_proxies = &read_networks(networks)?;
-    let (descriptor, deny_status) = {
-        let rules = route.decider.rules();
-        let domain = rules.domain(&domain);
-        let requests = domain.and_then(|domain| Block::ForwardAuth.of(domain));
-        let requests = requests
+    /// Admits a request without its body and headers, since a proxy may pass on the length of a body that it does
+    /// not send.
+    fn within_limits<F: Future<Output = Response>>(
+        &self,
+        head: Parts,
+        handle: impl FnOnce(HeaderMap) -> F,
+    ) -> impl Future<Output = Response> {
+        let Parts { version, headers, .. } = head;
+        let (mut bare, ()) = Request::new(()).into_parts();
+        bare.version = version;
+        within_limits(self.admission, bare, Body::empty(), |_, _| handle(headers))
+    }
+
+    /// The call that stands for a request, and the domain's status for a refusal.
+    fn translate(&self, prefix: &str, head: &Parts) -> Result<(descriptor::Request, u16), HttpError> {
+        self.guard.check_proxy(&head.headers)?;
+        let target =
+            head.uri.path_and_query().and_then(|it| it.as_str().strip_prefix(prefix)).unwrap_or_default();
+        let (name, own_path) = target.split_at(target.find(['/', '?']).unwrap_or(target.len()));
+        let (name, networks) = name.split_once(TRUSTED_PROXIES).unwrap_or((name, ""));
+        let name = Cow::from(percent_decode_str(name)).into_owned();
+        let trusted_proxies = &read_networks(networks)?;
+
+        let rules = self.decider.rules();
+        let domain = rules.domain(&name);
+        let requests = domain
+            .and_then(|domain| Block::ForwardAuth.of(domain))
             .ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, "no domain of this name has `requests`"))?;
         let settings = domain.and_then(|domain| domain.forward_auth());
         let trusted_hops = settings.map_or(0, |it| it.trusted_hops);
-        let request = ForwardedRequest { head: &head, own_path, trusted_hops, trusted_proxies };
-        (request.descriptor(requests), settings.map_or(ForwardAuth::DEFAULT_DENY_STATUS, |it| it.deny_status))
-    };
-
-    let mut inner = Request::new(Body::empty());
-    *inner.version_mut() = head.version;
-    let call = crate::engine::descriptor::Request {
-        domain: domain.into(),
-        descriptors: vec![descriptor],
-        hits_addend: 0,
-    };
-    inner.extensions_mut().insert(Translated(call, head.headers));
-    Ok((inner, deny_status))
+        let descriptor =
+            ForwardedRequest { head, own_path, trusted_hops, trusted_proxies }.descriptor(requests);
+        let deny_status = settings.map_or(ForwardAuth::DEFAULT_DENY_STATUS, |it| it.deny_status);
+        Ok((
+            descriptor::Request { domain: name.into(), descriptors: vec![descriptor], hits_addend: 0 },
+            deny_status,
+        ))
+    }
 }
 
 /// Networks with commas between them, and `%2F` for each slash.
@@ -134,8 +122,9 @@ fn read_networks(list: &str) -> Result<Vec<IpNet>, HttpError> {
 }
 
 async fn decide(
-    State(decider): State<&'static Decider>,
-    Extension(Translated(request, headers)): Extension<Translated>,
+    decider: &'static Decider,
+    request: descriptor::Request,
+    headers: HeaderMap,
 ) -> Result<Response, HttpError> {
     // A client that could set the deadline could have its call decided without the store.
     let call = Call { deadline: None, ..Call::live(request, Origin::ForwardAuth, headers) };
@@ -148,8 +137,9 @@ async fn decide(
         }
         _ => (StatusCode::TOO_MANY_REQUESTS, response.raw_body).into_response(),
     };
-    for header in http_headers.into_iter().chain(response.response_headers_to_add) {
-        if let (Ok(name), Ok(value)) = (header.key.parse::<HeaderName>(), header.value.parse()) {
+    answer.headers_mut().extend(http_headers);
+    for header in response.response_headers_to_add {
+        if let (Ok(name), Ok(value)) = (header.key.parse::<HeaderName>(), header.value.try_into()) {
             answer.headers_mut().insert(name, value);
         }
     }
@@ -157,8 +147,9 @@ async fn decide(
 }
 
 async fn show_limits(
-    State(decider): State<&'static Decider>,
-    Extension(Translated(request, headers)): Extension<Translated>,
+    decider: &'static Decider,
+    request: descriptor::Request,
+    headers: HeaderMap,
 ) -> Result<Response, HttpError> {
     let limits = decider.own_limits(Call::live(request, Origin::ForwardAuth, headers)).await;
     // The cause may name the store, and the client reads this answer.

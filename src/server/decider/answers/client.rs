@@ -1,8 +1,9 @@
 //! Tells clients which limit applied and when to come back: `Retry-After`, the fields of
 //! draft-ietf-httpapi-ratelimit-headers-11, and its `quota-exceeded` problem.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
+use http::{HeaderName, header::RETRY_AFTER};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::json;
 
@@ -14,6 +15,10 @@ use crate::{
         settings::AnswerSettings,
     },
 };
+
+const POLICY_HEADER: HeaderName = HeaderName::from_static("ratelimit-policy");
+const LIMIT_HEADER: HeaderName = HeaderName::from_static("ratelimit");
+const USUAL_HEADER_BYTES: usize = 64;
 
 /// The largest integer of a structured field.
 const MAX_INTEGER: u64 = 999_999_999_999_999;
@@ -50,18 +55,21 @@ impl AnswerWriter for ClientAdvice {
         if !(for_gateway || over_http || problem) || decision.shadow_mode {
             return;
         }
-        let queued = answer.queued.as_ref().map(|id| HeaderValue::new(QUEUED_HEADER, id));
+        let queued = answer.queued.as_deref();
         let advice = Advice::on(decision, queued.is_some());
         let knows_more_in = self.headers || over_http;
-        let headers = advice.as_ref().map(|advice| advice.headers(knows_more_in)).unwrap_or_default();
+        let headers = || advice.iter().flat_map(|advice| advice.headers(knows_more_in));
         if over_http {
-            answer.http_headers.extend(headers.iter().chain(&queued).cloned());
+            let queued = queued.map(|id| (HeaderName::from_static(QUEUED_HEADER), id.to_owned()));
+            let all = headers().chain(queued);
+            answer.http_headers.extend(all.filter_map(|(name, value)| Some((name, value.try_into().ok()?))));
         }
         if for_gateway {
-            answer.response.response_headers_to_add.extend(headers);
+            let all = headers().map(|(name, value)| HeaderValue { key: name.as_str().to_owned(), value });
+            answer.response.response_headers_to_add.extend(all);
         }
         if problem {
-            answer.response.raw_body = problem_body(advice.as_ref(), queued.as_ref()).into();
+            answer.response.raw_body = problem_body(advice.as_ref(), queued).into();
             answer
                 .response
                 .response_headers_to_add
@@ -88,10 +96,10 @@ impl<'a> Advice<'a> {
     }
 
     /// Unless the store was asked when more remains, that is taken to be the reset, which is never sooner.
-    fn headers(&self, knows_more_in: bool) -> Vec<HeaderValue> {
+    fn headers(&self, knows_more_in: bool) -> impl Iterator<Item = (HeaderName, String)> {
         let limit = self.result.request.limit;
         let outcome = self.result.outcome;
-        let name = self.policy.replace('\\', r"\\").replace('"', "\\\"");
+        let name = Quoted(&self.policy);
         let more_in = if knows_more_in { outcome.more_in_seconds } else { outcome.reset_seconds };
         let [quota, window, remaining, more_in] =
             [limit.rate, limit.period.seconds(), outcome.remaining, more_in].map(|n| n.min(MAX_INTEGER));
@@ -102,13 +110,33 @@ impl<'a> Advice<'a> {
             false => Ok(()),
         });
         let more_in = fmt::from_fn(|f| if ends { write!(f, ";t={more_in}") } else { Ok(()) });
-        let mut headers = vec![
-            HeaderValue::new("ratelimit-policy", format_args!("\"{name}\";q={quota}{unit}")),
-            HeaderValue::new("ratelimit", format_args!("\"{name}\";r={remaining}{more_in}")),
+        let always = [
+            (POLICY_HEADER, text(format_args!("{name};q={quota}{unit}"))),
+            (LIMIT_HEADER, text(format_args!("{name};r={remaining}{more_in}"))),
         ];
-        headers.extend(self.retry_after.map(|seconds| HeaderValue::new("retry-after", seconds)));
-        headers
+        always.into_iter().chain(self.retry_after.map(|seconds| (RETRY_AFTER, seconds.to_string())))
     }
+}
+
+/// A string of a structured field.
+struct Quoted<'a>(&'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let has_escapes = self.0.bytes().any(|byte| matches!(byte, b'\\' | b'"'));
+        if has_escapes {
+            write!(f, "\"{}\"", self.0.replace('\\', r"\\").replace('"', "\\\""))
+        } else {
+            ["\"", self.0, "\""].into_iter().try_for_each(|piece| f.write_str(piece))
+        }
+    }
+}
+
+/// Like `format!`, but with room for a usual header from the start.
+fn text(arguments: fmt::Arguments<'_>) -> String {
+    let mut text = String::with_capacity(USUAL_HEADER_BYTES);
+    text.write_fmt(arguments).expect("a string takes every write");
+    text
 }
 
 /// What clients are told that a limit is called. A rule's path is not used for a limit with no name: it may
@@ -117,7 +145,7 @@ pub fn policy_name(result: &LimitResult<'_>) -> String {
     let limit = result.request.limit;
     match result.name() {
         "" if limit.is_concurrency() => format!("{}-in-flight", limit.rate),
-        "" => format!("{}-per-{}s", limit.rate, limit.period.seconds()),
+        "" => text(format_args!("{}-per-{}s", limit.rate, limit.period.seconds())),
         name => {
             let short: String = name.chars().take(MAX_NAME_CHARS).collect();
             utf8_percent_encode(&short, CONTROLS).to_string()
@@ -126,7 +154,7 @@ pub fn policy_name(result: &LimitResult<'_>) -> String {
 }
 
 /// The JSON body of a refusal.
-fn problem_body(advice: Option<&Advice<'_>>, queued: Option<&HeaderValue>) -> String {
+fn problem_body(advice: Option<&Advice<'_>>, queued: Option<&str>) -> String {
     let violated = advice.filter(|advice| advice.result.is_over()).map(|advice| &advice.policy);
     let mut problem = json!({
         "type": "https://iana.org/assignments/http-problem-types#quota-exceeded",
@@ -134,7 +162,7 @@ fn problem_body(advice: Option<&Advice<'_>>, queued: Option<&HeaderValue>) -> St
         "status": 429,
         "violated-policies": violated.as_slice(),
     });
-    if let Some(HeaderValue { value: id, .. }) = queued {
+    if let Some(id) = queued {
         problem["detail"] = format!("Queued as {id}; do not send it again.").into();
     } else if let Some(seconds) = advice.and_then(|advice| advice.retry_after) {
         problem["detail"] = format!("Try again in {seconds} s.").into();
