@@ -3,6 +3,7 @@
 pub mod client;
 mod connection;
 pub mod drop_in;
+pub mod http1;
 pub mod os;
 pub mod process;
 pub mod redis;

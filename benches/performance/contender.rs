@@ -10,11 +10,13 @@ use crate::{
     harness::{
         client::{Client, Load, Outcome},
         drop_in::DropIn,
+        http1::HttpClient,
         process::unused_address,
         request::DIGITS,
         server::{RULE_FILE, Server},
         topology::{Layout, Topology},
     },
+    http::{Requests, Route},
     table::{Checks, Column, Figure},
     workload::{DOMAIN, Keys, Workload},
 };
@@ -26,6 +28,8 @@ pub struct Contender {
     pub workload: Workload,
     pub checks: Checks,
     client: Client,
+    /// Where its calls go, in place of gRPC.
+    route: Option<Route>,
 }
 
 impl Bench {
@@ -151,7 +155,11 @@ impl Bench {
 impl Contender {
     pub fn new(column: Column, server: Server, redis: Option<Topology>, workload: Workload) -> Result<Self> {
         let client = Client::connect(server.grpc)?;
-        Ok(Self { column, client, server, redis, workload, checks: Checks::default() })
+        Ok(Self { column, client, route: None, server, redis, workload, checks: Checks::default() })
+    }
+
+    pub fn over_http(self, route: Route) -> Self {
+        Self { route: Some(route), ..self }
     }
 
     pub fn run(&mut self, load: Load) -> Result<Outcome> {
@@ -159,7 +167,12 @@ impl Contender {
     }
 
     pub fn run_other(&mut self, workload: Workload, load: Load) -> Result<Outcome> {
-        let outcome = self.client.run(load, &mut workload.calls())?;
+        let outcome = match self.route {
+            // They are opened anew, since Limitador closes a connection that is quiet for 5 s.
+            Some(route) => HttpClient::connect(self.server.http)?
+                .run(load, &mut Requests::new(route, workload.calls()))?,
+            None => self.client.run(load, &mut workload.calls())?,
+        };
         self.checks += workload.check(&outcome);
         Ok(outcome)
     }

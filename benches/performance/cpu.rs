@@ -6,7 +6,7 @@ use crate::{
     Bench,
     contender::Contender,
     cost::{self, Cost, row},
-    harness::client::Load,
+    harness::{client::Load, topology::Layout},
     table::{Row, grouped},
     workload::{Keys, SPREAD_KEYS, Shape, Workload},
 };
@@ -60,16 +60,22 @@ pub fn unknown_domain(bench: &Bench) -> Result<Vec<Row>> {
     duel(bench, "An unknown domain", Workload::UNLIMITED, "")
 }
 
-/// For sizing: with time to spare, a server gets its calls in smaller batches, and each costs more.
+/// With time to spare, a server gets its calls in smaller batches, and each costs more.
 pub fn paced(bench: &Bench) -> Result<Vec<Row>> {
-    let steady = |store: &str, rate: u32, mut builds: Vec<Contender>| -> Result<Row> {
-        builds.iter_mut().try_for_each(|contender| contender.warm_up(bench))?;
-        let costs = cost::measure(bench, &mut builds, Load::open(rate.into(), bench.options.round))?;
-        Ok(row(&format!("{store}, at a steady {} calls/s", grouped(rate)), &costs, &[], ""))
+    let steady = |store: &str, rate: u32, mut ours: Vec<Contender>, mut peer: Option<Contender>, target| {
+        ours.iter_mut().chain(&mut peer).try_for_each(|contender| contender.warm_up(bench))?;
+        let load = Load::open(rate.into(), bench.options.round);
+        let costs = cost::measure(bench, ours.iter_mut().chain(&mut peer), load)?;
+        anyhow::Ok(row(&format!("{store}, at a steady {} calls/s", grouped(rate)), &costs, &[], target))
     };
+    let workload = Workload::SPREAD;
+    let in_memory = || bench.builds(|build| build.ours(workload));
+    let drop_in = || bench.builds(|build| build.ours_as_drop_in(workload, Layout::Single));
     Ok(vec![
-        steady("Memory store", 50_000, bench.builds(|build| build.ours(Workload::SPREAD))?)?,
-        steady("Redis store", 20_000, bench.builds(|build| build.ours_on_redis(Workload::SPREAD, &[]))?)?,
+        steady("Memory store", 5_000, in_memory()?, bench.limitador(workload)?, "2× Limitador")?,
+        steady("Drop-in", 5_000, drop_in()?, bench.go(workload, Layout::Single)?, "3× the Go service")?,
+        steady("Memory store", 50_000, in_memory()?, None, "")?,
+        steady("Redis store", 20_000, bench.builds(|build| build.ours_on_redis(workload, &[]))?, None, "")?,
     ])
 }
 

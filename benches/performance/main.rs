@@ -9,6 +9,7 @@ mod drop_in;
 #[expect(dead_code, reason = "the other benchmarks use the rest")]
 #[path = "../harness/mod.rs"]
 mod harness;
+mod http;
 mod latency;
 mod library;
 mod memory;
@@ -90,6 +91,7 @@ enum Part {
     HotKey,
     Descriptors,
     UnknownDomain,
+    Http,
     Redis,
     NoWait,
     Shards,
@@ -134,6 +136,7 @@ impl Bench {
             Part::HotKey => cpu::hot_key(self),
             Part::Descriptors => cpu::three_descriptors(self),
             Part::UnknownDomain => cpu::unknown_domain(self),
+            Part::Http => http::routes(self),
             Part::Redis => redis::both_processes(self),
             Part::NoWait => redis::without_waiting(self),
             Part::Shards => redis::shards(self),

@@ -159,7 +159,22 @@ pub struct Calls {
     made: u64,
 }
 
+/// Who makes a call, and what it costs if it says so.
+pub struct Caller {
+    pub class: usize,
+    pub key: u32,
+    pub hits: Option<u32>,
+}
+
 impl Calls {
+    pub fn next_caller(&mut self) -> Caller {
+        let is_flood = matches!(self.workload.keys, Keys::Flood);
+        let class = if is_flood || self.made.is_multiple_of(GLUTTON_EVERY) { GLUTTON } else { ORDINARY };
+        self.made += 1;
+        let key = if class == GLUTTON { self.glutton } else { self.next_key() };
+        Caller { class, key, hits: (class == GLUTTON && !is_flood).then_some(self.workload.limit / 2) }
+    }
+
     fn next_key(&mut self) -> u32 {
         let step = self.workload.keys_per_call();
         match &mut self.workload.keys {
@@ -172,10 +187,7 @@ impl Calls {
 
 impl Traffic for Calls {
     fn next_call(&mut self, message: &mut Vec<u8>) -> usize {
-        let is_flood = matches!(self.workload.keys, Keys::Flood);
-        let class = if is_flood || self.made.is_multiple_of(GLUTTON_EVERY) { GLUTTON } else { ORDINARY };
-        self.made += 1;
-        let key = if class == GLUTTON { self.glutton } else { self.next_key() };
+        let Caller { class, key, hits } = self.next_caller();
         put_domain(message, self.workload.domain);
         match self.workload.shape {
             Shape::Descriptors(count) => {
@@ -188,8 +200,8 @@ impl Traffic for Calls {
             }
             Shape::Request { routes } => put_request(message, |text| put_route(text, key % routes, key), key),
         }
-        if class == GLUTTON && !is_flood {
-            put_hits(message, self.workload.limit / 2);
+        if let Some(hits) = hits {
+            put_hits(message, hits);
         }
         class
     }
