@@ -21,6 +21,8 @@ mod suite;
 mod sweeper;
 #[cfg(test)]
 mod testing;
+#[cfg(feature = "server")]
+mod whole_file;
 
 #[cfg(feature = "server")]
 pub use self::open::StoreConfig;

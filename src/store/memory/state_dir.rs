@@ -1,9 +1,8 @@
 //! The folder in which the memory store outlives the process.
 
 use std::{
-    fs::{self, File, OpenOptions},
+    fs::{self, File},
     io::{self, BufReader, BufWriter},
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::{
         Mutex, PoisonError,
@@ -23,11 +22,10 @@ use crate::{
         clock,
         clock::{Moment, TimeSource},
     },
-    store::{Settling, Store, StoreStatus, Timing, Unavailable, interface::Checking},
+    store::{Settling, Store, StoreStatus, Timing, Unavailable, interface::Checking, whole_file},
 };
 
 const SNAPSHOT: &str = "counters.snapshot";
-const DRAFT: &str = "counters.snapshot.new";
 const DAMAGED: &str = "counters.snapshot.damaged";
 const BUFFER_BYTES: usize = 1 << 20;
 
@@ -112,7 +110,6 @@ impl Store for SavedStore {
 
 struct StateDir {
     path: PathBuf,
-    folder: File,
     /// Held while saving.
     last_save_failed: Mutex<bool>,
     /// Successes and failures.
@@ -121,8 +118,8 @@ struct StateDir {
 
 impl StateDir {
     fn open(path: &Path) -> Result<Self, StateDirError> {
-        let folder = File::open(path).map_err(cannot("open --state-dir", path))?;
-        Ok(Self { path: path.to_owned(), folder, last_save_failed: false.into(), saves: Default::default() })
+        File::open(path).map_err(cannot("open --state-dir", path))?;
+        Ok(Self { path: path.to_owned(), last_save_failed: false.into(), saves: Default::default() })
     }
 
     /// `None` if there is nothing to carry on from.
@@ -164,8 +161,9 @@ impl StateDir {
         if !store.take_changed() && !*last_failed {
             return Ok(());
         }
-        let saved =
-            self.replace_snapshot(store).inspect_err(|_| drop(fs::remove_file(self.path.join(DRAFT))));
+        let saved = whole_file::replace(&self.path, SNAPSHOT, |file| {
+            store.write_snapshot(BufWriter::with_capacity(BUFFER_BYTES, file), clock::reached())
+        });
         match &saved {
             Err(error) if !*last_failed => {
                 error!(%error, folder = %self.path.display(), "cannot save the counters")
@@ -176,20 +174,5 @@ impl StateDir {
         *last_failed = saved.is_err();
         self.saves[usize::from(*last_failed)].fetch_add(1, Relaxed);
         saved
-    }
-
-    fn replace_snapshot(&self, store: &MemoryStore) -> io::Result<()> {
-        let draft = self.create_draft()?;
-        store.write_snapshot(BufWriter::with_capacity(BUFFER_BYTES, &draft), clock::reached())?;
-        draft.sync_all()?;
-        fs::rename(self.path.join(DRAFT), self.path.join(SNAPSHOT))?;
-        self.folder.sync_all()
-    }
-
-    /// Always a new file, so that its mode is ours: it will hold the secret that keys are hashed with.
-    fn create_draft(&self) -> io::Result<File> {
-        let path = self.path.join(DRAFT);
-        let _ = fs::remove_file(&path);
-        OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
     }
 }
