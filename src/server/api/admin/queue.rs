@@ -40,7 +40,7 @@ impl FromRequestParts<Option<Queue>> for Queue {
     type Rejection = Response;
 
     async fn from_request_parts(_: &mut Parts, queue: &Option<Self>) -> Result<Self, Self::Rejection> {
-        const NONE: &str = "there is no queue: it needs --overflow-webhook, and Redis or --state-dir";
+        const NONE: &str = "there is no queue: it needs --overflow-webhook, and Redis or a state folder";
         queue.clone().ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, NONE).into_response())
     }
 }
