@@ -36,7 +36,9 @@ impl Situation {
             Self::Healthy => limit,
             Self::Late => limit + (replicas - 1) * round.calls_within(lag).min(limit),
             // A replica that has had all of a caller's calls so far gives it all that is left.
-            Self::Down | Self::Emptied => replicas * limit,
+            Self::Down => replicas * limit,
+            // The calls that were on their way when Redis died are never sent again.
+            Self::Emptied => replicas * (limit + round.calls_within(lag).min(limit)),
         }
     }
 }
