@@ -74,6 +74,7 @@ fn a_bad_call_gets_400_and_the_cause() {
         (r#"{"domain": "shop"}"#, "descriptor"),
         (r#"{"descriptors": [{"entries": [{"key": "user", "value": "ada"}]}]}"#, "domain"),
         (r#"{"domain": "shop", "descripters": []}"#, "descripters"),
+        (r#"{"domain": "shop", "time": "2026-01-01T00:00:00Z"}"#, "replay"),
         (r#"{"domain": "shop", "descriptors": [{"hits_addend": -1}]}"#, "is_negative_hits"),
     ] {
         let reply = service.post_json(body);

@@ -57,6 +57,26 @@ fn the_http_port_speaks_http2() {
     assert_eq!(Frames::connect(service.address("http")).sync(), [] as [Event; 0]);
 }
 
+#[tokio::test]
+async fn an_answer_to_head_over_http2_has_no_body() {
+    let service = builder(&[]).start();
+    let address = service.address("http");
+    let socket = tokio::net::TcpStream::connect(address).await.unwrap();
+    let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
+    tokio::spawn(connection);
+    for (path, status) in [("/json", 400), ("/auth/nobody", 404), ("/livez", 200)] {
+        let request = ::http::Request::head(format!("http://{address}{path}")).body(()).unwrap();
+        let response = client.send_request(request, true).unwrap().0.await.unwrap();
+        assert_eq!((response.status().as_u16(), response.body().is_end_stream()), (status, true), "{path}");
+    }
+}
+
+#[test]
+fn metrics_may_lie_below_the_path_of_forward_auth() {
+    let service = builder(&["--metrics-path", "/auth/metrics"]).start();
+    assert!(service.get("/auth/metrics").body.starts_with("# "));
+}
+
 #[test]
 fn liveness_is_on_the_http_port_unless_metrics_have_its_path() {
     for (metrics_path, start) in [("/metrics", "OK"), ("/livez", "# ")] {
