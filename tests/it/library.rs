@@ -102,8 +102,8 @@ descriptors:
         limiter
     });
     let deep = |last| [("a", "1"), ("b", "2"), ("c", "3"), ("d", "4"), ("e", last)];
-    let calls: [(&[(&str, &str)], Option<u64>); 11] = [
-        (&[("user", "ada")], Some(2)),
+    let calls = [
+        (&[("user", "ada")][..], Some(2)),
         (&[("user", "bo")], Some(49)),
         (&[("user", "eve")], None),
         (&[("user", "staff")], None),
