@@ -51,6 +51,18 @@ pub fn cpu_time(process: u32) -> io::Result<Duration> {
     Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
+/// User and system time of all the children that have ended and been waited for.
+pub fn cpu_time_of_ended_children() -> io::Result<Duration> {
+    // SAFETY: all zeroes is a valid value, and the call writes only to it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        checked(libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage))?;
+        usage
+    };
+    let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1_000);
+    Ok(duration(usage.ru_utime) + duration(usage.ru_stime))
+}
+
 /// By default a thread's timers fire 50 µs late, which an open loop would count as latency.
 pub fn sharpen_timers() -> io::Result<()> {
     // SAFETY: this option takes a number and no pointer.

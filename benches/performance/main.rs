@@ -117,6 +117,7 @@ enum Part {
     RequestPath,
     Library,
     Replay,
+    RuleTests,
     QuotaEnvoy,
     QuotaFleet,
 }
@@ -165,6 +166,7 @@ impl Bench {
             Part::QuotaEnvoy => quota_envoy::added_cpu(self),
             Part::QuotaFleet => quota_fleet::many_gateways(self),
             Part::Replay => self.each_build(offline::replay),
+            Part::RuleTests => self.each_build(offline::rule_tests),
         }
     }
 

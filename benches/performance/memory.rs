@@ -71,7 +71,7 @@ pub fn rule_load(bench: &Bench) -> Result<Vec<Row>> {
             let time = seconds / fewer_seconds;
             let memory = peak / lower_peak;
             row.comparisons.push(format!("{time:.1}× the time and {memory:.1}× the peak of the row above"));
-            row.target = "linear";
+            row.target = "linear; 0.9 s, and 150 MiB at the peak";
         }
         rows.push(row);
     }

@@ -1,4 +1,4 @@
-//! Deciding with no network: the decision path alone, and `replay`.
+//! Deciding with no network: the decision path alone, `replay` and `test`.
 
 use std::{
     fs::{self, File},
@@ -17,7 +17,7 @@ use crate::{
     Bench,
     harness::{
         client::{Outcome, Traffic, join},
-        os::Core,
+        os::{Core, cpu_time_of_ended_children},
         process::{Process, scratch_folder},
     },
     table::{Checks, Row, grouped, median},
@@ -120,7 +120,7 @@ pub fn replay(bench: &Bench) -> Result<Vec<Row>> {
         errors: requests.abs_diff(lines.into()),
     };
     let work = format!("`replay` of {} access-log lines", grouped(lines));
-    Ok(vec![Row::new(work, format!("{seconds:.2} s"), checks, "")])
+    Ok(vec![Row::new(work, format!("{seconds:.2} s"), checks, "1.5 s")])
 }
 
 /// One day in the combined format, with ten visits for an address on average. Returns those of each.
@@ -142,4 +142,50 @@ fn write_log(file: File, lines: u32) -> Result<Vec<u64>> {
     }
     log.flush()?;
     Ok(visits)
+}
+
+/// Each rule has a test of its own, as where every customer has a limit.
+pub fn rule_tests(bench: &Bench) -> Result<Vec<Row>> {
+    let counts = [bench.scaled(1_000), bench.scaled(10_000)];
+    let mut times = [Vec::new(), Vec::new()];
+    let mut checks = Checks::default();
+    for index in (0..bench.options.rounds.min(5)).flat_map(|_| [0, 1]) {
+        let (time, passed) = run_tests(bench, counts[index])?;
+        times[index].push(time.as_secs_f64());
+        let errors = passed.abs_diff(counts[index].into());
+        checks += Checks { admitted: 2 * passed, refused: passed, errors, ..Checks::default() };
+    }
+    let [few, many] = times.map(median);
+    let work = format!("`test` of {} rules with a test each", grouped(counts[1]));
+    let row = Row::new(work, format!("{many:.2} s of CPU"), checks, "about 10×");
+    Ok(vec![Row { comparisons: vec![format!("{:.1}× the CPU of a tenth as many", many / few)], ..row }])
+}
+
+/// The CPU that they took, and how many passed.
+fn run_tests(bench: &Bench, count: u32) -> Result<(Duration, u64)> {
+    let rule =
+        |id| format!("- {{key: org, value: o{id}, rate_limit: {{unit: minute, requests_per_unit: 2}}}}\n");
+    let test = |id| {
+        let call = |rest| format!("{{descriptors: org=o{id}, {rest}}}");
+        format!(
+            "- {{name: o{id}, calls: [{}, {}]}}\n",
+            call("repeat: 2, expect: ok"),
+            call("expect: over_limit")
+        )
+    };
+    let rules: String = (0..count).map(rule).collect();
+    let tests: String = (0..count).map(test).collect();
+    let folder = scratch_folder()?;
+    fs::write(
+        folder.path().join("rules.yaml"),
+        format!("domain: shop\ndescriptors:\n{rules}tests:\n{tests}"),
+    )?;
+
+    let mut command = Command::new(bench.binary().canonicalize()?);
+    command.args(["test", "rules.yaml"]);
+    let before = cpu_time_of_ended_children()?;
+    let report = Process::spawn(&mut command, folder, Some(bench.cores.server))?.output()?;
+    let time = cpu_time_of_ended_children()? - before;
+    let passed = report.strip_prefix("ok: ").and_then(|rest| rest.split(' ').next()?.parse().ok());
+    Ok((time, passed.with_context(|| format!("the report has no count: {report}"))?))
 }
