@@ -298,7 +298,7 @@ impl<'t> Builder<'t> {
             share_threshold: spec.share_threshold.is_some(),
             detailed_metric: spec.detailed_metric.is_some(),
             value_to_metric: spec.value_to_metric.is_some(),
-            metadata: spec.metadata.take(),
+            metadata: spec.extras.as_mut().and_then(|extras| extras.metadata.take()),
         };
         let rule = Rule {
             index,

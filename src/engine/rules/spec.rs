@@ -1,6 +1,9 @@
 //! Rules as a source states them, before validation. Absent, empty and `false` are all `None`.
 
-use std::ops::Deref;
+use std::{
+    ops::{Deref, DerefMut},
+    sync::LazyLock,
+};
 
 use super::{
     Metadata,
@@ -134,12 +137,18 @@ pub struct RuleSpec {
     pub span: Span,
     pub key: Text,
     pub value: Text,
+    pub limits: Vec<LimitSpec>,
+    pub rules: Vec<RuleSpec>,
+    pub extras: Option<Box<RuleExtras>>,
+}
+
+#[derive(Default)]
+pub struct RuleExtras {
     pub regex: Text,
     pub cidr: Vec<At<String>>,
     pub share_threshold: Flag,
     pub ipv4_prefix: Number,
     pub ipv6_prefix: Number,
-    pub limits: Vec<LimitSpec>,
     pub plans: Vec<PlanSpec>,
     pub exempt: Flag,
     pub shadow_mode: Flag,
@@ -147,7 +156,6 @@ pub struct RuleSpec {
     pub detailed_metric: Flag,
     pub value_to_metric: Flag,
     pub metadata: Option<Metadata>,
-    pub rules: Vec<RuleSpec>,
 }
 
 pub struct PlanSpec {
@@ -160,17 +168,22 @@ pub struct LimitSpec {
     pub span: Span,
     pub requests_per_unit: Number,
     pub unit: Text,
-    pub unit_multiplier: Number,
-    pub unlimited: Flag,
     pub name: Text,
-    pub replaces: Vec<ReplacesSpec>,
     pub algorithm: Text,
     pub burst: Number,
+    /// Whether the source has no `timezone`, so that advice to set it would be useless.
+    pub lacks_timezone_field: bool,
+    pub extras: Option<Box<LimitExtras>>,
+}
+
+#[derive(Default)]
+pub struct LimitExtras {
+    pub unit_multiplier: Number,
+    pub unlimited: Flag,
+    pub replaces: Vec<ReplacesSpec>,
     pub max_delay: Text,
     pub soft_percent: Number,
     pub timezone: Text,
-    /// Whether the source has no such field, so that advice to set it would be useless.
-    pub lacks_timezone_field: bool,
     pub count_rejected: Text,
     pub postpaid: Flag,
     pub reserve: Flag,
@@ -185,6 +198,30 @@ pub struct LimitSpec {
     pub lease: Text,
     pub fair_by: Text,
 }
+
+/// All of a file's specs are held at once, so the fields that few have take no room until one is written.
+/// They are reached as the spec's own.
+macro_rules! has_extras {
+    ($spec:ty, $extras:ty) => {
+        impl Deref for $spec {
+            type Target = $extras;
+
+            fn deref(&self) -> &$extras {
+                static ABSENT: LazyLock<$extras> = LazyLock::new(Default::default);
+                self.extras.as_deref().unwrap_or_else(|| &ABSENT)
+            }
+        }
+
+        impl DerefMut for $spec {
+            fn deref_mut(&mut self) -> &mut $extras {
+                self.extras.get_or_insert_default()
+            }
+        }
+    };
+}
+
+has_extras!(RuleSpec, RuleExtras);
+has_extras!(LimitSpec, LimitExtras);
 
 #[derive(Default)]
 pub struct ReplacesSpec {

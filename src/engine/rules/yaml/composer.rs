@@ -11,6 +11,7 @@ use libyaml_safer::{Event, EventData, Mark, Parser, ScalarStyle};
 use super::{
     map,
     node::{Value, YamlNode},
+    recent_texts::RecentTexts,
     syntax,
     syntax::span,
 };
@@ -90,8 +91,16 @@ fn compose(
     let mut parser = Parser::new();
     // The parser widens whatever it is handed to four bytes a character.
     parser.set_input(BufReader::new(text.as_bytes()));
-    let mut composer =
-        Composer { source, parser, totals, warnings, anchors: HashMap::new(), last: Mark::default() };
+    let mut composer = Composer {
+        source,
+        parser,
+        totals,
+        warnings,
+        anchors: HashMap::new(),
+        texts: RecentTexts::default(),
+        children: Vec::new(),
+        last: Mark::default(),
+    };
     let mut documents = Vec::new();
     loop {
         let event = composer.next()?;
@@ -110,6 +119,9 @@ struct Composer<'a> {
     totals: &'a mut ReadTotals,
     warnings: &'a mut Vec<Fault>,
     anchors: HashMap<String, (YamlNode, Size)>,
+    texts: RecentTexts,
+    /// Those of all the lists and maps that are open.
+    children: Vec<YamlNode>,
     /// Where the last event ended.
     last: Mark,
 }
@@ -142,10 +154,11 @@ impl Composer<'_> {
             }
             EventData::Scalar { anchor, tag, value, style, .. } => {
                 size.bytes = value.len();
-                (anchor, scalar(&value, style, tag.as_deref()))
+                (anchor, self.scalar(&value, style, tag.as_deref()))
             }
             EventData::SequenceStart { anchor, .. } => {
-                (anchor, Value::List(self.children(depth, &mut size)?.into()))
+                let first = self.read_children(depth, &mut size)?;
+                (anchor, Value::List(self.children.drain(first..).collect()))
             }
             EventData::MappingStart { anchor, .. } => (anchor, self.map(span, depth, &mut size)?),
             _ => (None, Value::Null),
@@ -159,11 +172,13 @@ impl Composer<'_> {
 
     /// Maps that are merged into each other in place multiply their fields without any alias.
     fn map(&mut self, span: Span, depth: usize, size: &mut Size) -> Result<Value, Fault> {
-        let children = self.children(depth, size)?;
-        let map = map::compose(&children, self.warnings)?;
+        let first = self.read_children(depth, size)?;
+        let children = &self.children[first..];
+        let map = map::compose(children, self.warnings)?;
         if let Value::Map(pairs) = &map {
             self.totals.merged_fields += pairs.len().saturating_sub(children.len() / 2);
         }
+        self.children.truncate(first);
         if self.totals.merged_fields > MAX_MERGED_FIELDS {
             let cause = format!("`<<` is limited to adding {MAX_MERGED_FIELDS} fields in all");
             return Err(span.fault(cause, "merge less"));
@@ -171,16 +186,17 @@ impl Composer<'_> {
         Ok(map)
     }
 
-    fn children(&mut self, depth: usize, size: &mut Size) -> Result<Vec<YamlNode>, Fault> {
-        let mut children = Vec::new();
+    /// Adds them to `children`, and returns the place of the first.
+    fn read_children(&mut self, depth: usize, size: &mut Size) -> Result<usize, Fault> {
+        let first = self.children.len();
         loop {
             let event = self.next()?;
             if matches!(event.data, EventData::SequenceEnd | EventData::MappingEnd) {
-                return Ok(children);
+                return Ok(first);
             }
             let (child, child_size) = self.node(event, depth + 1)?;
             size.include(child_size);
-            children.push(child);
+            self.children.push(child);
         }
     }
 
@@ -203,6 +219,17 @@ impl Composer<'_> {
         self.totals.check_memory(span)?;
         Ok((YamlNode { span, ..node }, size))
     }
+
+    fn scalar(&mut self, text: &str, style: ScalarStyle, tag: Option<&str>) -> Value {
+        let plain = match tag.and_then(|tag| tag.strip_prefix("tag:yaml.org,2002:")) {
+            Some(kind) => kind != "str",
+            None => style == ScalarStyle::Plain,
+        };
+        match text {
+            "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
+            _ => Value::Scalar { text: self.texts.share(text), plain },
+        }
+    }
 }
 
 fn check_depth(depth: usize, span: Span) -> Result<(), Fault> {
@@ -212,15 +239,4 @@ fn check_depth(depth: usize, span: Span) -> Result<(), Fault> {
         );
     }
     Ok(())
-}
-
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&str>) -> Value {
-    let plain = match tag.and_then(|tag| tag.strip_prefix("tag:yaml.org,2002:")) {
-        Some(kind) => kind != "str",
-        None => style == ScalarStyle::Plain,
-    };
-    match text {
-        "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
-        _ => Value::Scalar { text: text.into(), plain },
-    }
 }

@@ -1,6 +1,6 @@
 //! Makes a map of its keys and values, and merges in what `<<` names.
 
-use std::collections::HashSet;
+use foldhash::{HashSet, HashSetExt};
 
 use super::node::{Pair, Value, YamlNode};
 use crate::engine::rules::problem::{Fault, quoted};
@@ -8,7 +8,7 @@ use crate::engine::rules::problem::{Fault, quoted};
 /// A map's own keys win over merged ones, and an earlier merged map over a later one.
 pub fn compose(keys_and_values: &[YamlNode], warnings: &mut Vec<Fault>) -> Result<Value, Fault> {
     let mut pairs = Vec::with_capacity(keys_and_values.len() / 2);
-    let mut keys = HashSet::new();
+    let mut keys = HashSet::with_capacity(pairs.capacity());
     let mut merged = Vec::new();
     for [key, node] in keys_and_values.as_chunks().0 {
         match &key.value {

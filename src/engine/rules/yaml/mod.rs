@@ -9,6 +9,7 @@ mod map;
 mod metadata;
 mod node;
 mod reader;
+mod recent_texts;
 mod request_fields;
 mod request_reader;
 mod scalar;
@@ -49,11 +50,11 @@ pub fn read(name: &str, bytes: &[u8], totals: &mut ReadTotals, report: &mut Repo
             specs.has_manifest = true;
             for entry in manifest::rule_files(&source, &document, totals, report).into_iter().map(Arc::new) {
                 for document in parse(&entry, totals, report) {
-                    specs.add(&entry, &document, report);
+                    specs.add(&entry, document, report);
                 }
             }
         } else {
-            specs.add(&source, &document, report);
+            specs.add(&source, document, report);
         }
     }
     specs
@@ -72,7 +73,7 @@ fn parse(source: &Source, totals: &mut ReadTotals, report: &mut Report) -> Vec<Y
 }
 
 impl FileSpecs {
-    fn add(&mut self, source: &Arc<Source>, document: &YamlNode, report: &mut Report) {
+    fn add(&mut self, source: &Arc<Source>, document: YamlNode, report: &mut Report) {
         // Tests name their domain without defining it.
         let is_only_tests = document.get("tests").is_some()
             && ["descriptors", "requests"].into_iter().all(|field| document.get(field).is_none());

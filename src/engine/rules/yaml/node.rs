@@ -5,14 +5,15 @@ use std::rc::Rc;
 use crate::engine::rules::{problem::Span, spec::At};
 
 /// Cloning one shares its contents.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct YamlNode {
     pub span: Span,
     pub value: Value,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub enum Value {
+    #[default]
     Null,
     /// Only a `plain` one, neither quoted nor tagged as text, can stand for a number or boolean.
     Scalar {

@@ -1,4 +1,7 @@
-//! Reads nodes into specs, by the tables of fields.
+//! Reads nodes into specs, by the tables of fields. It frees each item of a list once it has read it, so that a
+//! large file is never held in both forms.
+
+use std::{mem, rc::Rc};
 
 use super::{
     fields::{DESCRIPTOR, DOCUMENT, FieldSlot, LIMIT, REPLACES, Shape, SpecField},
@@ -25,7 +28,7 @@ impl<'a> SpecReader<'a> {
         Self { source, report }
     }
 
-    pub fn document(&mut self, node: &YamlNode) -> Option<DomainSpec> {
+    pub fn document(&mut self, node: YamlNode) -> Option<DomainSpec> {
         if matches!(node.value, Value::Null) {
             return None;
         }
@@ -34,16 +37,16 @@ impl<'a> SpecReader<'a> {
 
     /// `None` if one of the map's own fields is wrong: to validate the rest would only add errors
     /// that follow from this one.
-    pub fn map<S>(&mut self, shape: &Shape<S>, node: &YamlNode, new: fn(Span) -> S) -> Option<S> {
-        let Value::Map(pairs) = &node.value else {
-            let cause = format!("{} must be a map, not {}", shape.name, describe(node));
+    pub fn map<S>(&mut self, shape: &Shape<S>, mut node: YamlNode, new: fn(Span) -> S) -> Option<S> {
+        let Value::Map(pairs) = &mut node.value else {
+            let cause = format!("{} must be a map, not {}", shape.name, describe(&node));
             let remedy = format!("write its fields, as in `{}`", shape.example);
             self.report.errors.add(self.source, node.span.fault(cause, remedy));
             return None;
         };
         let mut spec = new(node.span);
         let mut is_sound = true;
-        for pair in pairs.iter() {
+        for pair in Rc::make_mut(pairs) {
             let outcome = match shape.field(&pair.key) {
                 Some(field) if matches!(pair.node.value, Value::Null) && may_be_empty(field) => Ok(()),
                 Some(field) => self.fill(field, pair, &mut spec),
@@ -57,17 +60,17 @@ impl<'a> SpecReader<'a> {
         is_sound.then_some(spec)
     }
 
-    fn maps<S>(&mut self, shape: &Shape<S>, pair: &Pair, new: fn(Span) -> S) -> Result<Vec<S>, Fault> {
-        let Value::List(nodes) = &pair.node.value else {
+    fn maps<S>(&mut self, shape: &Shape<S>, pair: &mut Pair, new: fn(Span) -> S) -> Result<Vec<S>, Fault> {
+        let Value::List(nodes) = &mut pair.node.value else {
             let remedy = format!("start each item with a dash, as in `- {}`", shape.example);
             return Err(mismatch(&pair.key, &pair.node, "a list", &remedy));
         };
         let mut specs = Vec::with_capacity(nodes.len());
-        specs.extend(nodes.iter().filter_map(|node| self.map(shape, node, new)));
+        specs.extend(Rc::make_mut(nodes).iter_mut().filter_map(|node| self.map(shape, mem::take(node), new)));
         Ok(specs)
     }
 
-    fn fill<S>(&mut self, field: &SpecField<S>, pair: &Pair, spec: &mut S) -> Result<(), Fault> {
+    fn fill<S>(&mut self, field: &SpecField<S>, pair: &mut Pair, spec: &mut S) -> Result<(), Fault> {
         let name = field.name;
         let node = &pair.node;
         let new_limit = |span| LimitSpec { span, ..Default::default() };
@@ -106,21 +109,26 @@ impl<'a> SpecReader<'a> {
                 return Err(mismatch(name, node, "a map", "for a list of limits, write `rate_limits`"));
             }
             FieldSlot::Limit(slot) => {
-                let limit = self.map(&LIMIT, node, new_limit);
+                let limit = self.map(&LIMIT, mem::take(&mut pair.node), new_limit);
                 set_limits(slot(spec), limit.map(|limit| vec![limit]).unwrap_or_default(), pair)?;
             }
             FieldSlot::Limits(slot) => set_limits(slot(spec), self.maps(&LIMIT, pair, new_limit)?, pair)?,
-            FieldSlot::Plans(slot) => *slot(spec) = self.plans(node, new_limit)?,
+            FieldSlot::Plans(slot) => *slot(spec) = self.plans(&mut pair.node, new_limit)?,
             FieldSlot::Replaces(slot) => {
                 *slot(spec) = self.maps(&REPLACES, pair, |span| ReplacesSpec { span, name: None })?;
             }
             FieldSlot::ForwardAuth(slot) => {
-                *slot(spec) =
-                    self.map(&FORWARD_AUTH, node, |span| ForwardAuthSpec { span, ..Default::default() });
+                *slot(spec) = self.map(&FORWARD_AUTH, mem::take(&mut pair.node), |span| ForwardAuthSpec {
+                    span,
+                    ..Default::default()
+                });
             }
             FieldSlot::Requests(slot) => {
                 let errors = self.report.errors.count();
-                let requests = self.map(&REQUESTS, node, |span| RequestsSpec { span, ..Default::default() });
+                let requests = self.map(&REQUESTS, mem::take(&mut pair.node), |span| RequestsSpec {
+                    span,
+                    ..Default::default()
+                });
                 // Without the items that were wrong, it could seem to be empty.
                 *slot(spec) = requests.filter(|_| self.report.errors.count() == errors);
             }
@@ -140,12 +148,16 @@ impl<'a> SpecReader<'a> {
         Ok(())
     }
 
-    fn plans(&mut self, node: &YamlNode, new_limit: fn(Span) -> LimitSpec) -> Result<Vec<PlanSpec>, Fault> {
-        let Value::Map(pairs) = &node.value else {
+    fn plans(
+        &mut self,
+        node: &mut YamlNode,
+        new_limit: fn(Span) -> LimitSpec,
+    ) -> Result<Vec<PlanSpec>, Fault> {
+        let Value::Map(pairs) = &mut node.value else {
             let remedy = format!("name each plan, as in `pro: [{}]`", LIMIT.example);
             return Err(mismatch("plans", node, "a map", &remedy));
         };
-        let plans = pairs.iter().map(|pair| {
+        let plans = Rc::make_mut(pairs).iter_mut().map(|pair| {
             let name = pair.name();
             Ok(PlanSpec { name, limits: self.maps(&LIMIT, pair, new_limit)? })
         });

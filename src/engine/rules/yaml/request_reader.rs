@@ -18,7 +18,9 @@ impl SpecReader<'_> {
         for node in nodes {
             if matches!(node.value, Value::Map(_)) {
                 refuse_rule(node)?;
-                specs.extend(self.map(&TEMPLATE, node, |span| TemplateSpec { span, ..Default::default() }));
+                specs.extend(
+                    self.map(&TEMPLATE, node.clone(), |span| TemplateSpec { span, ..Default::default() }),
+                );
             } else {
                 specs.push(text("descriptors", node)?.into());
             }

@@ -77,7 +77,7 @@ impl TestReader<'_> {
 
     fn fields<S: Default>(&mut self, shape: &Shape<S>, node: &YamlNode) -> Option<S> {
         self.check(known_fields(shape, node))?;
-        SpecReader::new(self.source, self.report).map(shape, node, |_| S::default())
+        SpecReader::new(self.source, self.report).map(shape, node.clone(), |_| S::default())
     }
 
     fn check<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {

@@ -6,7 +6,7 @@ use prost_types::Any;
 use crate::{
     engine::rules::{
         self, Fault, Loaded, Options, Problems, Source, Span, quoted,
-        spec::{At, DomainSpec, Flag, LimitSpec, ReplacesSpec, RuleSpec, Text},
+        spec::{At, DomainSpec, Flag, LimitExtras, LimitSpec, ReplacesSpec, RuleExtras, RuleSpec, Text},
     },
     server::{
         messages,
@@ -51,11 +51,14 @@ fn rules(descriptors: Vec<Descriptor>) -> Vec<RuleSpec> {
         key: text(descriptor.key),
         value: text(descriptor.value),
         limits: descriptor.rate_limit.map(limit).into_iter().collect(),
-        shadow_mode: flag(descriptor.shadow_mode),
-        quota_mode: flag(descriptor.quota_mode),
-        detailed_metric: flag(descriptor.detailed_metric),
-        metadata: descriptor.metadata.map(messages::metadata_of),
         rules: rules(descriptor.descriptors),
+        extras: Some(Box::new(RuleExtras {
+            shadow_mode: flag(descriptor.shadow_mode),
+            quota_mode: flag(descriptor.quota_mode),
+            detailed_metric: flag(descriptor.detailed_metric),
+            metadata: descriptor.metadata.map(messages::metadata_of),
+            ..RuleExtras::default()
+        })),
         ..RuleSpec::default()
     };
     descriptors.into_iter().map(rule).collect()
@@ -71,10 +74,13 @@ fn limit(policy: Policy) -> LimitSpec {
     LimitSpec {
         requests_per_unit: Some(u64::from(policy.requests_per_unit).into()),
         unit: text(unit),
-        unlimited: flag(policy.unlimited),
         name: text(policy.name),
-        replaces: policy.replaces.into_iter().map(|entry| replaced(entry.name)).collect(),
         lacks_timezone_field: true,
+        extras: Some(Box::new(LimitExtras {
+            unlimited: flag(policy.unlimited),
+            replaces: policy.replaces.into_iter().map(|entry| replaced(entry.name)).collect(),
+            ..LimitExtras::default()
+        })),
         ..LimitSpec::default()
     }
 }
