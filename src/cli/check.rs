@@ -121,9 +121,12 @@ impl CheckCommand {
 
 /// For the commands that go on to use the rules, whose warnings may explain their results.
 pub fn load_rules(files: &Files, options: Options) -> Result<RuleSet, Problems> {
-    let Loaded { rules, warnings } = files.compile(options)?;
+    files.compile(options).map(print_warnings)
+}
+
+pub fn print_warnings(Loaded { rules, warnings }: Loaded) -> RuleSet {
     warnings.lines().for_each(|warning| eprintln!("warning: {warning}"));
-    Ok(rules)
+    rules
 }
 
 /// The same for a command about one domain. Another may be broken, unless this one's routes lead to it.

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::ensure;
 
-use super::{check::load_rules, explain, terminal::printable};
+use super::{check::print_warnings, explain, terminal::printable};
 use crate::{
     cli::replay::{
         coverage::Untested,
@@ -89,10 +89,12 @@ impl TestCommand {
             names.join(", ")
         );
         // `test FOLDER` means the rules in that folder, as `check FOLDER` does.
-        let has_rules =
-            self.rules.rules == Path::new(DEFAULT_RULES) && files.compile(options)?.rules.domain_count() > 0;
-        let rule_files = if has_rules { files } else { self.rules.read()? };
-        Ok((load_rules(&rule_files, options)?, tests))
+        let beside_tests = (self.rules.rules == Path::new(DEFAULT_RULES)).then(|| files.compile(options));
+        let loaded = match beside_tests.transpose()?.filter(|loaded| loaded.rules.domain_count() > 0) {
+            Some(loaded) => loaded,
+            None => self.rules.read()?.compile(options)?,
+        };
+        Ok((print_warnings(loaded), tests))
     }
 }
 
