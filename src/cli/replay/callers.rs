@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use serde::Serialize;
+use smallvec::SmallVec;
 
 use crate::engine::descriptor::{Part, notation};
 
@@ -22,13 +23,16 @@ impl RequestCounts {
 
 /// A caller's keys and values, each after its length.
 #[derive(Clone, Default)]
-pub struct CallerKey(Vec<u8>);
+pub struct CallerKey(KeyBytes);
+
+/// A usual key lies beside its counts, which saves a cache miss for each line.
+type KeyBytes = SmallVec<[u8; 36]>;
 
 impl CallerKey {
     pub fn set(&mut self, subject: &[Part<'_>]) {
         self.0.clear();
         for text in subject.iter().flat_map(|part| [part.key, &part.value]) {
-            self.0.extend((text.len() as u32).to_le_bytes());
+            self.0.extend_from_slice(&(text.len() as u32).to_le_bytes());
             self.0.extend_from_slice(text);
         }
     }
@@ -44,13 +48,13 @@ pub struct CallerName {
 }
 
 #[derive(Default)]
-pub struct CallerCounts(HashMap<Box<[u8]>, RequestCounts>);
+pub struct CallerCounts(HashMap<KeyBytes, RequestCounts>);
 
 impl CallerCounts {
     pub fn add(&mut self, CallerKey(key): &CallerKey, refused: bool) {
         match self.0.get_mut(key.as_slice()) {
             Some(counts) => counts.add(refused),
-            None => self.0.entry(key.as_slice().into()).or_default().add(refused),
+            None => self.0.entry(SmallVec::from_slice(key)).or_default().add(refused),
         }
     }
 

@@ -3,6 +3,7 @@ use std::{
     io::{self, BufWriter, IsTerminal, Write},
     path::{Path, PathBuf},
     process::ExitCode,
+    sync::Arc,
     time::Duration,
 };
 
@@ -98,16 +99,12 @@ impl Replay {
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
         logs::init(&self.logs);
-        let mut config = RunConfig {
-            files: self.rules.read()?,
-            options: self.rules.options(&self.decision.calendar),
-            overrides: Default::default(),
-            decision: self.decision.clone(),
-            store: self.store_config()?,
-        };
-        let rules = crate::cli::check::load_rules(&config.files, config.options)?;
-        config.overrides = self.overrides.table(&rules)?.into();
-        drop(rules);
+        let files = self.rules.read()?;
+        let options = self.rules.options(&self.decision.calendar);
+        let store = self.store_config()?;
+        let rules = Arc::new(crate::cli::check::load_rules(&files, options)?);
+        let overrides = self.overrides.table(&rules)?.into();
+        let config = RunConfig { rules, files, options, overrides, decision: self.decision.clone(), store };
         if self.decisions {
             crate::cli::block_on(self.answer(&config))
         } else {
@@ -117,7 +114,7 @@ impl Replay {
 
     async fn answer(&self, config: &RunConfig) -> anyhow::Result<()> {
         let [file] = self.files.as_slice() else { bail!("--decisions reads one file") };
-        let rules = config.rules()?;
+        let rules = config.rules.clone();
         let input = open(file)?;
         let mut player =
             Player::new(rules, config.overrides.clone(), &self.decision, &self.store_config()?, Vec::new())

@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -41,11 +42,11 @@ pub struct LogReplay<'a> {
 
 impl LogReplay<'_> {
     pub async fn run(&self, config: &RunConfig) -> anyhow::Result<ReplayReport> {
-        let rules = config.rules()?;
-        let domain = choose_domain(&rules, self.domain)?;
+        let rules = &*config.rules;
+        let domain = choose_domain(rules, self.domain)?;
         let old_rules = self.against.map(|(_, files)| files.compile(config.options)).transpose()?;
-        let old_rules = old_rules.map(|loaded| loaded.rules);
-        let (descriptors, templates) = self.templates(domain, &rules, old_rules.as_ref())?;
+        let old_rules = old_rules.map(|loaded| Arc::new(loaded.rules));
+        let (descriptors, templates) = self.templates(domain, rules, old_rules.as_deref())?;
         let mut log = self.open_log(&templates)?;
         let mut copy = self.suggest.map(|_| RecordFile::new()).transpose().with_context(cannot_copy)?;
 
@@ -53,11 +54,11 @@ impl LogReplay<'_> {
         for algorithm in Algorithm::ALL.into_iter().filter(|_| self.compare) {
             compared_runs.push((
                 algorithm,
-                config.variant(config.rules()?.under(algorithm), KeptCallers::Refused).await?,
+                config.variant(config.fresh_rules()?.under(algorithm), KeptCallers::Refused).await?,
             ));
         }
         let mut old_run = None;
-        if let Some(old_rules) = old_rules {
+        if let Some(old_rules) = old_rules.clone() {
             old_run = Some(OldRun::new(config.variant(old_rules, KeptCallers::Refused).await?));
         }
         let mut run = config.start_run().await?;
@@ -72,8 +73,7 @@ impl LogReplay<'_> {
         }
 
         let mut old = None;
-        if let Some(((path, files), old_run)) = self.against.zip(old_run) {
-            let rules = files.compile(config.options)?.rules;
+        if let Some((((path, _), rules), old_run)) = self.against.zip(old_rules).zip(old_run) {
             old = Some(OldResults { path, rules, changes: old_run.finish().await? });
         }
 
@@ -84,7 +84,7 @@ impl LogReplay<'_> {
             suggestions = Some(suggester.suggest(&stats).await?);
         }
         Ok(ReplayReport::new(ReplayResults {
-            rules: &rules,
+            rules,
             domain,
             descriptors: &descriptors,
             is_request: templates.is_request,

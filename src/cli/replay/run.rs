@@ -31,6 +31,8 @@ use crate::{
 
 /// What every run of a replay starts from.
 pub struct RunConfig {
+    pub rules: Arc<RuleSet>,
+    /// Those that the rules were made of.
     pub files: Files,
     pub options: Options,
     pub overrides: Arc<OverrideTable>,
@@ -39,23 +41,28 @@ pub struct RunConfig {
 }
 
 impl RunConfig {
-    pub fn rules(&self) -> anyhow::Result<RuleSet> {
+    /// A copy of the rules that may be changed.
+    pub fn fresh_rules(&self) -> anyhow::Result<RuleSet> {
         Ok(self.files.compile(self.options)?.rules)
     }
 
     /// The rules as they are, on the store that was asked for.
     pub(super) async fn start_run(&self) -> anyhow::Result<ReplayRun> {
-        self.start(self.rules()?, &self.store, KeptCallers::All).await
+        self.start(self.rules.clone(), &self.store, KeptCallers::All).await
     }
 
     /// Changed rules are tried in memory: every store decides alike, and this one is the quickest.
-    pub(super) async fn variant(&self, rules: RuleSet, kept: KeptCallers) -> anyhow::Result<ReplayRun> {
-        self.start(rules, &StoreConfig { url: StoreUrl::Memory, ..self.store.clone() }, kept).await
+    pub(super) async fn variant(
+        &self,
+        rules: impl Into<Arc<RuleSet>>,
+        kept: KeptCallers,
+    ) -> anyhow::Result<ReplayRun> {
+        self.start(rules.into(), &StoreConfig { url: StoreUrl::Memory, ..self.store.clone() }, kept).await
     }
 
     async fn start(
         &self,
-        rules: RuleSet,
+        rules: Arc<RuleSet>,
         store: &StoreConfig,
         kept: KeptCallers,
     ) -> anyhow::Result<ReplayRun> {

@@ -105,7 +105,9 @@ impl RunStats {
             return;
         }
         self.refusals.clear();
+        let mut all_fit = true;
         for result in decision.results() {
+            all_fit &= result.outcome.fits;
             let Some(rule_limit) = result.rule_limit else { continue };
             note(&mut self.current_limits, rule_limit.index, !result.outcome.fits);
             if rule_limit.dry_run
@@ -125,7 +127,7 @@ impl RunStats {
                 self.count_unmatched(descriptor);
                 continue;
             };
-            let shown = decision.shown_for(place);
+            let shown = if all_fit { None } else { decision.shown_for(place) };
             let is_over = decision.blocks(place) || shown.is_some_and(|result| !result.outcome.fits);
             note(&mut self.current_rules, found.rule.index, is_over);
             if self.kept == KeptCallers::All || self.kept == KeptCallers::Refused && is_over {

@@ -102,9 +102,9 @@ pub struct Suggester<'a> {
 impl Suggester<'_> {
     /// `stats` is that of the rules as they are.
     pub async fn suggest(mut self, stats: &RunStats) -> anyhow::Result<Suggestions> {
-        let rules = self.config.rules()?;
-        let groups = group_by_rule(&rules, stats);
-        let guesses = self.without_other_limits(&rules, &groups).await?;
+        let rules = &self.config.rules;
+        let groups = group_by_rule(rules, stats);
+        let guesses = self.without_other_limits(rules, &groups).await?;
 
         // What one limit refuses is not charged to another, which may then get by with less.
         let shares_requests = |limit: &SearchedLimit| stats.limits[limit.index].shares_requests;
@@ -195,7 +195,7 @@ impl Suggester<'_> {
 
     async fn pass(&mut self, rates: &RatesByLimit, in_shadow_mode: bool) -> anyhow::Result<PassCounts> {
         self.progress.inc(1);
-        let rules = self.config.rules()?.with_rates(|limit| *rates.get(&limit)?);
+        let rules = self.config.fresh_rules()?.with_rates(|limit| *rates.get(&limit)?);
         let rules = if in_shadow_mode { rules.in_shadow_mode() } else { rules };
         let mut run = self.config.variant(rules, KeptCallers::None).await?;
         let mut reader = self.records.play()?;

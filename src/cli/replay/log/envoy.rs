@@ -6,7 +6,13 @@ use super::row::{Column, LogRow, is_number, is_number_or_absent, is_space, rspli
 
 const BETWEEN_QUOTED: &[u8] = b"\" \"";
 
+/// Around the request and five more fields. Counting them is the quick way to pass over other formats.
+const MIN_QUOTES: usize = 12;
+
 pub fn read(line: &[u8], row: &mut LogRow) -> Option<()> {
+    if memchr::memchr_iter(b'"', line).count() < MIN_QUOTES {
+        return None;
+    }
     let (head, rest) = split_once(line, b"] \"")?;
     let (_prefix, time) = rsplit_once(head, b"[")?;
     row.set(Column::Time, time);

@@ -168,7 +168,11 @@ impl ValueVisitor<'_> {
         ValueVisitor { reader: self.reader, row: self.row }
     }
 
-    fn keep<E>(self, value: impl fmt::Display, is_present: bool) -> Result<(), E> {
+    fn keep_shown<E>(self, value: impl fmt::Display) -> Result<(), E> {
+        self.keep(|bytes| write!(bytes, "{value}").expect("memory takes any write"), true)
+    }
+
+    fn keep<E>(self, write: impl Fn(&mut Vec<u8>), is_present: bool) -> Result<(), E> {
         let JsonReader { cells_of, ranks, met, name, first_names, is_first_line, .. } = self.reader;
         if *is_first_line && first_names.len() < MAX_NAMES_NOTED {
             first_names.insert(name.clone());
@@ -177,7 +181,7 @@ impl ValueVisitor<'_> {
             met[cell] = true;
             if is_present && rank < ranks[cell] {
                 ranks[cell] = rank;
-                self.row.write(cell, |bytes| write!(bytes, "{value}").expect("memory takes any write"));
+                self.row.write(cell, &write);
             } else if !self.row.has_cell(cell) {
                 self.row.write(cell, |_| {});
             }
@@ -203,27 +207,27 @@ impl<'de> Visitor<'de> for ValueVisitor<'_> {
 
     fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
         self.reader.may_be_wrapper |= text.contains('"');
-        self.keep(text, present(text.as_bytes()).is_some())
+        self.keep(|bytes| bytes.extend_from_slice(text.as_bytes()), present(text.as_bytes()).is_some())
     }
 
     fn visit_u64<E: Error>(self, number: u64) -> Result<(), E> {
-        self.keep(number, true)
+        self.keep_shown(number)
     }
 
     fn visit_i64<E: Error>(self, number: i64) -> Result<(), E> {
-        self.keep(number, true)
+        self.keep_shown(number)
     }
 
     fn visit_f64<E: Error>(self, number: f64) -> Result<(), E> {
-        self.keep(number, true)
+        self.keep_shown(number)
     }
 
     fn visit_bool<E: Error>(self, truth: bool) -> Result<(), E> {
-        self.keep(truth, true)
+        self.keep_shown(truth)
     }
 
     fn visit_unit<E: Error>(self) -> Result<(), E> {
-        self.keep("", false)
+        self.keep(|_| {}, false)
     }
 
     /// A list stands for its first item, as where a header is logged as the list of its values.

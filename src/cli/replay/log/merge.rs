@@ -9,6 +9,7 @@ use super::{
     file::{LogFile, median},
     parser::{FieldNames, LineParser},
     skipped::SkipCause,
+    sorted::SortedQueue,
 };
 use crate::engine::{clock, clock::Moment};
 
@@ -40,7 +41,7 @@ pub struct MergedLog<'a> {
     files: Vec<LogFile>,
     /// How far each unfinished file has come. The one that lags is read next.
     progress: BinaryHeap<Reverse<(Moment, usize)>>,
-    buffered: BinaryHeap<Reverse<BufferedRecord>>,
+    buffered: SortedQueue<BufferedRecord>,
     buffered_bytes: usize,
     /// In microseconds.
     window: u64,
@@ -81,7 +82,7 @@ impl<'a> MergedLog<'a> {
             skipped,
             progress: (0..files.len()).map(|file| Reverse((Moment(0), file))).collect(),
             files,
-            buffered: BinaryHeap::new(),
+            buffered: SortedQueue::new(),
             buffered_bytes: 0,
             window: clock::micros(window),
             released: Moment(0),
@@ -97,7 +98,7 @@ impl<'a> MergedLog<'a> {
                 self.progress.push(Reverse((reached.max(further), file)));
             }
         }
-        Ok(self.buffered.pop().map(|Reverse(buffered)| {
+        Ok(self.buffered.pop().map(|buffered| {
             self.buffered_bytes -= buffered.size();
             self.released = buffered.time;
             buffered.record
@@ -105,9 +106,9 @@ impl<'a> MergedLog<'a> {
     }
 
     fn may_release(&self, reached: Moment) -> bool {
-        let is_due = |Reverse(oldest): &Reverse<BufferedRecord>| oldest.time.plus(self.window) < reached;
+        let is_due = |oldest: &BufferedRecord| oldest.time.plus(self.window) < reached;
         self.buffered_bytes > MAX_BUFFERED_BYTES
-            || self.buffered.len() > MIN_BUFFERED_LINES && self.buffered.peek().is_some_and(is_due)
+            || self.buffered.len() > MIN_BUFFERED_LINES && self.buffered.first().is_some_and(is_due)
     }
 
     /// Returns the time that the file has come to, or `None` at its end.
@@ -125,7 +126,7 @@ impl<'a> MergedLog<'a> {
             }
             let buffered = BufferedRecord { time: record.time, file, line, record };
             self.buffered_bytes += buffered.size();
-            self.buffered.push(Reverse(buffered));
+            self.buffered.push(buffered);
         }
         Ok(median(&mut times))
     }

@@ -13,6 +13,7 @@ mod parser;
 mod partial;
 mod row;
 mod skipped;
+mod sorted;
 mod template;
 mod time;
 mod timing;

@@ -10,7 +10,8 @@ use super::{
     lines::Line,
     row::{COLUMNS, Column, LogRow},
     skipped::SkipCause,
-    time, timing,
+    time::TimeReader,
+    timing,
 };
 use crate::engine::{descriptor::Escaped, requests::HEADER_PREFIX};
 
@@ -25,6 +26,7 @@ pub struct LineParser<'a> {
     templates: &'a Templates,
     names: FieldNames<'a>,
     json: JsonReader,
+    times: TimeReader,
     row: LogRow,
     values: Vec<u8>,
     pub lines_read: u64,
@@ -40,6 +42,7 @@ impl<'a> LineParser<'a> {
             templates,
             names,
             json: JsonReader::new(&templates.own_names, chosen),
+            times: TimeReader::default(),
             row: LogRow::new(templates.own_names.len()),
             values: Vec::new(),
             lines_read: 0,
@@ -60,7 +63,7 @@ impl<'a> LineParser<'a> {
             Some(_) => self.row.get(Column::NamedTime).ok_or(SkipCause::NoNamedTime),
             _ => self.row.get(Column::Time).ok_or(SkipCause::NoTime),
         };
-        let logged = time::parse(time?).ok_or(SkipCause::BadTime)?;
+        let logged = self.times.read(time?).ok_or(SkipCause::BadTime)?;
         let duration = timing::duration_of(&self.row);
         let time = timing::start_of(&self.row, logged, time_field, duration);
         let hits = self.names.hits.map(|_| self.hits()).transpose()?;

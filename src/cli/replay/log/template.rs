@@ -111,7 +111,7 @@ impl Templates {
                 entries.push(Entry { key: key.clone(), value });
             }
         };
-        let mut descriptors = Vec::new();
+        let mut descriptors = Vec::with_capacity(if self.is_request { 1 } else { self.descriptors.len() });
         if self.is_request {
             let mut entries = Vec::with_capacity(1 + self.descriptors.len());
             entries.push(Entry { key: REQUEST_KEY.into(), value: ALL_FIELDS.into() });
@@ -125,7 +125,7 @@ impl Templates {
             descriptors.push(Descriptor { entries, hits_addend, ..Descriptor::default() });
         } else {
             for template in &self.descriptors {
-                let mut entries = Vec::new();
+                let mut entries = Vec::with_capacity(template.len());
                 read_entries(template, &mut entries);
                 if !entries.is_empty() {
                     descriptors.push(Descriptor { entries, hits_addend, ..Descriptor::default() });

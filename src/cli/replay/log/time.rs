@@ -5,7 +5,24 @@ use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use super::row::{is_number, split_once};
 use crate::engine::clock::Moment;
 
-pub fn parse(text: &[u8]) -> Option<Moment> {
+/// Remembers the last time, which the next line often repeats.
+#[derive(Default)]
+pub struct TimeReader {
+    text: Vec<u8>,
+    time: Option<Moment>,
+}
+
+impl TimeReader {
+    pub fn read(&mut self, text: &[u8]) -> Option<Moment> {
+        if text != self.text {
+            text.clone_into(&mut self.text);
+            self.time = parse(text);
+        }
+        self.time
+    }
+}
+
+fn parse(text: &[u8]) -> Option<Moment> {
     let (whole, fraction) = split_once(text, b".").unwrap_or((text, b"0"));
     let timestamp = if is_number(whole) && is_number(fraction) {
         since_epoch(whole, fraction)

@@ -1,6 +1,6 @@
 //! The part of the report that `--against` adds.
 
-use std::{cmp::Reverse, path::Path};
+use std::{cmp::Reverse, path::Path, sync::Arc};
 
 use serde::Serialize;
 
@@ -16,7 +16,7 @@ const MAX_CALLERS: usize = 10;
 
 pub struct OldResults<'a> {
     pub path: &'a Path,
-    pub rules: RuleSet,
+    pub rules: Arc<RuleSet>,
     pub changes: VerdictChanges,
 }
 
