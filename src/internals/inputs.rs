@@ -15,6 +15,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use http::{HeaderName, HeaderValue};
 use prost::Message;
 
+pub use super::settlements::settlements;
 use super::{DecisionPath, settings};
 use crate::{
     Descriptor, Limiter, LimiterConfig, ManualClock, Override, Rules,

@@ -3,6 +3,7 @@
 pub mod inputs;
 #[cfg(test)]
 mod mutations;
+mod settlements;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 

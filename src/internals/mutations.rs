@@ -97,3 +97,8 @@ fn logs() {
 fn gateway_files() {
     survives_mutations("gateway_files", inputs::gateway_files);
 }
+
+#[test]
+fn settlements() {
+    survives_mutations("settlements", inputs::settlements);
+}
