@@ -10,7 +10,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use super::{TIMEOUT, connection::Connection, os};
+use super::{
+    TIMEOUT,
+    connection::{Call, Connection},
+    os,
+};
 
 const CONNECTIONS: usize = 4;
 const CLOSED_LOOP_CALLS: usize = 32;
@@ -47,6 +51,13 @@ impl Load {
 pub trait Traffic: Send {
     /// Writes a request, and returns the class under which to count its verdict.
     fn next_call(&mut self, message: &mut Vec<u8>) -> usize;
+
+    fn reads_replies(&self) -> bool {
+        false
+    }
+
+    /// Takes the reply to the call with this number. They count from 0.
+    fn read_reply(&mut self, _number: u64, _reply: &[u8]) {}
 }
 
 #[derive(Clone, Copy, Default)]
@@ -147,14 +158,14 @@ impl Client {
             {
                 message.clear();
                 let class = traffic.next_call(&mut message);
-                self.connections[free].send(&message, class, due);
+                self.connections[free].send(&message, Call::new(class, sent, due, traffic.reads_replies()));
                 (sent, turn) = (sent + 1, free + 1);
             }
             if due(sent).is_none() && self.connections.iter().all(|connection| connection.in_flight() == 0) {
                 return Ok(Outcome { elapsed: started.elapsed(), ..outcome });
             }
             let wake = due(sent).filter(|&due| due > now).unwrap_or(now + Duration::from_secs(1));
-            if self.exchange(wake, load.rate.is_some(), &mut outcome)? {
+            if self.exchange(wake, load.rate.is_some(), traffic, &mut outcome)? {
                 last_heard = now;
             }
             ensure!(now - last_heard < MAX_SILENCE, "the server has not answered for {MAX_SILENCE:?}");
@@ -162,7 +173,13 @@ impl Client {
     }
 
     /// Writes what is queued, and reads what arrives first. Returns whether anything did by `wake`.
-    fn exchange(&mut self, wake: Instant, is_timed: bool, outcome: &mut Outcome) -> Result<bool> {
+    fn exchange(
+        &mut self,
+        wake: Instant,
+        is_timed: bool,
+        traffic: &mut impl Traffic,
+        outcome: &mut Outcome,
+    ) -> Result<bool> {
         self.connections.iter_mut().try_for_each(Connection::flush)?;
         let mut sockets: [_; CONNECTIONS] = std::array::from_fn(|index| self.connections[index].interest());
         os::poll(&mut sockets, wake.saturating_duration_since(Instant::now()))?;
@@ -172,6 +189,9 @@ impl Client {
                 heard = true;
                 connection.receive(&mut |call, verdict| {
                     outcome.count(call.class, verdict);
+                    if let Some(body) = &call.body {
+                        traffic.read_reply(call.number, body);
+                    }
                     if is_timed {
                         outcome.latencies.push(call.due.elapsed());
                     }

@@ -44,10 +44,14 @@ const NEWEST_IN_TABLE: u8 = 0x80 | 62;
 
 pub struct Call {
     pub class: usize,
+    /// Counts the calls of a run.
+    pub number: u64,
     pub due: Instant,
     /// The reply's gRPC prefix and its first field, which is `overall_code`.
     reply: [u8; GRPC_PREFIX + 2],
     received: usize,
+    /// The whole reply, if it was asked for.
+    pub body: Option<Vec<u8>>,
 }
 
 pub struct Connection {
@@ -129,7 +133,7 @@ impl Connection {
         self.in_flight < max_in_flight.min(self.max_streams.unwrap_or(0)) && self.send_window >= MAX_FRAME
     }
 
-    pub fn send(&mut self, message: &[u8], class: usize, due: Instant) {
+    pub fn send(&mut self, message: &[u8], call: Call) {
         let stream = self.oldest_stream + 2 * self.calls.len() as u32;
         let [next, later] = &mut self.headers;
         put_head(&mut self.output, HEADERS, END_HEADERS, stream, next.len());
@@ -140,7 +144,7 @@ impl Connection {
         self.output.put_u32(message.len() as u32);
         self.output.extend_from_slice(message);
         self.send_window -= GRPC_PREFIX + message.len();
-        self.calls.push_back(Some(Call { class, due, reply: Default::default(), received: 0 }));
+        self.calls.push_back(Some(call));
         self.in_flight += 1;
     }
 
@@ -222,6 +226,9 @@ impl Connection {
         let wanted = data.len().min(call.reply.len() - call.received);
         call.reply[call.received..][..wanted].copy_from_slice(&data[..wanted]);
         call.received += wanted;
+        if let Some(body) = &mut call.body {
+            body.extend(data);
+        }
         match kind {
             DATA | HEADERS if flags & END_STREAM != 0 => ended(call, call.verdict()),
             RST_STREAM => ended(call, None),
@@ -241,6 +248,10 @@ impl Connection {
 }
 
 impl Call {
+    pub fn new(class: usize, number: u64, due: Instant, keeps_body: bool) -> Self {
+        Self { class, number, due, reply: Default::default(), received: 0, body: keeps_body.then(Vec::new) }
+    }
+
     fn verdict(&self) -> Option<bool> {
         match self.reply {
             [0, .., 0x08, 1] => Some(true),

@@ -1,6 +1,6 @@
 //! Writes a `RateLimitRequest` field by field, without allocating.
 
-use prost::encoding::encode_varint;
+use prost::encoding::{bytes, decode_varint, encode_varint};
 
 const FIRST_FIELD: u8 = 1 << 3 | 2;
 const SECOND_FIELD: u8 = 2 << 3 | 2;
@@ -19,6 +19,25 @@ pub fn put_descriptor(message: &mut Vec<u8>, entries: &[(&str, u32)]) {
             put_entry(descriptor, key, |text| text.extend(digits(value)));
         }
     });
+}
+
+/// A descriptor that ends in a token, which frees slots and settles reservations.
+pub fn put_token(message: &mut Vec<u8>, user: Option<u32>, token: &[u8]) {
+    let mut descriptor = Vec::new();
+    if let Some(user) = user {
+        put_entry(&mut descriptor, "user", |text| text.extend(digits(user)));
+    }
+    put_entry(&mut descriptor, "ratelimitd.lease", |text| text.extend(token));
+    bytes::encode(2, &descriptor, message);
+}
+
+/// The field `lease` of a reply's metadata.
+pub fn token_in(reply: &[u8]) -> Option<&[u8]> {
+    const KEY: &[u8] = b"\x05lease";
+    let mut rest = &reply[reply.windows(KEY.len()).position(|bytes| bytes == KEY)? + KEY.len()..];
+    // The value and the text in it each have a tag and a length.
+    let [.., length] = [(); 4].map(|()| decode_varint(&mut rest));
+    rest.get(..length.ok()? as usize)
 }
 
 pub fn put_path_and_user(message: &mut Vec<u8>, path: impl FnOnce(&mut Vec<u8>), user: u32) {

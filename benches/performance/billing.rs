@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use crate::{
     Bench,
     contender::Contender,
+    cost::{self, row},
     harness::{
         MIB,
         client::Load,
@@ -18,8 +19,14 @@ use crate::{
         server::Server,
         topology::{Layout, Topology},
     },
+    redis::with_share_of_redis,
     table::{Row, grouped},
-    workload::{DOMAIN, SPREAD_KEYS, Workload},
+    workload::{DOMAIN, Keys, SPREAD_KEYS, Workload},
+};
+
+pub const METERED: Workload = Workload {
+    rule: Some("{key: user, rate_limit: {name: quota, metered: true, unit: year, requests_per_unit: 10000}}"),
+    ..Workload::SPREAD
 };
 
 /// With the address of its admin port.
@@ -28,6 +35,25 @@ fn replica(bench: &Bench, redis: &Topology, rules: &str) -> Result<(Server, Sock
     let flags = redis.flags();
     let flags: Vec<_> = flags.iter().map(String::as_str).collect();
     Ok((Server::ratelimitd_at(admin, bench.binary(), rules, &flags, Some(bench.cores.server))?, admin))
+}
+
+/// A metered limit on a Cluster, and how evenly its masters share the work.
+pub fn on_shards(bench: &Bench) -> Result<Vec<Row>> {
+    let keys = Keys::Random(bench.scaled(SPREAD_KEYS));
+    let start =
+        |workload| bench.builds(|build| build.ours_on(Layout::Cluster, Workload { keys, ..workload }, &[]));
+    let mut all = [start(Workload::SPREAD)?, start(METERED)?];
+    all.iter_mut().flatten().try_for_each(|contender| contender.warm_up(bench))?;
+    let costs = cost::measure(bench, all.iter_mut().flatten(), Load::closed(bench.options.round))?;
+    let (plain, metered) = costs.split_at(all[0].len());
+
+    let masters = all[1][0].redis.iter().flat_map(|redis| &redis.servers);
+    let spent: Vec<_> = masters.map(|master| master.process.cpu_time()).collect::<Result<_>>()?;
+    let busiest = spent.iter().max().map_or(0.0, |most| most.div_duration_f64(spent.iter().sum()));
+    let own = row("A metered limit on a Cluster", metered, &[], "Redis's CPU 2.5×, and shared");
+    let mut own = with_share_of_redis(own, metered, plain, "of a fixed window");
+    own.comparisons.push(format!("the busiest of {} masters does {:.0}%", spent.len(), 100.0 * busiest));
+    Ok(vec![row("`fixed_window` on a Cluster", plain, &[], ""), own])
 }
 
 pub fn override_load(bench: &Bench) -> Result<Vec<Row>> {
@@ -56,7 +82,7 @@ pub fn override_load(bench: &Bench) -> Result<Vec<Row>> {
 pub fn usage_export(bench: &Bench) -> Result<Vec<Row>> {
     let count = bench.scaled(1_000_000);
     let redis = bench.redis(Layout::Single)?;
-    let rules = Workload::FILL.rules().replace("unit: year", "name: yearly, metered: true, unit: year");
+    let rules = METERED.rules();
     let mut writer = Contender::new(bench.column, replica(bench, &redis, &rules)?.0, None, Workload::FILL)?;
     writer.fill(0..count, None)?;
 

@@ -62,7 +62,8 @@ fn round(contender: &mut Contender, load: Load) -> Result<Round> {
     let before = spent(contender)?;
     let outcome = contender.run(load)?;
     let after = spent(contender)?;
-    let each = |index: usize| (after[index] - before[index]).as_secs_f64() * 1e6 / outcome.calls() as f64;
+    let requests = outcome.calls() as f64 / f64::from(contender.workload.calls_per_request());
+    let each = |index: usize| (after[index] - before[index]).as_secs_f64() * 1e6 / requests;
     let busy = (after[0] - before[0]).div_duration_f64(outcome.elapsed);
     Ok(Round { service: each(0), redis: each(1), proxy: each(2), busy })
 }

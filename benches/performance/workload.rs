@@ -1,6 +1,7 @@
 //! Rules, the calls that are made against them, and the verdicts that those must get.
 
 use std::{
+    collections::{HashMap, VecDeque},
     fmt::Display,
     io::Write,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
@@ -9,7 +10,9 @@ use std::{
 use crate::{
     harness::{
         client::{Outcome, Traffic},
-        request::{DIGITS, put_descriptor, put_domain, put_hits, put_path_and_user, put_request},
+        request::{
+            DIGITS, put_descriptor, put_domain, put_hits, put_path_and_user, put_request, put_token, token_in,
+        },
     },
     table::Checks,
 };
@@ -25,6 +28,9 @@ const NAMES: [&str; 3] = ["user", "team", "path"];
 const GLUTTON_EVERY: u64 = 100;
 const ORDINARY: usize = 0;
 const GLUTTON: usize = 1;
+/// A reservation's hits, and those of its settlement.
+const ESTIMATE: u32 = 10;
+const COST: u32 = 4;
 /// Each run has a new glutton, whose key is above all others.
 static NEXT_GLUTTON: AtomicU32 = AtomicU32::new(4_000_000_000);
 
@@ -40,6 +46,10 @@ pub enum Shape {
     Siblings(Siblings),
     /// A request that becomes two descriptors. The calls spread over so many routes.
     Request { routes: u32 },
+    /// A team and a user in it. The users spread over so many teams, and the glutton has one to itself.
+    Teams(u32),
+    /// Each token is sent back in a call of its own: alone, or with its descriptor and a cost.
+    Tokens { settles: bool },
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +72,8 @@ pub struct Workload {
     pub domain: &'static str,
     /// How many of a glutton's calls fit.
     pub helpings: u64,
+    /// The domain's one rule, where the fields above cannot say it.
+    pub rule: Option<&'static str>,
 }
 
 impl Workload {
@@ -74,6 +86,7 @@ impl Workload {
         keys: Keys::Random(SPREAD_KEYS),
         domain: DOMAIN,
         helpings: 2,
+        rule: None,
     };
     pub const HOT: Self = Self { limit: 4_000_000_000, keys: Keys::Random(1), ..Self::SPREAD };
     pub const FLOOD: Self = Self { limit: 100, keys: Keys::Flood, helpings: 100, ..Self::SPREAD };
@@ -81,6 +94,9 @@ impl Workload {
     pub const FILL: Self = Self { shape: Shape::Batch, keys: Keys::From(0), ..Self::SPREAD };
 
     pub fn rules(&self) -> String {
+        if let Some(rule) = self.rule {
+            return format!("domain: {DOMAIN}\ndescriptors:\n- {rule}\n");
+        }
         let Self { algorithm, limit, unit, .. } = self;
         // The Go service refuses the field.
         let algorithm =
@@ -92,7 +108,8 @@ impl Workload {
         let rules: Vec<_> = match self.shape {
             Shape::Descriptors(count) => NAMES[..count].iter().map(|name| rule(name)).collect(),
             Shape::Tenants(count) => (0..count).map(tenant).collect(),
-            Shape::Batch => vec![rule("user")],
+            Shape::Batch | Shape::Tokens { .. } => vec![rule("user")],
+            Shape::Teams(_) => vec![format!("{{key: team, descriptors: [{}]}}", rule("user"))],
             Shape::Siblings(siblings) => siblings.rules(&rule("user")),
             Shape::Request { routes } => {
                 let as_descriptors = Self { shape: Shape::Descriptors(2), ..*self };
@@ -116,21 +133,27 @@ impl Workload {
             Shape::Descriptors(count) => (0..count).map(|place| rule(place, NAMES[place], "")).collect(),
             Shape::Tenants(count) => (0..count).map(tenant).collect(),
             Shape::Batch => (0..BATCH as usize).map(|place| rule(place, "user", "")).collect(),
-            Shape::Siblings(_) | Shape::Request { .. } => {
-                unreachable!("Limitador is not measured on patterns")
-            }
+            _ => unreachable!("Limitador is not measured on this shape"),
         }
     }
 
     /// The calls of one run.
     pub fn calls(self) -> Calls {
         let glutton = NEXT_GLUTTON.fetch_add(BATCH, Relaxed);
-        Calls { workload: self, glutton, random: fastrand::Rng::with_seed(glutton.into()), made: 0 }
+        Calls {
+            workload: self,
+            glutton,
+            random: fastrand::Rng::with_seed(glutton.into()),
+            made: 0,
+            sent: 0,
+            callers: HashMap::new(),
+            tokens: VecDeque::new(),
+        }
     }
 
     /// How many calls it takes to use so many keys once each.
     pub fn calls_to_cover(&self, keys: u32) -> u64 {
-        let ordinary = u64::from(keys.div_ceil(self.keys_per_call()));
+        let ordinary = u64::from(keys.div_ceil(self.keys_per_call()) * self.calls_per_request());
         ordinary + ordinary.div_ceil(GLUTTON_EVERY - 1)
     }
 
@@ -147,6 +170,10 @@ impl Workload {
         }
     }
 
+    pub fn calls_per_request(&self) -> u32 {
+        if matches!(self.shape, Shape::Tokens { .. }) { 2 } else { 1 }
+    }
+
     fn keys_per_call(&self) -> u32 {
         if matches!(self.shape, Shape::Batch) { BATCH } else { 1 }
     }
@@ -157,6 +184,12 @@ pub struct Calls {
     glutton: u32,
     random: fastrand::Rng,
     made: u64,
+    /// With those that send a token back.
+    sent: u64,
+    /// The keys of the calls that wait for a token, by their numbers.
+    callers: HashMap<u64, u32>,
+    /// Those that are still to be sent back, with their keys.
+    tokens: VecDeque<(u32, Vec<u8>)>,
 }
 
 /// Who makes a call, and what it costs if it says so.
@@ -187,8 +220,17 @@ impl Calls {
 
 impl Traffic for Calls {
     fn next_call(&mut self, message: &mut Vec<u8>) -> usize {
-        let Caller { class, key, hits } = self.next_caller();
+        self.sent += 1;
         put_domain(message, self.workload.domain);
+        let settles = matches!(self.workload.shape, Shape::Tokens { settles: true });
+        if let Some((key, token)) = self.tokens.pop_front() {
+            put_token(message, settles.then_some(key), &token);
+            if settles {
+                put_hits(message, COST);
+            }
+            return ORDINARY;
+        }
+        let Caller { class, key, hits } = self.next_caller();
         match self.workload.shape {
             Shape::Descriptors(count) => {
                 NAMES[..count].iter().for_each(|name| put_descriptor(message, &[(name, key)]));
@@ -199,11 +241,29 @@ impl Traffic for Calls {
                 put_path_and_user(message, |text| siblings.put_value(text, key), key)
             }
             Shape::Request { routes } => put_request(message, |text| put_route(text, key % routes, key), key),
+            Shape::Teams(count) => {
+                let team = if class == GLUTTON { key } else { key % count };
+                put_descriptor(message, &[("team", team), ("user", key)]);
+            }
+            Shape::Tokens { .. } => {
+                put_descriptor(message, &[("user", key)]);
+                self.callers.extend((class == ORDINARY).then_some((self.sent - 1, key)));
+            }
         }
-        if let Some(hits) = hits {
+        if let Some(hits) = hits.or(settles.then_some(ESTIMATE)) {
             put_hits(message, hits);
         }
         class
+    }
+
+    fn reads_replies(&self) -> bool {
+        matches!(self.workload.shape, Shape::Tokens { .. })
+    }
+
+    fn read_reply(&mut self, number: u64, reply: &[u8]) {
+        if let Some((key, token)) = self.callers.remove(&number).zip(token_in(reply)) {
+            self.tokens.push_back((key, token.to_vec()));
+        }
     }
 }
 
