@@ -47,6 +47,7 @@ const MAGIC: &str = "ratelimitd-usage";
 const SPARE_LINES: usize = 20_000;
 /// Calls wait for the tallies' lock meanwhile.
 const COPIED_AT_ONCE: usize = 200;
+const KEPT_BUFFER_BYTES: usize = 64 << 10;
 /// Of the journals that are kept in case Redis loses them, beside the newest.
 const MAX_SENT_FILES: usize = 64;
 const MAX_SENT_BYTES: u64 = 128 << 20;
@@ -87,13 +88,27 @@ struct Appending {
     /// `None` before the first line, and after a failure.
     file: Option<Arc<File>>,
     lines: usize,
+    /// Lines that are still to be written.
+    buffer: String,
     is_unsynced: bool,
     is_broken: bool,
     is_closed: bool,
 }
 
 fn line(body: &str) -> String {
-    format!("{:08x} {body}\n", stable_hash(&[body]) as u32)
+    let mut line = String::new();
+    add_line(&mut line, |text| text.push_str(body));
+    line
+}
+
+fn add_line(lines: &mut String, write_body: impl FnOnce(&mut String)) {
+    const NO_SUM: &str = "00000000 ";
+    let start = lines.len();
+    lines.push_str(NO_SUM);
+    write_body(lines);
+    let sum = stable_hash(&[&lines[start + NO_SUM.len()..]]) as u32;
+    lines.replace_range(start..start + NO_SUM.len(), &format!("{sum:08x} "));
+    lines.push('\n');
 }
 
 /// The body of a line, without its line feed, if its checksum is right.
@@ -102,8 +117,15 @@ fn body(line: &[u8]) -> Option<&str> {
     (u32::from_str_radix(sum, 16) == Ok(stable_hash(&[body]) as u32)).then_some(body)
 }
 
-fn record_line(record: &Record, alerts: &[Alert]) -> String {
-    line(&format!("t {}\t{}\t{}", record.field(), record.value(), Alert::encode_all(alerts)))
+fn add_record_line(lines: &mut String, record: &Record, alerts: &[Alert]) {
+    add_line(lines, |text| {
+        text.push_str("t ");
+        record.write_field(text);
+        text.push('\t');
+        record.write_value(text);
+        text.push('\t');
+        text.push_str(&Alert::encode_all(alerts));
+    });
 }
 
 fn read_record(text: &str) -> Option<(Record, Vec<Alert>)> {
@@ -310,8 +332,11 @@ impl JournalFile {
         let path = self.path("moving");
         let mut file = BufWriter::new(create(&path)?);
         file.write_all(self.header().as_bytes())?;
+        let mut text = String::new();
         for (record, alerts) in records {
-            file.write_all(record_line(record, alerts).as_bytes())?;
+            text.clear();
+            add_record_line(&mut text, record, alerts);
+            file.write_all(text.as_bytes())?;
         }
         if let Some(loss) = loss {
             file.write_all(line(&format!("l {loss}")).as_bytes())?;
@@ -350,8 +375,19 @@ impl Journal {
         self.write("");
     }
 
+    /// Adds a line that the next [`Self::flush`] writes.
     pub fn append(&self, record: &Record, alerts: &[Alert]) {
-        self.write(&record_line(record, alerts));
+        let mut appending = self.appending.lock();
+        add_record_line(&mut appending.buffer, record, alerts);
+        appending.lines += 1;
+    }
+
+    /// When it returns, every line so far is written, or the journal is broken.
+    pub fn flush(&self) {
+        let mut appending = self.appending.lock();
+        if !appending.buffer.is_empty() {
+            self.write_buffer(&mut appending);
+        }
     }
 
     pub fn append_loss(&self, loss: &Loss) {
@@ -365,18 +401,23 @@ impl Journal {
 
     fn write(&self, lines: &str) {
         let mut appending = self.appending.lock();
-        if appending.is_closed || appending.is_broken && appending.file.is_none() {
-            return;
-        }
-        let file = appending.file.take().map_or_else(|| self.create("journal"), Ok);
-        match file.and_then(|file| (&*file).write_all(lines.as_bytes()).map(|()| file)) {
-            Ok(file) => {
-                appending.file = Some(file);
-                appending.lines += 1;
-                appending.is_unsynced = true;
+        appending.buffer.push_str(lines);
+        self.write_buffer(&mut appending);
+    }
+
+    fn write_buffer(&self, appending: &mut Appending) {
+        if !appending.is_closed && (!appending.is_broken || appending.file.is_some()) {
+            let file = appending.file.take().map_or_else(|| self.create("journal"), Ok);
+            match file.and_then(|file| (&*file).write_all(appending.buffer.as_bytes()).map(|()| file)) {
+                Ok(file) => {
+                    appending.file = Some(file);
+                    appending.is_unsynced = true;
+                }
+                Err(cause) => self.break_off(appending, &cause),
             }
-            Err(cause) => self.break_off(&mut appending, &cause),
         }
+        appending.buffer.clear();
+        appending.buffer.shrink_to(KEPT_BUFFER_BYTES);
     }
 
     fn create(&self, extension: &str) -> io::Result<Arc<File>> {
@@ -397,6 +438,7 @@ impl Journal {
     /// Syncs it, or writes it anew if it is broken or mostly outdated. Blocks.
     pub fn keep_up(&self, writer: &Writer) {
         let _upkeep = self.upkeep.lock();
+        self.flush();
         let tallies = writer.tallies.lock().all.len();
         let appending = self.appending.lock();
         let needs_rewrite = appending.is_broken || appending.lines > 2 * tallies + SPARE_LINES;
@@ -412,6 +454,7 @@ impl Journal {
     /// Nothing more is added. Blocks.
     pub fn close(&self) {
         let _upkeep = self.upkeep.lock();
+        self.flush();
         if self.appending.lock().file.is_some() {
             self.write(&line("closed"));
         }
@@ -450,7 +493,8 @@ impl Journal {
         for first in (0..count).step_by(COPIED_AT_ONCE) {
             let tallies = writer.tallies.lock();
             let some = tallies.all[first..count.min(first + COPIED_AT_ONCE)].values();
-            let lines: String = some.map(|tally| record_line(&tally.record, &tally.alerts)).collect();
+            let mut lines = String::new();
+            some.for_each(|tally| add_record_line(&mut lines, &tally.record, &tally.alerts));
             parking_lot::MutexGuard::unlock_fair(tallies);
             self.write(&lines);
         }

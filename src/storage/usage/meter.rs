@@ -154,7 +154,8 @@ pub(super) struct Metered<'a> {
     pub notify_at: &'a [u64],
 }
 
-/// The shards that a call waits for, each with its ticket.
+/// The shards that a call waits for, each with its ticket. Its lines are in the journal once this is dropped, so
+/// calls that wait together share a write.
 #[derive(Default)]
 pub(super) struct Tickets(pub SmallVec<[(Arc<Writer>, usize, u64); 1]>);
 
@@ -302,7 +303,10 @@ impl Meter {
             return None;
         }
         let time_left = self.timeout_within(time_left);
-        Some(Box::pin(async move { drop(timeout(time_left, tickets.answered()).await) }))
+        Some(Box::pin(async move {
+            let _ = timeout(time_left, tickets.answered()).await;
+            drop(tickets);
+        }))
     }
 
     /// Takes note of what a gateway reports under one of these checks, if that is metered. Nobody waits for it.
@@ -378,12 +382,13 @@ impl Meter {
             let shard = tally.shard;
             let is_urgent = self.ledger.is_shared() || raises && count.is_some() && is_all_in_counter;
             let ticket =
-                writer.changed(tallies, place, if is_urgent { Queue::Urgent } else { Queue::Backlog });
-            if let Some(ticket) = ticket {
+                writer.append(tallies, place, if is_urgent { Queue::Urgent } else { Queue::Backlog });
+            if ticket.is_some() {
                 self.wake_shards[shard].notify_one();
-                if self.ledger.is_shared() {
-                    tickets.0.push((writer.clone(), shard, ticket));
-                }
+            }
+            match ticket.filter(|_| self.ledger.is_shared()) {
+                Some(ticket) => tickets.0.push((writer.clone(), shard, ticket)),
+                None => writer.flush_journal(),
             }
         });
     }
@@ -397,7 +402,7 @@ impl Meter {
             moved.plan.clone_from(&record.plan);
             moved.parts.push(Part { writer: writer.id, ..Part::default() });
             let place = tallies.take_in(moved, Vec::new());
-            writer.changed(tallies, place, Queue::Backlog);
+            writer.changed(tallies, place);
         });
     }
 
@@ -511,6 +516,12 @@ impl Tickets {
         for (writer, shard, ticket) in &self.0 {
             writer.answered(*shard, *ticket).await;
         }
+    }
+}
+
+impl Drop for Tickets {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|(writer, ..)| writer.flush_journal());
     }
 }
 

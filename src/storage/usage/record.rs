@@ -10,7 +10,7 @@
 //! Fields sort by counter, and then by time. `kind` tells apart counters that look alike. `first` and `last` are Unix
 //! milliseconds, and the other times are seconds.
 
-use std::{fmt::Write, hash::Hasher, str::FromStr, time::Duration};
+use std::{hash::Hasher, iter, str::FromStr, time::Duration};
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
@@ -162,7 +162,26 @@ pub fn period_of(key: &str) -> (u64, Option<&str>) {
 
 /// The field of the counter's record that ends then.
 pub fn field_of(key: &str, end: u64) -> String {
-    format!("r{key}{end:011}")
+    let mut field = String::with_capacity(key.len() + 12);
+    write_field(&mut field, key, end);
+    field
+}
+
+fn write_field(text: &mut String, key: &str, end: u64) {
+    text.extend(["r", key]);
+    write_padded(text, end, 11);
+}
+
+fn write_padded(text: &mut String, number: u64, width: usize) {
+    let mut digits = itoa::Buffer::new();
+    let digits = digits.format(number);
+    text.extend(iter::repeat_n('0', width.saturating_sub(digits.len())));
+    text.push_str(digits);
+}
+
+fn write_hex(text: &mut String, bytes: &[u8]) {
+    let halves = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    text.extend(halves.map(|half| char::from(b"0123456789abcdef"[usize::from(half)])));
 }
 
 /// All records of a counter lie in one of a writer's shards.
@@ -257,22 +276,41 @@ impl Record {
         field_of(&self.key, self.end)
     }
 
+    pub fn write_field(&self, text: &mut String) {
+        write_field(text, &self.key, self.end);
+    }
+
     pub fn value(&self) -> String {
-        let Self { expires, first, last, rate, .. } = self;
-        let Window { anchoring, start, next_end, moved: (after, before), kept_for } = self.window;
         let mut value = String::with_capacity(160);
-        let _ = write!(
-            value,
-            "{expires:011} {first:013} {last:013} {:04x} {rate},{} {},{start},{next_end},{after},{before},{kept_for}",
-            self.group(),
-            utf8_percent_encode(&self.plan, NON_ALPHANUMERIC),
-            anchoring as u8,
-        );
-        for Part { writer, version, totals } in &self.parts {
-            let Totals { used, refused, counted, pending, excess } = totals;
-            let _ = write!(value, "|{writer:016x} {version} {used} {refused} {counted} {pending} {excess}");
+        self.write_value(&mut value);
+        value
+    }
+
+    /// Every metered call does this twice, so it does without `format!`.
+    pub fn write_value(&self, text: &mut String) {
+        let mut digits = itoa::Buffer::new();
+        for (time, width) in [(self.expires, 11), (self.first, 13), (self.last, 13)] {
+            write_padded(text, time, width);
+            text.push(' ');
         }
-        value + &Mark::encode_all(&self.marks)
+        write_hex(text, &self.group().to_be_bytes());
+        text.extend([" ", digits.format(self.rate), ","]);
+        text.extend(utf8_percent_encode(&self.plan, NON_ALPHANUMERIC));
+        let Window { anchoring, start, next_end, moved: (after, before), kept_for } = self.window;
+        text.extend([" ", digits.format(anchoring as u8)]);
+        for time in [start, next_end, after, before, kept_for] {
+            text.extend([",", digits.format(time)]);
+        }
+        for Part { writer, version, totals } in &self.parts {
+            let Totals { used, refused, counted, pending, excess } = *totals;
+            text.push('|');
+            write_hex(text, &writer.to_be_bytes());
+            text.extend([" ", digits.format(*version)]);
+            for total in [used, refused, counted, pending, excess] {
+                text.extend([" ", digits.format(total)]);
+            }
+        }
+        text.push_str(&Mark::encode_all(&self.marks));
     }
 
     /// The same for all callers of a rule's limit. When room runs out, the group that holds most gives way.

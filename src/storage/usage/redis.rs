@@ -78,10 +78,12 @@ fn arguments_of(batch: &Batch) -> Vec<Vec<u8>> {
     let loss = batch.loss.as_ref().map(Loss::to_string).unwrap_or_default();
     let progress = (batch.stored, batch.highest, batch.since.0, batch.through.0, leaving, loss);
     let rest = (&batch.witness, batch.wants_writers, batch.max_records, format!("{:011}", batch.expires));
-    let mut args = ("put", hex(batch.writer), &batch.name, progress, rest).to_redis_args();
-    for item in &batch.items {
-        (&item.field, &item.value, &item.alerts).write_redis_args(&mut args);
-    }
+    let with_alerts = batch.items.iter().enumerate().filter(|(_, item)| !item.alerts.is_empty());
+    let alerts: String = with_alerts.map(|(place, item)| format!("{place} {}\n", item.alerts)).collect();
+    let mut args = ("put", hex(batch.writer), &batch.name, progress, rest, alerts).to_redis_args();
+    args.extend(
+        batch.items.iter().flat_map(|item| [&item.field, &item.value]).map(|text| text.as_bytes().to_vec()),
+    );
     args
 }
 

@@ -14,7 +14,7 @@ use super::{
     meter::Meter,
     record::expiry_after,
     roster::Roster,
-    writer::{Queue, Taken, Tallies, Writer},
+    writer::{Taken, Tallies, Writer},
 };
 use crate::{
     engine::clock::{self, Moment},
@@ -222,7 +222,7 @@ impl Meter {
 
         let latest_time = now.plus(clock::micros(sent_at.elapsed()));
         for place in tallies.bring_back(latest_time, CLOCK_MARGIN, self.options.retention) {
-            writer.changed(&mut tallies, place, Queue::Backlog);
+            writer.changed(&mut tallies, place);
         }
         has_more
     }

@@ -5,23 +5,23 @@
 -- index  sorted set  the other fields' names, all with one score, so that a counter is a range.
 
 local data, index = KEYS[1], KEYS[2]
-local find, match, sub, concat = string.find, string.match, string.sub, table.concat
+local byte, find, match, sub, concat = string.byte, string.find, string.match, string.sub, table.concat
+local unpack_text = struct.unpack
 
 local MAX_HITS = 2 ^ 52
 local FIELDS_AT_ONCE = 500
 local CLAIM_MICROS = 10 * 1000000
 local FOLDED = '0000000000000000'
-local RECORD = '^(%d+) (%d+) (%d+) (%x+) (%S+) ([^|]+)(.*)$'
+-- A record begins with three times of fixed width. Its details follow, up to its first part.
+local TIMES, DETAILS_AT, DETAILS = 'c12c14c14', 41, '^(%x+ )(%S+ )(%d.*)$'
 
 local now = server_micros()
-local shard = { born = 0, left = 0, expected = 0, lost_at = 0, records = 0, cursor = '-' }
-
-local function describe_shard()
-  return concat({ text(shard.born), text(shard.left), text(shard.expected), text(shard.lost_at), text(shard.records) }, ' ')
-end
+local now_text = text(now)
+local shard = { description = '0 0 0 0 0', born = 0, left = 0, expected = 0, lost_at = 0, records = 0, cursor = '-' }
 
 local function save_shard()
-  call('HSET', data, 'SHARD', describe_shard() .. ' ' .. shard.cursor)
+  shard.description = concat({ text(shard.born), text(shard.left), text(shard.expected), text(shard.lost_at), text(shard.records) }, ' ')
+  call('HSET', data, 'SHARD', shard.description .. ' ' .. shard.cursor)
 end
 
 -- Redis may evict the index alone. Each run then builds a part of it again. Returns whether it is whole.
@@ -69,7 +69,7 @@ local function entries(after, before, most)
 end
 
 local function roster(wants_writers)
-  local lines = { text(now) .. ' ' .. describe_shard() }
+  local lines = { now_text .. ' ' .. shard.description }
   local writers = wants_writers and entries('w', 'x', -1) or {}
   for position = 1, #writers, 2 do
     lines[#lines + 1] = sub(writers[position], 2) .. ' ' .. writers[position + 1]
@@ -138,35 +138,44 @@ local function add_marks(value, marks)
   return value
 end
 
--- The twin of `Record::merge`. `new` has one part, and then perhaps marks.
-local function merge(old, new)
-  local expires, first, last, group, terms, window, tail = match(old, RECORD)
-  if not expires then
+-- A record's group, terms and window, given those of two copies.
+local function merge_details(old, new, is_later)
+  local group, terms, window = match(old, DETAILS)
+  local _, new_terms, new_window = match(new, DETAILS)
+  return group and group .. (is_later and new_terms or terms) .. (byte(new_window) > byte(window) and new_window or window)
+end
+
+-- The twin of `Record::merge`. `new` has one part, which starts with `writer`, and then perhaps marks. This runs for
+-- every metered call, so it finds its places without patterns.
+local function merge(old, new, writer)
+  local tail_at, part_at = find(old, '|', DETAILS_AT, true), find(new, '|', DETAILS_AT, true)
+  if not tail_at then
     return new
   end
-  local new_expires, new_first, new_last, _, new_terms, new_window, new_tail = match(new, RECORD)
-  if new_last >= last then
-    last, terms = new_last, new_terms
+  local expires, first, last = unpack_text(TIMES, old)
+  local new_expires, new_first, new_last = unpack_text(TIMES, new)
+  local is_later = new_last >= last
+  local details, new_details = sub(old, DETAILS_AT, tail_at - 1), sub(new, DETAILS_AT, part_at - 1)
+  details = details == new_details and details or merge_details(details, new_details, is_later)
+  if not details then
+    return new
   end
-  if string.byte(new_window) > string.byte(window) then
-    window = new_window
-  end
-  local part, writer, version, marks = match(new_tail, '^((|%x+ )(%d+)[^|]*)(.*)$')
-  local starts, ends = find(tail, writer, 1, true)
+
+  local marks_at = find(new, '|', part_at + 1, true)
+  local part, before, after = sub(new, part_at, marks_at and marks_at - 1 or -1), '', ''
+  local starts, ends = find(old, writer, tail_at, true)
   if not starts then
-    tail = fold(tail) .. part
+    before = fold(sub(old, tail_at))
+  elseif match(part, '^%d+', #writer + 1) + 0 > match(old, '^%d+', ends + 1) + 0 then
+    local rest_at = find(old, '|', ends, true)
+    before, after = starts > tail_at and sub(old, tail_at, starts - 1) or '', rest_at and sub(old, rest_at) or ''
   else
-    local old_version, rest = match(tail, '^(%d+)[^|]*(.*)$', ends + 1)
-    if tonumber(version) > tonumber(old_version) then
-      tail = sub(tail, 1, starts - 1) .. part .. rest
-    end
+    part = sub(old, tail_at)
   end
-  if marks ~= '' then
-    tail = add_marks(tail, marks)
-  end
-  expires = new_expires > expires and new_expires or expires
-  first = new_first < first and new_first or first
-  return expires .. ' ' .. first .. ' ' .. last .. ' ' .. group .. ' ' .. terms .. ' ' .. window .. tail
+  local record = (expires ~= new_expires and new_expires > expires and new_expires or expires)
+    .. (first ~= new_first and new_first < first and new_first or first)
+    .. (is_later and new_last or last) .. details .. before .. part .. after
+  return marks_at and add_marks(record, sub(new, marks_at)) or record
 end
 
 local function group_of(record)
@@ -183,19 +192,19 @@ local function has_room(field, record, most)
     or #call('ZRANGEBYLEX', index, '(' .. key, '(' .. key .. '~', 'LIMIT', 0, 1) > 0
 end
 
--- ARGV has a field, a value and alerts for each item. Adds the merged fields and values to `writes`, and returns the
--- places of the items that there is no room for.
-local function merge_items(first, most, writes)
-  local fields, refused, merged, records_before = {}, {}, {}, shard.records
-  for position = first, #ARGV, 3 do
-    fields[#fields + 1] = ARGV[position]
+-- ARGV has a field and a value for each item. Adds the merged fields and values to `writes`. Returns the records by
+-- their fields, and the places of the items that there is no room for.
+local function merge_items(first, writer, most, writes)
+  local arguments, fields, refused, merged, written, records_before = ARGV, {}, {}, {}, 0, shard.records
+  for number = 1, (#arguments - first + 1) / 2 do
+    fields[number] = arguments[first + 2 * number - 2]
   end
   local stored = #fields > 0 and call('HMGET', data, unpack(fields)) or {}
   for number = 1, #fields do
-    local field, value, alerts = fields[number], ARGV[first + 3 * number - 2], ARGV[first + 3 * number - 1]
+    local field, value = fields[number], arguments[first + 2 * number - 1]
     local old, record = merged[field] or stored[number], nil
     if old then
-      record = merge(old, value)
+      record = merge(old, value, writer)
     elseif tonumber(sub(value, 1, 11)) * 1000000 < now then
       record = nil
     elseif has_room(field, value, most) then
@@ -206,20 +215,23 @@ local function merge_items(first, most, writes)
       refused[#refused + 1] = number - 1
     end
     if record then
-      merged[field] = record
-      writes[#writes + 1] = field
-      writes[#writes + 1] = record
-      if alerts ~= '' then
-        for alert in string.gmatch(alerts, '%S+') do
-          add('e' .. sub(field, 2) .. ' ' .. alert, sub(value, 1, 11) .. ' ' .. match(value, '|(%x+ %d+)'))
-        end
-      end
+      merged[field], writes[written + 1], writes[written + 2], written = record, field, record, written + 2
     end
   end
   if shard.records ~= records_before then
     save_shard()
   end
-  return refused
+  return merged, refused
+end
+
+-- `alerts` has a line for each item that has any: its place, and then those.
+local function add_alerts(first, alerts, records)
+  for place, line in string.gmatch(alerts, '(%d+) ([^\n]+)') do
+    local field, value = ARGV[first + 2 * place], ARGV[first + 2 * place + 1]
+    for alert in string.gmatch(records[field] and line or '', '%S+') do
+      add('e' .. sub(field, 2) .. ' ' .. alert, sub(value, 1, 11) .. ' ' .. match(value, '|(%x+ %d+)'))
+    end
+  end
 end
 
 local function leave(id, writer, is_first_time)
@@ -235,8 +247,8 @@ end
 local operations = {}
 
 -- The items follow these arguments.
-function operations.put(id, name, stored, highest, since, through, leaving, loss, witness, wants_writers, most, expires)
-  local FIRST_ITEM = 14
+function operations.put(id, name, stored, highest, since, through, leaving, loss, witness, wants_writers, most, expires, alerts)
+  local FIRST_ITEM = 15
   if shard.born == 0 then
     shard.born = now
     save_shard()
@@ -251,7 +263,7 @@ function operations.put(id, name, stored, highest, since, through, leaving, loss
     return { 'left', '0', roster(true), {} }
   end
   local writer = read_writer(known[1]) or { sequence = 0, has_records = '0' }
-  writer.expires, writer.name, writer.seen = expires, name, text(now)
+  writer.expires, writer.name, writer.seen = expires, name, now_text
   writer.since = tonumber(since) < now and since or writer.seen
   if not known[1] then
     writer.through = writer.since
@@ -267,7 +279,8 @@ function operations.put(id, name, stored, highest, since, through, leaving, loss
     add('l' .. id, expires .. ' ' .. loss)
   end
   local writes = {}
-  local refused = merge_items(FIRST_ITEM, tonumber(most), writes)
+  local records, refused = merge_items(FIRST_ITEM, '|' .. id .. ' ', tonumber(most), writes)
+  add_alerts(FIRST_ITEM, alerts, records)
   if #ARGV >= FIRST_ITEM or loss ~= '' then
     writer.has_records = '1'
   end
@@ -315,7 +328,7 @@ function operations.claim_alerts(claimer, most)
   end
   local alerts = entries('e', 'f', most)
   if #alerts > 0 then
-    call('HSET', data, 'CLAIM', claimer .. ' ' .. text(now))
+    call('HSET', data, 'CLAIM', claimer .. ' ' .. now_text)
   elseif holder then
     call('HDEL', data, 'CLAIM')
   end
@@ -333,12 +346,12 @@ function operations.finish_alert(alert, claimed_value, field, marks)
   return 1
 end
 
-local born, left, expected, lost_at, records, cursor =
-  match(call('HGET', data, 'SHARD') or '', '^(%d+) (%d+) (%d+) (%d+) (%d+) (%S+)$')
-if born then
+local description, born, left, expected, lost_at, records, cursor =
+  match(call('HGET', data, 'SHARD') or '', '^((%d+) (%d+) (%d+) (%d+) (%d+)) (%S+)$')
+if description then
   shard = {
-    born = tonumber(born), left = tonumber(left), expected = tonumber(expected), lost_at = tonumber(lost_at),
-    records = tonumber(records), cursor = cursor,
+    description = description, born = born + 0, left = left + 0, expected = expected + 0, lost_at = lost_at + 0,
+    records = records + 0, cursor = cursor,
   }
   if not mend_index() then
     return redis.error_reply('ERR the index of usage was lost, and is being built again')

@@ -176,13 +176,25 @@ impl Writer {
         }
     }
 
-    /// Puts a tally that has changed in the journal, and in a queue. Returns the ticket to wait for, if any.
-    pub fn changed(&self, tallies: &mut Tallies, place: usize, queue: Queue) -> Option<u64> {
+    /// Puts a tally that has changed in the journal, and in the backlog.
+    pub fn changed(&self, tallies: &mut Tallies, place: usize) {
+        self.append(tallies, place, Queue::Backlog);
+        self.flush_journal();
+    }
+
+    /// Puts it in a queue, and gives the journal a line to flush. Returns the ticket to wait for, if any.
+    pub fn append(&self, tallies: &mut Tallies, place: usize, queue: Queue) -> Option<u64> {
         let tally = &tallies.all[place];
         if let Some(journal) = &self.journal {
             journal.append(&tally.record, &tally.alerts);
         }
         tallies.enqueue(place, queue)
+    }
+
+    pub fn flush_journal(&self) {
+        if let Some(journal) = &self.journal {
+            journal.flush();
+        }
     }
 
     /// Ends when this ticket's tally is stored, or when the shard fails.

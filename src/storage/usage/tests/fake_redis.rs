@@ -53,6 +53,7 @@ pub struct Link {
 thread_local! {
     static SCRIPT: (Lua, LuaFunction) = {
         let lua = Lua::new();
+        lua.load("struct = { unpack = string.unpack }").exec().unwrap();
         let script = lua.load(SOURCE).into_function().unwrap();
         (lua, script)
     };
