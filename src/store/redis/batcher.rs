@@ -172,7 +172,11 @@ impl SentBatch<'_> {
         with_source: bool,
     ) -> Result<(), NodeError> {
         let mut pipeline = redis::Pipeline::with_capacity(commands.len());
-        let positions: Vec<_> = commands.iter().map(|jobs| jobs.write(&mut pipeline, with_source)).collect();
+        let write = |jobs: &JoinedJobs| {
+            let is_new = jobs.script().is_some_and(|script| connection.introduces(script));
+            jobs.write(&mut pipeline, with_source || is_new)
+        };
+        let positions: Vec<_> = commands.iter().map(write).collect();
         let mut replies = connection.send(&pipeline).await?;
         for (jobs, position) in mem::take(commands).into_iter().zip(positions) {
             match replies.get_mut(position).map_or(Value::Nil, |reply| mem::replace(reply, Value::Nil)) {

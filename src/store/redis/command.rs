@@ -143,6 +143,13 @@ impl JoinedJobs {
                 command.arg(alike.len() - 1);
             }
         }
+        let mut ids = self.0.iter().flat_map(|pending| &pending.job.ids).peekable();
+        if ids.peek().is_some() {
+            command.arg("");
+        }
+        for id in ids {
+            command.arg(id.as_slice());
+        }
         command
     }
 
@@ -173,7 +180,7 @@ impl JoinedJobs {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::redis::lua::{COUNTERS, SINGLE_BUCKET};
+    use crate::store::redis::lua::{SINGLE_BUCKET, SINGLE_FIXED_WINDOW};
 
     #[test]
     fn jobs_are_joined_only_where_none_overtakes_another_on_its_key() {
@@ -182,7 +189,7 @@ mod tests {
             let job = Arc::new(Job::on(key.into(), task));
             PendingJob { job, mode: SendMode::Plain, reply: oneshot::channel().0 }
         };
-        for (one, other) in [(&COUNTERS, &SINGLE_BUCKET), (&SINGLE_BUCKET, &COUNTERS)] {
+        for (one, other) in [(&SINGLE_FIXED_WINDOW, &SINGLE_BUCKET), (&SINGLE_BUCKET, &SINGLE_FIXED_WINDOW)] {
             let jobs = [(one, "a"), (other, "b"), (one, "c"), (one, "b"), (other, "c"), (other, "b")];
             assert_eq!(places(&jobs.map(job)), [0, 1, 0, 2, 1, 3]);
         }

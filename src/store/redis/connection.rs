@@ -3,6 +3,7 @@
 use std::{
     fs, io, mem,
     path::{Path, PathBuf},
+    ptr,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -10,7 +11,9 @@ use std::{
     time::Duration,
 };
 
+use foldhash::HashSet;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use redis::{AsyncConnectionConfig, FromRedisValue, RedisConnectionInfo, aio::MultiplexedConnection};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -21,6 +24,7 @@ use tokio_util::{io::InspectReader, task::AbortOnDropHandle};
 
 use super::{
     error::{CredentialsError, NodeError},
+    job::Script,
     url::{Login, Topology},
 };
 use crate::net::{Address, DialTls, dial, tls::ClientTls};
@@ -56,6 +60,8 @@ pub struct RedisConnection {
     driver: AbortOnDropHandle<()>,
     broken: AtomicBool,
     turned_away: Arc<AtomicBool>,
+    /// The addresses of the scripts that it has carried.
+    scripts: Mutex<HashSet<usize>>,
 }
 
 impl Connect for Connector {
@@ -165,6 +171,7 @@ impl RedisConnection {
             driver: AbortOnDropHandle::new(tokio::spawn(driver)),
             broken: false.into(),
             turned_away,
+            scripts: Mutex::default(),
         })
     }
 
@@ -181,6 +188,11 @@ impl RedisConnection {
 
     fn unless_turned_away<T>(&self, reply: redis::RedisResult<T>) -> Result<T, NodeError> {
         if self.turned_away.load(Relaxed) { Err(NodeError::TooManyClients) } else { Ok(reply?) }
+    }
+
+    /// True the first time. The server may lack the script then, and later jobs would overtake one that is sent twice.
+    pub fn introduces(&self, script: &'static Script) -> bool {
+        self.scripts.lock().insert(ptr::from_ref(script).addr())
     }
 
     pub fn is_usable(&self) -> bool {

@@ -9,7 +9,9 @@ use super::{
     job::{Job, Task},
     keys::RedisKey,
     lua,
-    lua::{COUNTERS, COUNTERS_WITH_RESTRICTIONS, REMOVE},
+    lua::{Parts, REMOVE},
+    marks,
+    packed::{Operation, Packed, time},
     quotas::Quotas,
     restrictions,
     restrictions::take,
@@ -41,19 +43,16 @@ enum Kind {
     Leases = 16,
 }
 
-#[derive(Clone, Copy)]
-pub enum Operation {
-    CheckAndCharge = 1,
-    Undo = 2,
-    Probe = 3,
-    CheckAndChargeOnce = 4,
-    WriteBack = 5,
-    MergeLockout = 16,
-    TakeLease = 17,
-    ReleaseLease = 18,
-    WriteReservation = 19,
-    Settle = 20,
-    ExpireReservations = 21,
+impl Kind {
+    fn parts(self) -> Parts {
+        match self {
+            Self::FixedWindow => Parts::FIXED_WINDOW,
+            Self::GoCount | Self::SlidingCounter | Self::MovableWindow => Parts::OTHER_WINDOWS,
+            Self::SlidingLog => Parts::LOG,
+            Self::Bucket => Parts::BUCKET,
+            Self::Leases => Parts::LEASES,
+        }
+    }
 }
 
 /// The job that checks and charges a group. With a receipt and its key, it
@@ -79,39 +78,32 @@ pub fn check_and_charge(
     let quotas = if is_whole { Quotas::of(checks) } else { Quotas::default() };
 
     let operation = if receipt.is_some() { Operation::CheckAndChargeOnce } else { Operation::CheckAndCharge };
-    let mut packed = header(operation, recorded, [counters.len(), numbered.len(), quotas.count]);
-    let mut weight = 0;
+    let mut packed = Packed::new(operation, recorded, [counters.len(), numbered.len(), quotas.count]);
     for counter in counters {
         let limit = checks.limit_on(counter.index);
         let charge = checks.charge_on(counter.index);
         put_counter(&mut packed, &counter.key, limit, charge, LogDetail::wanted(group, counter));
-        weight += weight_of(limit, charge.hits);
     }
     for &(number, check) in &numbered {
-        packed.put_u32_le(number);
-        packed.put_u32_le(if is_whole { quotas.role(check) } else { 0 });
-        packed.put_u8(policy(check));
-        room(check).into_iter().for_each(|number| packed.put_f64_le(number));
+        packed.bytes.put_u32_le(number);
+        packed.bytes.put_u32_le(if is_whole { quotas.role(check) } else { 0 });
+        packed.bytes.put_u8(policy(check));
+        room(check).into_iter().for_each(|number| packed.bytes.put_f64_le(number));
     }
-    let mut keys: SmallVec<_> = counters.iter().map(|counter| counter.key.bytes.clone()).collect();
-    let has_restrictions = counters.iter().any(|counter| counter.key.restrictions.is_some());
-    if has_restrictions {
-        weight += counters
-            .iter()
-            .map(|counter| restrictions::put_counter(&mut packed, &counter.key))
-            .sum::<usize>();
+    if counters.iter().any(|counter| counter.key.restrictions.is_some()) {
+        for counter in counters {
+            restrictions::put_counter(&mut packed, &counter.key, checks.charge_on(counter.index).hits);
+        }
         numbered.iter().for_each(|(_, check)| restrictions::put_check(&mut packed, checks, check));
-        keys.extend(counters.iter().flat_map(|counter| counter.key.restriction_keys()));
     }
     if let Some((receipt, key)) = receipt {
-        packed.extend(receipt.id.as_bytes());
-        keys.push(key);
+        packed.bytes.extend(receipt.id.as_bytes());
+        packed.keys.push(key);
+    } else {
+        let refunded = counters.iter().filter(|counter| checks.counters[counter.index].hits < 0);
+        refunded.for_each(|counter| marks::put_mark(&mut packed, &counter.key));
     }
-    Job {
-        keys,
-        task: if has_restrictions { restrictions_task(packed, shared_in) } else { task(packed, shared_in) },
-        weight,
-    }
+    packed.into_job(shared_in)
 }
 
 /// A job for `lua/single.lua`, if the counter has one limit and its kind has such a script.
@@ -162,18 +154,17 @@ pub fn write_restriction(
     recorded: Option<Moment>,
     shared_in: Option<u16>,
 ) -> Job {
-    let start = |operation| header(operation, recorded, [0; 3]);
-    let mut keys = smallvec![key.bytes.clone()];
+    let start = |operation| Packed::beside(&key.bytes, operation, recorded);
     let mut packed;
     match write {
         RestrictionWrite::Lockout(lockout) => {
             packed = start(Operation::MergeLockout);
             restrictions::put_lockout(&mut packed, lockout);
-            keys = [key.bytes.clone()].into_iter().chain(key.restriction_keys().next()).collect();
+            packed.keys.extend(key.restriction_keys().next());
         }
         RestrictionWrite::Take(lease) => {
             packed = start(Operation::TakeLease);
-            packed.put_f64_le(lease.expiry.0 as f64);
+            packed.put_numbers(&[lease.expiry.0]);
             restrictions::put_lease(&mut packed, lease.id, lease.slots);
         }
         RestrictionWrite::Release { id, slots } => {
@@ -181,15 +172,7 @@ pub fn write_restriction(
             restrictions::put_lease(&mut packed, id, slots);
         }
     }
-    Job { keys, task: restrictions_task(packed, shared_in), weight: 4 }
-}
-
-pub fn restrictions_task(packed: Vec<u8>, shared_in: Option<u16>) -> Task {
-    Task::Script { script: &COUNTERS_WITH_RESTRICTIONS, args: smallvec![packed], shared_in }
-}
-
-fn task(packed: Vec<u8>, shared_in: Option<u16>) -> Task {
-    Task::Script { script: &COUNTERS, args: smallvec![packed], shared_in }
+    packed.into_job(shared_in)
 }
 
 /// A log takes several commands, and a refund may remove an entry for each of its hits.
@@ -200,14 +183,15 @@ fn weight_of(limit: &Limit, hits: i64) -> usize {
     }
 }
 
+/// `operation` is a write-back, or one that begins with it.
 pub fn write_back(
+    operation: Operation,
     key: &RedisKey,
     limit: &Limit,
     delta: &Delta,
     recorded: Option<Moment>,
-    shared_in: Option<u16>,
-) -> Job {
-    let mut packed = header(Operation::WriteBack, recorded, [1, 0, 0]);
+) -> Packed {
+    let mut packed = Packed::new(operation, recorded, [1, 0, 0]);
     let refund = -(delta.refund as i64);
     put_counter(&mut packed, key, limit, Charge { hits: refund, stop_at: None }, LogDetail::default());
     let (start, end) = delta.added.window(limit).unwrap_or_default();
@@ -224,18 +208,18 @@ pub fn write_back(
             vec![since.0, recent[0], recent[1], bucket.at.0, whole, fraction]
         }
     };
-    let weight = weight_of(limit, refund)
-        * if let State::SlidingLog(log) = &delta.added { 1 + log.entry_count() } else { 1 };
-    [not_before, refund_until].into_iter().chain(numbers).for_each(|number| packed.put_f64_le(number as f64));
-    Job { weight, ..Job::on(key.bytes.clone(), task(packed, shared_in)) }
+    packed.weight *= if let State::SlidingLog(log) = &delta.added { 1 + log.entry_count() } else { 1 };
+    packed.put_numbers(&[not_before, refund_until]);
+    packed.put_numbers(&numbers);
+    packed
 }
 
 /// Takes back the charge that followed `report`.
-pub fn undo(key: &RedisKey, limit: &Limit, hits: i64, report: &Reported, recorded: Option<Moment>) -> Job {
-    let mut packed = header(Operation::Undo, recorded, [1, 0, 0]);
+pub fn undo(key: &RedisKey, limit: &Limit, hits: i64, report: &Reported, recorded: Option<Moment>) -> Packed {
+    let mut packed = Packed::new(Operation::Undo, recorded, [1, 0, 0]);
     put_counter(&mut packed, key, limit, Charge { hits, stop_at: None }, LogDetail::default());
     if key.restrictions.is_some() {
-        restrictions::put_counter(&mut packed, key);
+        restrictions::put_counter(&mut packed, key, hits);
     }
     let (time, level) = match &report.state {
         State::FixedWindow(FixedWindow { end, .. }) | State::SlidingCounter(SlidingCounter { end, .. }) => {
@@ -244,40 +228,21 @@ pub fn undo(key: &RedisKey, limit: &Limit, hits: i64, report: &Reported, recorde
         State::SlidingLog(log) => (log.newest().unwrap_or_default().max(report.now), 0),
         State::Bucket(Bucket { at, level, .. }) => (*at, *level),
     };
-    packed.put_f64_le(time.0 as f64);
-    split(level, limit).into_iter().for_each(|number| packed.put_f64_le(number));
-    let task = match key.restrictions {
-        None => task(packed, None),
-        Some(_) => {
-            let lockout = report.restrictions.as_ref().and_then(|restrictions| restrictions.lockout);
-            packed.put_u8(lockout.is_some_and(|lockout| !lockout.resumed).into());
-            restrictions_task(packed, None)
-        }
-    };
-    let keys = [key.bytes.clone()].into_iter().chain(key.restriction_keys()).collect();
-    Job { keys, task, weight: weight_of(limit, hits) }
+    packed.put_numbers(&[time.0]);
+    split(level, limit).into_iter().for_each(|number| packed.bytes.put_f64_le(number));
+    if key.restrictions.is_some() {
+        let lockout = report.restrictions.as_ref().and_then(|restrictions| restrictions.lockout);
+        packed.bytes.put_u8(lockout.is_some_and(|lockout| !lockout.resumed).into());
+    }
+    packed
 }
 
 pub fn probe(key: Vec<u8>) -> Job {
-    Job::on(key, task(header(Operation::Probe, None, [0; 3]), None))
+    Packed::beside(&key, Operation::Probe, None).into_job(None)
 }
 
 pub fn remove(key: Vec<u8>) -> Job {
     Job::on(key, Task::Script { script: &REMOVE, args: SmallVec::new(), shared_in: None })
-}
-
-/// Starts a job. `counts` are those of the counters, the checks and the quotas.
-pub fn header(operation: Operation, recorded: Option<Moment>, counts: [usize; 3]) -> Vec<u8> {
-    let mut packed = Vec::with_capacity(128);
-    packed.put_u8(operation as u8);
-    packed.put_f64_le(time(recorded));
-    counts.into_iter().for_each(|count| packed.put_u32_le(count as u32));
-    packed
-}
-
-/// The time to decide at, or -1 for the server's.
-fn time(recorded: Option<Moment>) -> f64 {
-    recorded.map_or(-1.0, |time| time.0 as f64)
 }
 
 fn stop(stop_at: Option<u64>) -> f64 {
@@ -342,19 +307,21 @@ fn kind_of(key: &RedisKey, limit: &Limit, detail: &LogDetail) -> (Kind, [f64; 3]
     }
 }
 
-/// Appends a counter, as `unpack_job` reads it.
-pub fn put_counter(packed: &mut Vec<u8>, key: &RedisKey, limit: &Limit, charge: Charge, detail: LogDetail) {
+/// Appends a counter and its key, as `unpack_job` reads them.
+pub fn put_counter(packed: &mut Packed, key: &RedisKey, limit: &Limit, charge: Charge, detail: LogDetail) {
     let period = &limit.period;
-    let (kind, parameters) = kind_of(key, limit, &detail);
-    packed.put_u8(kind as u8);
-    packed.put_f64_le(charge.hits as f64);
-    packed.put_f64_le(stop(charge.stop_at));
-    packed.put_f64_le(period.micros() as f64);
-    parameters.into_iter().for_each(|number| packed.put_f64_le(number));
+    let (kind, [first, second, third]) = kind_of(key, limit, &detail);
+    packed.needs(kind.parts());
+    packed.keys.push(key.bytes.clone());
+    packed.weight += weight_of(limit, charge.hits);
+    packed.bytes.put_u8(kind as u8);
+    for number in [charge.hits as f64, stop(charge.stop_at), period.micros() as f64, first, second, third] {
+        packed.bytes.put_f64_le(number);
+    }
     if kind == Kind::MovableWindow {
         let moved = period.moved_end().unwrap_or_default();
         let more = [period.anchored_since().unwrap_or_default(), moved.after, moved.end, moved.before];
-        more.into_iter().for_each(|time| packed.put_f64_le(time.0 as f64));
+        packed.put_numbers(&more.map(|time| time.0));
     }
 }
 

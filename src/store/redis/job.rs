@@ -66,6 +66,8 @@ pub struct Job {
     /// At least one. The first picks the server.
     pub keys: SmallVec<[Vec<u8>; 1]>,
     pub task: Task,
+    /// For a script, the arguments that no other job has. They follow those of all the jobs that it is joined with.
+    pub ids: SmallVec<[Vec<u8>; 1]>,
     /// About how long it holds Redis. A counter in a string counts 1.
     pub weight: usize,
 }
@@ -89,7 +91,7 @@ pub enum Task {
 
 impl Job {
     pub fn on(key: Vec<u8>, task: Task) -> Self {
-        Self { keys: smallvec![key], task, weight: 1 }
+        Self { keys: smallvec![key], task, ids: SmallVec::new(), weight: 1 }
     }
 }
 

@@ -18,6 +18,7 @@ mod keys;
 mod lua;
 mod marks;
 mod options;
+mod packed;
 mod quotas;
 mod reservations;
 mod restrictions;

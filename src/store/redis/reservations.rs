@@ -2,12 +2,13 @@
 
 use bytes::{Buf, BufMut};
 use redis::Value;
-use smallvec::smallvec;
 
 use super::{
-    counters::{LogDetail, Operation, ReplyShape, header, put_counter, restrictions_task},
+    counters::{LogDetail, ReplyShape, put_counter},
     job::{Job, Task},
     keys::RedisKey,
+    marks,
+    packed::{Operation, Packed},
     restrictions::{self, hex, take},
 };
 use crate::{
@@ -26,10 +27,10 @@ const RESET: u64 = 2;
 /// Writes a reservation whose estimate the counter has already.
 pub fn write(key: &RedisKey, reservation: Reservation, shared_in: Option<u16>) -> Job {
     let Reservation { id, estimate, expiry, at, mark } = reservation;
-    let mut packed = header(Operation::WriteReservation, None, [0; 3]);
-    packed.extend(hex(id).bytes());
-    restrictions::put_numbers(&mut packed, &[estimate, expiry.0, at.0, mark]);
-    job(key, packed, shared_in)
+    let mut packed = beside(key, Operation::WriteReservation);
+    packed.bytes.extend(hex(id).bytes());
+    packed.put_numbers(&[estimate, expiry.0, at.0, mark]);
+    packed.into_job(shared_in)
 }
 
 pub fn settle(
@@ -40,19 +41,21 @@ pub fn settle(
     shared_in: Option<u16>,
 ) -> Job {
     let id = hex(sent.settlement.id);
-    let mut packed = header(Operation::Settle, recorded, [1, 0, 0]);
+    let mut packed = Packed::new(Operation::Settle, recorded, [1, 0, 0]);
     put_counter(&mut packed, key, limit, Charge { hits: 0, stop_at: None }, LogDetail::default());
-    restrictions::put_needs(&mut packed, &RestrictionNeeds::default());
-    packed.extend(id.bytes());
-    packed.put_f64_le(sent.settlement.cost.map_or(-1.0, |cost| cost as f64));
-    packed.put_f64_le(sent.received.0 as f64);
-    if !sent.settlement.is_metered {
-        return job(key, packed, shared_in);
+    restrictions::put_needs(&mut packed, &RestrictionNeeds::default(), 0);
+    packed.keys.push(key.beside(RedisKey::HELD));
+    packed.weight += 2;
+    let mut settlement = id.clone().into_bytes();
+    settlement.put_f64_le(sent.settlement.cost.map_or(-1.0, |cost| cost as f64));
+    settlement.put_f64_le(sent.received.0 as f64);
+    if sent.settlement.is_metered {
+        settlement.put_u64_le(sent.nonce);
+        packed.keys.push([&key.bytes, b":settled:".as_slice(), id.as_bytes()].concat());
     }
-    packed.put_u64_le(sent.nonce);
-    let mut job = job(key, packed, shared_in);
-    job.keys.push([&key.bytes, b":settled:".as_slice(), id.as_bytes()].concat());
-    job
+    packed.ids.push(settlement);
+    marks::put_mark(&mut packed, key);
+    packed.into_job(shared_in)
 }
 
 /// What was settled, if anything, and the counter afterwards.
@@ -84,7 +87,7 @@ pub fn outliving_reset(mut job: Job, key: &RedisKey, limit: &Limit) -> Job {
 }
 
 pub fn expire(key: &RedisKey, shared_in: Option<u16>) -> Job {
-    job(key, header(Operation::ExpireReservations, None, [0; 3]), shared_in)
+    beside(key, Operation::ExpireReservations).into_job(shared_in)
 }
 
 pub fn read_expired(reply: Value) -> Result<Expired, Failure> {
@@ -93,8 +96,9 @@ pub fn read_expired(reply: Value) -> Result<Expired, Failure> {
     Ok(Expired { count, next: (next > 0).then_some(Moment(next)) })
 }
 
-/// The counter's own key comes first, because a proxy routes by it.
-fn job(key: &RedisKey, packed: Vec<u8>, shared_in: Option<u16>) -> Job {
-    let keys = smallvec![key.bytes.clone(), key.beside(RedisKey::HELD)];
-    Job { keys, task: restrictions_task(packed, shared_in), weight: 4 }
+fn beside(key: &RedisKey, operation: Operation) -> Packed {
+    let mut packed = Packed::beside(&key.bytes, operation, None);
+    packed.keys.push(key.beside(RedisKey::HELD));
+    packed.weight += 2;
+    packed
 }

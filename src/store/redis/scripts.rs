@@ -72,7 +72,7 @@ impl RedisScripts {
     ) -> BoxFuture<'static, Result<T, ScriptError>> {
         let keys = keys.iter().map(|name| self.keys.own(name.as_ref())).collect();
         let task = Task::Script { script, args: args.to_redis_args().into(), shared_in: None };
-        let job = Arc::new(Job { keys, task, weight: MAX_BATCH_WEIGHT / 16 });
+        let job = Arc::new(Job { keys, task, ids: Default::default(), weight: MAX_BATCH_WEIGHT / 16 });
         let router = self.router.clone();
         Box::pin(
             async move { T::from_redis_value(run(&router, job).await?).map_err(ScriptError::StrangeReply) },

@@ -19,6 +19,7 @@ use super::{
     keys::{KeyLayout, KeySpace, RedisKey},
     marks,
     options::{RedisOptions, RedisSetupProblem},
+    packed::Operation,
     reservations,
     router::Router,
     scripts::RedisScripts,
@@ -258,10 +259,7 @@ impl RemoteStore for RedisStore {
         let shape = ReplyShape::of(
             group.counters.iter().map(|counter| (&counter.key, group.checks.limit_on(counter.index))),
         );
-        let refunded =
-            group.counters.iter().filter(|it| receipt.is_none() && group.checks.counters[it.index].hits < 0);
-        let refunded: Vec<_> = refunded.map(|counter| &counter.key).collect();
-        let job = marks::with_marks(counters::check_and_charge(&group, receipt, shared_in), refunded);
+        let job = counters::check_and_charge(&group, receipt, shared_in);
         let reports = self.run_for_reports(first.server, job, shape, group.recorded);
         if !group.alone {
             return reports;
@@ -287,13 +285,15 @@ impl RemoteStore for RedisStore {
         if let Some(increment) = Increment::new(key, limit, -hits, recorded) {
             return self.run(key.server, increment.job(key.bytes.clone(), true), |_| Ok(()));
         }
-        let job = || counters::undo(key, limit, hits, report, recorded);
-        let marked = self.run(key.server, marks::with_marks(job(), [key]), |_| Ok(()));
+        let packed = || counters::undo(key, limit, hits, report, recorded);
+        let mut marked = packed();
+        marks::put_mark(&mut marked, key);
+        let marked = self.run(key.server, marked.into_job(None), |_| Ok(()));
         if !key.has_mark {
             return marked;
         }
         // While a Cluster moves its slot, a script cannot reach a counter together with a mark that is not there.
-        let unmarked = self.run(key.server, job(), |_| Ok(()));
+        let unmarked = self.run(key.server, packed().into_job(None), |_| Ok(()));
         Box::pin(async {
             match marked.await {
                 Err(Failure::KeysApart) => unmarked.await,
@@ -315,8 +315,11 @@ impl RemoteStore for RedisStore {
                 increment.report(reply, true)
             });
         }
-        let job = counters::write_back(key, limit, delta, recorded, self.shared_in(key));
-        let job = marks::with_marks(job, (delta.refund > 0).then_some(key));
+        let mut packed = counters::write_back(Operation::WriteBack, key, limit, delta, recorded);
+        if delta.refund > 0 {
+            marks::put_mark(&mut packed, key);
+        }
+        let job = packed.into_job(self.shared_in(key));
         let reports = self.run_for_reports(key.server, job, ReplyShape::of([(key, limit)]), recorded);
         Box::pin(async { reports.await?.pop().ok_or(Failure::Unknown) })
     }
@@ -342,8 +345,7 @@ impl RemoteStore for RedisStore {
         sent: SentSettlement,
         recorded: Option<Moment>,
     ) -> RemoteReply<(Option<Settled>, Reported)> {
-        let job =
-            marks::with_marks(reservations::settle(key, limit, sent, recorded, self.shared_in(key)), [key]);
+        let job = reservations::settle(key, limit, sent, recorded, self.shared_in(key));
         let shape = ReplyShape::of([(key, limit)]);
         let limit = limit.clone();
         self.run(key.server, job, move |reply| reservations::read_settled(reply, &shape, &limit))

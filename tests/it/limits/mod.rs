@@ -8,6 +8,7 @@ mod in_flight;
 mod lockout;
 mod lost_slots;
 mod reservations;
+mod shared_runs;
 mod shares_in_outages;
 
 use std::path::Path;

@@ -29,7 +29,7 @@ fn the_largest_calls_are_split_and_still_exact() {
         [(); 3].map(|()| scope.spawn(|| admitted(&service, &largest, 1))).map(|it| it.join().unwrap())
     });
     assert_eq!((fitted, fallbacks(&service), remaining(&service, "token_bucket=4095")), ([1; 3], 0.0, 0));
-    assert!(redis.calls_of("evalsha") >= 3 * 4_096 / 128);
+    assert!(redis.calls_of("eval") + redis.calls_of("evalsha") >= 3 * 4_096 / 128);
 }
 
 #[test]

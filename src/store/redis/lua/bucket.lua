@@ -1,6 +1,7 @@
 -- A level is whole hits and a fraction, in 1/period of a hit. A string has a time and the level then.
 
-local bucket = { parameters = { 'rate', 'highest', 'highest_fraction' } }
+local bucket = { parameters = { 'rate', 'highest', 'highest_fraction' }, is_bucket = true }
+KINDS[5] = bucket
 
 local function is_above(whole, fraction, other_whole, other_fraction)
   return whole > other_whole or whole == other_whole and fraction > other_fraction
@@ -25,7 +26,7 @@ local function minus(counter, whole, fraction, less_whole, less_fraction)
 end
 
 local function drained(counter, whole, fraction, micros)
-  local rest = fmod(micros, counter.period)
+  local rest = micros < counter.period and micros or fmod(micros, counter.period)
   local hits, hit_fraction = multiply_divide(rest, counter.rate, counter.period)
   -- Where this product is too large to be exact, it is also larger than any level.
   return minus(counter, whole, fraction, (micros - rest) / counter.period * counter.rate + hits, hit_fraction)
@@ -39,12 +40,12 @@ end
 -- `counter.stored` is the whole level, where a larger limit has left it above this one's highest.
 function bucket.load(counter, now)
   local at, whole, fraction = match(values[counter.key] or '', '^(%d+) (%d+) (%d+)$')
-  at, whole, fraction = tonumber(at) or now, tonumber(whole) or 0, tonumber(fraction) or 0
+  at, whole, fraction = (at or now) + 0, (whole or 0) + 0, (fraction or 0) + 0
   if at > now + MAX_LEAD and not counter.recorded then
     at, counter.at = now, now
     save_level(counter, now, whole, fraction)
   end
-  counter.at, counter.stored = max(at, now), false
+  counter.at, counter.stored = at > now and at or now, false
   if is_above(whole, fraction, counter.highest, counter.highest_fraction) then
     counter.stored = { drained(counter, whole, fraction, counter.at - at) }
     whole, fraction = counter.highest, counter.highest_fraction

@@ -11,7 +11,7 @@ if not KEYS[2] then
     now = clock[1] * 1000000 + clock[2]
   end
   local at, whole, fraction = string.match(call('MGET', KEYS[1])[1] or '', '^(%d+) (%d+) (%d+)$')
-  at, whole, fraction = tonumber(at) or now, tonumber(whole) or 0, tonumber(fraction) or 0
+  at, whole, fraction = (at or now) + 0, (whole or 0) + 0, (fraction or 0) + 0
   local drain = (now - at) * rate
   if hits >= 0 and whole + hits < highest and rate > 0 and drain >= 0 and drain < 2 ^ 53 then
     local rest = math.fmod(drain, period)

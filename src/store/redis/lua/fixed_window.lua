@@ -1,5 +1,6 @@
 -- A string: `<window's end in seconds> <hits>`.
 local fixed_window = { parameters = WINDOW_PARAMETERS }
+KINDS[2] = fixed_window
 
 -- Only `unit: lifetime` has a longer period.
 local MAX_PERIOD = 3650 * 86400 * SECOND

@@ -2,7 +2,9 @@
 -- `moved_before` is `moved_end` now. The twin of `Period::end_at`.
 local movable_window = {
   parameters = WINDOW_PARAMETERS, report = fixed_window.report, undo = fixed_window.undo, add = fixed_window.add,
+  is_movable = true,
 }
+KINDS[6] = movable_window
 
 function movable_window.load(counter, now)
   local stored, hits = match(values[counter.key] or '', '^(%d+) (%d+)$')
@@ -32,6 +34,7 @@ end
 -- A fixed window as envoyproxy/ratelimit keeps it: a bare count, with its window in the key.
 -- The key is `kept` for so many microseconds.
 local go_count = { parameters = { 'window_end', 'kept', 'unused' }, report = fixed_window.report, add = fixed_window.add }
+KINDS[1] = go_count
 
 function go_count.load(counter)
   counter.ends, counter.used = counter.window_end, add_hits(tonumber(values[counter.key] or 0) or 0, 0)

@@ -1,7 +1,7 @@
 -- The twin of `algorithm/lockout.rs`. A string has the offences, the end of the last lockout, when they are
 -- forgiven, and 1 if the caller has used the limit since.
 
-local lockout = {}
+lockout = {}
 
 function lockout.load(key, recorded, now)
   local offences, ends, forgiven, resumed = match(values[key] or '', '^(%d+) (%d+) (%d+) (%d)$')

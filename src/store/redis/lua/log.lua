@@ -7,13 +7,14 @@
 -- touch a key again that it has emptied.
 
 local sliding_log = { parameters = { 'max_logged', 'capacity', 'wants_shape' } }
+KINDS[4] = sliding_log
 
 -- Numbers wrap here, above any distance between two of them and low enough to add exactly.
 local WRAP = 2 ^ 52 + 2 ^ 50
 
 -- One run of the script may touch only so many entries. Old ones that are left wait for a later run.
 local entries_left, refunded_entries_left = 2048, 4096
-local MIN_ENTRIES, MAX_RENUMBERED, DETAIL_MARKS = 8, 256, 32
+local MIN_ENTRIES, MAX_RENUMBERED, DETAIL_MARKS, MARK_BYTES = 8, 256, 32, 16
 -- Reading or writing an entry costs about as much as removing this many.
 local ENTRY_COST = 4
 
@@ -29,17 +30,19 @@ end
 
 local function parse_entry(member, score)
   local first, hits = match(member or '', '^(%d+):(%d+)$')
-  return first and { member = member, at = tonumber(score), first = tonumber(first), hits = tonumber(hits) }
+  return first and { member = member, at = score + 0, first = first + 0, hits = hits + 0 }
 end
 
 -- The newest entry has depth 1.
 local function entry_at(counter, depth)
-  return parse_entry(unpack(call('ZRANGE', counter.key, text(-depth), text(-depth), 'WITHSCORES')))
+  local rank = depth == 1 and '-1' or text(-depth)
+  local found = call('ZRANGE', counter.key, rank, rank, 'WITHSCORES')
+  return parse_entry(found[1], found[2])
 end
 
 local function put_entry(counter, old, at, first, hits)
   if hits > 0 then
-    call('ZADD', counter.key, text(at), format('%d:%d', first, hits))
+    call('ZADD', counter.key, shared_text(at), format('%d:%d', first, hits))
   end
   if old and (old.first ~= first or old.hits ~= hits) then
     call('ZREM', counter.key, old.member)
@@ -79,58 +82,70 @@ local function trim(counter, now, total, newest_at)
   local kept = max(counter.max_logged, counter.used)
   if total > kept then
     local oldest, depth, newer = find_hit(counter, kept)
+    counter.expired = false
     if remove_oldest(counter, call('ZCARD', counter.key) - depth) then
       put_entry(counter, oldest, oldest.at, wrap(counter.next_hit - kept), kept - newer)
     end
   end
-  call('PEXPIRE', counter.key, time_to_live(counter, newest_at + counter.period - now))
+  call('PEXPIRE', counter.key, time_to_live(counter, newest_at + counter.period - now, shared_text))
 end
 
--- Joins the entries that lie ahead into one at `now`, and returns it.
+-- Joins the entries that lie ahead into one at `now`.
 local function bring_back(counter, now, newest)
   local ahead = '(' .. text(now)
   local oldest = parse_entry(unpack(call('ZRANGEBYSCORE', counter.key, ahead, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)))
   put_entry(counter, nil, now, oldest.first, wrap(wrap(newest.first + newest.hits) - oldest.first))
   call('ZREMRANGEBYRANK', counter.key, text(-call('ZCOUNT', counter.key, ahead, '+inf')), -1)
-  return entry_at(counter, 1)
 end
 
+-- `counter.expired` is the number of entries that have expired, or false if that is not known.
 function sliding_log.load(counter, now)
-  local newest, cutoff = entry_at(counter, 1), now - counter.period
+  -- These two usually tell where the live entries begin.
+  local start, cutoff = call('ZRANGE', counter.key, '0', '1', 'WITHSCORES'), now - counter.period
+  local oldest = parse_entry(start[1], start[2])
+  local newest = start[3] and entry_at(counter, 1) or oldest
   if newest and newest.at > now + MAX_LEAD and not counter.recorded then
-    newest = bring_back(counter, now, newest)
+    bring_back(counter, now, newest)
+    return sliding_log.load(counter, now)
   end
-  counter.newest, counter.used = newest, 0
+  counter.newest, counter.used, counter.expired = newest, 0, false
   counter.next_hit = newest and wrap(newest.first + newest.hits) or 0
-  if newest and newest.at > cutoff then
-    local live = call('ZRANGEBYSCORE', counter.key, '(' .. text(cutoff), '+inf', 'WITHSCORES', 'LIMIT', 0, 1)
-    local oldest = parse_entry(unpack(live))
-    counter.used, counter.oldest = wrap(counter.next_hit - oldest.first), oldest
+  if not newest or newest.at <= cutoff then
+    return
+  elseif oldest.at > cutoff then
+    counter.expired = 0
+  elseif start[4] + 0 > cutoff then
+    counter.expired, oldest = 1, parse_entry(start[3], start[4])
+  else
+    oldest = parse_entry(unpack(call('ZRANGEBYSCORE', counter.key, '(' .. text(cutoff), '+inf', 'WITHSCORES', 'LIMIT', 0, 1)))
   end
+  counter.used, counter.oldest = wrap(counter.next_hit - oldest.first), oldest
+end
+
+-- The nth newest hit and its time, or nothing if there is no such hit.
+local function mark(counter, nth)
+  if nth < 1 or nth > counter.used then
+    return ''
+  end
+  local entry = nth == 1 and counter.newest or nth == counter.used and counter.oldest or find_hit(counter, nth)
+  return pack('<dd', nth, entry.at)
 end
 
 -- The log may be long, so only the hits that the answer depends on are reported: the newest, the
 -- newest that a refund leaves, and those that must expire before a refused call fits or more remains.
 -- They follow the three numbers, of which the second counts them.
 function sliding_log.report(counter, now)
-  local marks = {}
-  local function mark(nth)
-    if nth >= 1 and nth <= counter.used then
-      local entry = nth == 1 and counter.newest or nth == counter.used and counter.oldest or find_hit(counter, nth)
-      marks[#marks + 1] = pack('<dd', nth, entry.at)
-    end
-  end
-  mark(1)
+  local marks = mark(counter, 1)
   if counter.hits < 0 then
-    mark(1 - counter.hits)
+    marks = marks .. mark(counter, 1 - counter.hits)
   end
   if counter.capacity > 0 then
-    mark(min(counter.used, counter.capacity))
-    mark(min(counter.used, counter.capacity - counter.hits))
+    marks = marks .. mark(counter, min(counter.used, counter.capacity))
+      .. mark(counter, min(counter.used, counter.capacity - counter.hits))
   end
-  for _, room in ipairs(counter.exceeded or {}) do
-    mark(room + 1)
-    mark(room + 1 - counter.hits)
+  for index = 1, counter.exceeded and #counter.exceeded or 0 do
+    local room = counter.exceeded[index]
+    marks = marks .. mark(counter, room + 1) .. mark(counter, room + 1 - counter.hits)
   end
   -- A replica that sees this log for the first time needs its shape, in case it must go on without us.
   if counter.wants_shape == 1 and counter.used > 1 then
@@ -138,10 +153,10 @@ function sliding_log.report(counter, now)
     local count = allow(min(live, DETAIL_MARKS), ENTRY_COST)
     for index = 2, count do
       local entry = entry_at(counter, floor(live * (index - 1) / count) + 1)
-      marks[#marks + 1] = pack('<dd', wrap(counter.next_hit - entry.first) - entry.hits + 1, entry.at)
+      marks = marks .. pack('<dd', wrap(counter.next_hit - entry.first) - entry.hits + 1, entry.at)
     end
   end
-  return counter.used, #marks, 0, table.concat(marks)
+  return counter.used, #marks / MARK_BYTES, 0, marks
 end
 
 local function refund(counter, hits)
@@ -179,8 +194,8 @@ function sliding_log.charge(counter, now)
 end
 
 function sliding_log.tidy(counter, now)
-  if counter.newest then
-    remove_oldest(counter, call('ZCOUNT', counter.key, '-inf', text(now - counter.period)))
+  if counter.newest and counter.expired ~= 0 then
+    remove_oldest(counter, counter.expired or call('ZCOUNT', counter.key, '-inf', text(now - counter.period)))
   end
 end
 

@@ -1,15 +1,15 @@
 -- Each ARGV is a job packed by `counters.rs`, or how many more of the last one follow. A job takes the
 -- next of KEYS, and adds an item to the reply. Only what must be atomic is done here; the answer is
 -- worked out from what is reported.
+--
+-- What only one call has, such as its lease, is an id. The ids follow the jobs, after an empty argument.
 
-local KINDS = { go_count, fixed_window, sliding_counter, sliding_log, bucket, movable_window }
 local HEADER_BYTES = 21
 local ORDINARY = 1
-local RECEIPT_SECONDS = 3600
 
-local clock = call('TIME')
-local server_time = clock[1] * SECOND + clock[2]
 local keys, keys_taken = KEYS, 0
+-- A script that has restrictions sets those that it has.
+local lockout, shares, reservations
 
 -- Gives the counter the next key, and reads its state.
 local function load(counter, now)
@@ -46,7 +46,7 @@ local function is_admitted(job)
     local check = checks[index]
     local counter, policy, room = check.counter, check.policy, check.room
     if counter.used > room or counter.used == room and counter.fraction > check.room_fraction then
-      policy = floor(policy / 4)
+      policy = (policy - policy % 4) / 4
       counter.exceeded = counter.exceeded or {}
       table.insert(counter.exceeded, room)
       if check.role == ORDINARY then
@@ -66,6 +66,7 @@ end
 local function conclude(counter, admitted, now)
   local kind = counter.kind
   local charged = counter.hits ~= 0 and (admitted and counter.if_admitted or not admitted and counter.if_refused)
+  counter.charged = charged
   local first, second, third, rest = kind.report(counter, now)
   if charged then
     kind.charge(counter, now)
@@ -83,73 +84,15 @@ local function check_and_charge(job)
     load(counters[index], now)
   end
   local admitted = is_admitted(job)
-  if #counters == 1 then
-    return conclude(counters[1], admitted, now), admitted
+  local reports = conclude(counters[1], admitted, now)
+  for index = 2, #counters do
+    reports = reports .. conclude(counters[index], admitted, now)
   end
-  local reports = {}
-  for index = 1, #counters do
-    reports[index] = conclude(counters[index], admitted, now)
-  end
-  return table.concat(reports), admitted
+  return reports, admitted
 end
 
--- Runs alone, and its last key is the receipt: the id of the last call that was admitted this way.
-local function check_and_charge_once(job)
-  local id, receipt = job.rest, keys[#keys]
-  if values[receipt] == id then
-    return 0
-  end
-  -- A full Redis lets a script through if its first write cannot add data, and a queue must always drain.
-  call('EXPIRE', receipt, RECEIPT_SECONDS)
-  local reply, admitted = check_and_charge(job)
-  if admitted then
-    call('SET', receipt, id, 'EX', RECEIPT_SECONDS)
-  end
-  return reply
-end
-
--- Takes back a charge. Runs alone.
-local function undo(job)
-  local counter = job.counters[1]
-  load(counter, job.now)
-  counter.kind.undo(counter, job.now, struct.unpack('<ddd', job.rest))
-  return 1
-end
-
--- `counter.hits` is a refund, which applies first. The rest of the job is two times and the kind's own numbers.
--- Returns 1, and does nothing, if the hits belong to a window that has not begun by this server's clock.
-local function write_back(job)
-  local counter, now, numbers = job.counters[1], job.now, {}
-  local kind, refund = counter.kind, counter.hits
-  local not_before, refund_until, position = struct.unpack('<dd', job.rest)
-  while position < #job.rest do
-    numbers[#numbers + 1], position = struct.unpack('<d', job.rest, position)
-  end
-  load(counter, now)
-  if now < not_before then
-    return 1
-  end
-  if refund < 0 and now < refund_until then
-    kind.charge(counter, now)
-    kind.load(counter, now)
-  end
-  kind.add(counter, now, numbers)
-  kind.load(counter, now)
-  counter.hits = 0
-  local report = conclude(counter, false, now)
-  -- The next job may have the same arguments, and so this same table.
-  counter.hits = refund
-  return report
-end
-
--- Runs alone. Shows that this server takes our writes, and what time it has.
-local function probe()
-  call('SET', keys[1], '', 'PX', '1000')
-  call('DEL', keys[1])
-  return server_time
-end
-
-local OPERATIONS = { check_and_charge, undo, probe, check_and_charge_once, write_back }
+-- By their numbers in `counters.rs`. Other files add theirs.
+local OPERATIONS = { check_and_charge }
 
 local function unpack_job(packed)
   local operation, time, counter_count, check_count, quotas, position = struct.unpack('<BdI4I4I4', packed)
@@ -162,9 +105,9 @@ local function unpack_job(packed)
       kind = kind, recorded = recorded, hits = hits, stop_at = stop_at, period = period,
       [names[1]] = first, [names[2]] = second, [names[3]] = third,
       -- `load` sets these; naming them here spares the table from growing.
-      key = false, used = 0, fraction = 0, if_admitted = false, if_refused = false, exceeded = false,
+      key = false, used = 0, fraction = 0, if_admitted = false, if_refused = false, exceeded = false, charged = false,
     }, after
-    if kind == movable_window then
+    if kind.is_movable then
       local counter = counters[index]
       counter.anchored, counter.moved_after, counter.moved_end, counter.moved_before, position =
         struct.unpack('<dddd', packed, position)
@@ -177,7 +120,7 @@ local function unpack_job(packed)
     }, after
   end
   return {
-    run = OPERATIONS[operation], now = recorded and time or server_time,
+    run = OPERATIONS[operation], recorded = recorded, now = recorded and time or server_time,
     counters = counters, checks = checks, quotas = quotas, rest = packed:sub(position),
   }
 end

@@ -8,7 +8,14 @@ local SECOND = 1000000
 
 -- `tostring` keeps 14 digits, and some servers write large arguments with an exponent. Lua 5.4 has no `%d` for a fraction.
 local function text(number)
-  return format('%d', floor(number))
+  return format('%d', number - number % 1)
+end
+
+-- For a number that many jobs of a run have, such as the time.
+local texts = {}
+local function shared_text(number)
+  texts[number] = texts[number] or text(number)
+  return texts[number]
 end
 
 -- The quotient and remainder of a × b / m, for a <= m < 2^49. Long multiplication in base 8 keeps

@@ -1,14 +1,15 @@
 -- The twin of `algorithm/reservations.rs`: a sorted set beside the counter, in which all scores are 0. A reservation
 -- is `<id> <estimate> <expiry> <at> <mark>`, and `~<hits>` is what settlements have given back to a bucket.
 
-local reservations = {}
+reservations = {}
 
 -- The set outlives its last reservation by this much, for the settlements that wait out an outage.
 local RESERVATIONS_KEPT = 3600 * SECOND
+local ID_BYTES = 32
 
 local function fields_of(member)
-  local estimate, expiry, at, mark = match(member, ' (%d+) (%d+) (%d+) (%d+)$')
-  return tonumber(estimate), tonumber(expiry), tonumber(at), tonumber(mark)
+  local estimate, expiry, at, mark = match(member, '^ (%d+) (%d+) (%d+) (%d+)$', ID_BYTES + 1)
+  return estimate + 0, expiry + 0, at + 0, mark + 0
 end
 
 local function oldest(key, count)
@@ -26,21 +27,22 @@ local function refunded_in(key)
 end
 
 function reservations.add(key, job, id, estimate, expiry, at, mark)
-  call('ZADD', key, 0, format('%s %d %d %d %d', id, estimate, expiry, at, mark))
+  call('ZADD', key, '0', id .. ' ' .. text(estimate) .. ' ' .. shared_text(expiry) .. ' ' .. shared_text(at) .. ' ' .. shared_text(mark))
   -- With time to spare, most calls need not set it.
   local needed = max(expiry - job.now, 0) + RESERVATIONS_KEPT
   if call('PTTL', key) < needed / 1000 then
-    call('PEXPIRE', key, time_to_live(job, needed + RESERVATIONS_KEPT))
+    call('PEXPIRE', key, time_to_live(job, needed + RESERVATIONS_KEPT, shared_text))
   end
 end
 
 -- Notes the estimates that a counter has just been charged.
 function reservations.reserve(counter, job)
   local at, mark = counter.ends, 0
-  if counter.kind == bucket then
+  if counter.kind.is_bucket then
     at, mark = counter.at, add_hits(refunded_in(counter.held), min(counter.used + counter.hits, counter.highest))
   end
-  for _, new in ipairs(counter.reservations) do
+  for index = 1, #counter.reservations do
+    local new = counter.reservations[index]
     reservations.add(counter.held, job, new.id, new.estimate, job.now + new.lease, at, mark)
   end
 end
@@ -59,7 +61,7 @@ function reservations.held(counter, now)
   local sum = 0
   for _, member in ipairs(oldest(counter.held, 10000)) do
     local estimate, expiry, at, mark = fields_of(member)
-    sum = add_hits(sum, now < expiry and (counter.kind == bucket or now < at and mark == 0) and estimate or 0)
+    sum = add_hits(sum, now < expiry and (counter.kind.is_bucket or now < at and mark == 0) and estimate or 0)
   end
   return sum
 end
@@ -101,14 +103,17 @@ end
 -- and the hits added.
 function reservations.settle(counter, key, now, id, cost, received)
   local member = find_reservation(key, id)
-  local estimate, expiry, at, mark = fields_of(member or '')
-  if not member or received >= expiry then
+  if not member then
+    return 0, 0, 0, 0
+  end
+  local estimate, expiry, at, mark = fields_of(member)
+  if received >= expiry then
     return 0, 0, 0, 0
   end
   call('ZREM', key, member)
   local hits = cost < 0 and 0 or cost - estimate
-  if counter.kind ~= bucket then
-    if counter.kind == movable_window and counter.moved_after < at and at < counter.moved_before then
+  if not counter.kind.is_bucket then
+    if counter.kind.is_movable and counter.moved_after < at and at < counter.moved_before then
       at = counter.moved_end
     end
     if at ~= counter.ends or mark > 0 then

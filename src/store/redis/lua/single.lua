@@ -1,10 +1,7 @@
--- Runs jobs of one limit on one counter of one `kind`, which most calls are. Redis builds every function of a
--- script anew for each run, so this one holds only what they need. ARGV is as for `main.lua`.
+-- Runs jobs of one limit on one counter of one `kind`, which most calls are. ARGV is as for `main.lua`.
 
 local JOB_BYTES = 74
 
-local clock = call('TIME')
-local server_time = clock[1] * SECOND + clock[2]
 local first, second, third = unpack(kind.parameters)
 local counter = {
   key = false, recorded = false, hits = 0, period = 0, [first] = 0, [second] = 0, [third] = 0,

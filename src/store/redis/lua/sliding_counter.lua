@@ -1,5 +1,6 @@
 -- A string: `<window's end in seconds> <its hits> <hits of the window before>`.
 local sliding_counter = { parameters = WINDOW_PARAMETERS }
+KINDS[3] = sliding_counter
 
 local function save_windows(counter, now, current, previous)
   local value = current + previous > 0 and format('%d %d %d', counter.ends / SECOND, current, previous)

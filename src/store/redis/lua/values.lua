@@ -10,12 +10,6 @@ for first = 1, #KEYS, KEYS_AT_ONCE do
   end
 end
 
--- Milliseconds to keep a key that matters for so many more microseconds: a second to spare, and a
--- century at most. A replay's time is not the server's, so its keys get a day.
-local function time_to_live(counter, micros)
-  return counter.recorded and '86400000' or text(min(max(micros, 0) / 1000 + 1000, 3e12))
-end
-
 -- Without `micros` the key never expires, which also keeps the `volatile` policies from evicting it.
 local function save(counter, value, micros)
   values[counter.key] = value
@@ -33,7 +27,3 @@ local function overwrite(key, value)
   values[key] = value
   call('SETRANGE', key, '0', value)
 end
-
--- A state that is dated further ahead than this was written while the clock was wrong, and is brought back to now.
--- Up to here it stands still instead, since the clocks of a master and its successor differ a little.
-local MAX_LEAD = 60 * SECOND
