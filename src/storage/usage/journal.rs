@@ -48,8 +48,9 @@ const SPARE_LINES: usize = 20_000;
 /// Calls wait for the tallies' lock meanwhile.
 const COPIED_AT_ONCE: usize = 200;
 const KEPT_BUFFER_BYTES: usize = 64 << 10;
-/// Of the journals that are kept in case Redis loses them, beside the newest.
-const MAX_SENT_FILES: usize = 64;
+/// Of the journals that are kept in case Redis loses them, beside the newest. That is two restarts a day for as long
+/// as records are kept by default.
+const MAX_SENT_FILES: usize = 256;
 const MAX_SENT_BYTES: u64 = 128 << 20;
 
 /// What a process has written but not synced outlives it, unless the machine starts anew.

@@ -176,6 +176,21 @@ async fn a_record_does_not_grow_with_each_restart() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_records_of_a_hundred_earlier_processes_are_put_back() {
+    let world = World::new();
+    let mut replica = world.replica("a", true);
+    for _ in 0..100 {
+        replica.start().await;
+        replica.call(ADA, 1).await;
+        replica.stop().await;
+    }
+    replica.start().await;
+    *world.redis.shards.lock() = Default::default();
+    sleep(60 * SECOND).await;
+    assert_eq!(replica.export().await.total(), 100);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_changed_bit_in_a_journal_costs_one_line_and_exports_say_so() {
     let world = World::new();
     let mut replica = world.started("a", true).await;
