@@ -99,7 +99,7 @@ impl Meter {
     /// Sends what this replica has, and says what is left.
     async fn own_gaps(&self, give_up_at: Instant) -> Vec<Gap> {
         let all_time = |cause: &str| Gap::new(Span::ALL.from, Span::ALL.until, cause.to_owned(), false);
-        let mut gaps = Vec::from_iter(self.unmoved.as_deref().map(all_time));
+        let mut gaps = Vec::from_iter(self.unmoved.clone().map(|hits| Gap { hits, may_close: false }));
         let give_up_at = give_up_at.max(Instant::now() + SILENT_AFTER / 2);
         let is_flushed = timeout_at(give_up_at, self.flush()).await == Ok(true);
         let holds = |from, may_close| {

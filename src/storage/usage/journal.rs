@@ -281,6 +281,11 @@ impl JournalFile {
         }
     }
 
+    pub fn last_written(&self) -> Moment {
+        let times = self.paths_with_lines().into_iter().flat_map(|path| fs::metadata(path)?.modified());
+        times.map(Moment::from).max().unwrap_or(self.since)
+    }
+
     /// Gives `tallies` all that it holds, and a loss if it may not be whole.
     pub fn load(&self, tallies: &mut Tallies) -> io::Result<()> {
         let mut is_closed = false;

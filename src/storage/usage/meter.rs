@@ -26,7 +26,7 @@ use super::{
     ledger::Ledger,
     record::{Part, Record, Totals, key_of},
     redis::RedisLedger,
-    roster::Roster,
+    roster::{Loss, Roster},
     upkeep::Earlier,
     writer::{BYTES_PER_TALLY, Queue, Tallies, TallyId, Writer, new_writer_id},
 };
@@ -114,8 +114,8 @@ pub struct Meter {
     /// Tells this process's claims on alerts from those of others.
     pub(super) claimer: u64,
 
-    /// Why the folder's own records are not in the shared ledger, if they should be.
-    pub(super) unmoved: Option<String>,
+    /// Records that are in the folder's own ledger while the shared one is in use, or the other way round.
+    pub(super) unmoved: Option<Loss>,
     pub(super) records: AtomicU64,
     unmetered: AtomicU64,
     warned_at: Mutex<Option<Instant>>,

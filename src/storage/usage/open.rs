@@ -9,7 +9,8 @@ use tracing::{error, info};
 use super::{
     events::Alert,
     file::{FORMAT, FileLedger, VERSION_1},
-    journal::Journals,
+    gaps::Span,
+    journal::{JournalFile, Journals},
     ledger::Ledger,
     meter::{Meter, MeterOptions},
     record::{Part, Record, WriterId, field_of},
@@ -35,7 +36,9 @@ impl Meter {
             Ok(FileLedger { file: storage.file(&FORMAT)?, retention: options.retention, account })
         };
         let Some(scripts) = storage.redis.clone() else {
-            return Ok(Self::new(Box::new(file_ledger()?), store, journals.clone(), options.clone()));
+            let mut meter = Self::new(Box::new(file_ledger()?), store, journals.clone(), options.clone());
+            meter.unmoved = journals.as_ref().and_then(left_to_redis);
+            return Ok(meter);
         };
         let ledger = RedisLedger { is_sharded: scripts.is_sharded(), scripts };
         let mut unmoved = None;
@@ -52,14 +55,25 @@ impl Meter {
             };
             if let Err(cause) = moved {
                 error!(cause = format!("{cause:#}"), "the state folder's usage cannot be moved to Redis");
-                unmoved =
-                    Some(format!("{} cannot move the records in its state folder to Redis", options.name));
+                let cause = format!("{} cannot move the records in its state folder to Redis", options.name);
+                unmoved = Some(Loss { from: Span::ALL.from, until: Span::ALL.until, cause });
             }
         }
         let mut meter = Self::new(Box::new(ledger), store, journals, options);
         meter.unmoved = unmoved;
         Ok(meter)
     }
+}
+
+/// What a folder that is on its own again had recorded for Redis.
+fn left_to_redis(journals: &Journals) -> Option<Loss> {
+    let files: Vec<_> = journals.list().into_iter().filter(|file| file.width > 0).collect();
+    let from = files.first()?.since;
+    let until = files.iter().map(JournalFile::last_written).max()?;
+    let cause =
+        "the state folder was used with Redis, and its records from then need that --store".to_owned();
+    error!(cause, "earlier usage is missing, and exports will say so");
+    Some(Loss { from, until, cause })
 }
 
 /// Makes journals of the file's records, which are then sent like any others. Renaming the file is the one step

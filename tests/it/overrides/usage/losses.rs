@@ -266,6 +266,27 @@ fn usage_moves_from_a_state_folder_to_redis_once() {
 }
 
 #[test]
+fn after_a_move_to_redis_is_rolled_back_the_export_says_what_it_lacks() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.address());
+    relay.cut();
+    let folder = temp_dir();
+    let alone = || in_folder(Service::builder().rules(&rules("")), folder.path()).start();
+    assert_eq!(admitted(&alone(), 30), 30);
+    let moving = in_folder(on_redis(&redis, &rules("")).env("RATELIMITD_STORE", relay.url()), folder.path());
+    let moving = moving.spawn();
+    wait_until("the move", || moving.process.stderr().contains("usage moves to Redis"));
+    drop(moving);
+
+    let export = export(&alone());
+    assert!(export["complete"] == false && export.to_string().contains("was used with Redis"), "{export}");
+    assert_eq!(
+        whole_usage(&current(in_folder(on_redis(&redis, &rules("")), folder.path()))),
+        ["customer=c1 30 0"]
+    );
+}
+
+#[test]
 fn another_prefix_gets_nothing_that_was_stored_under_the_first() {
     let redis = Redis::start();
     let folder = temp_dir();
