@@ -74,6 +74,7 @@ fn values_that_cannot_work_are_refused_with_the_cause() {
         ("rules: {jobs: '- on_reject: enqueue'}", "jobs.yaml has on_reject: enqueue"),
         ("rules: {api: 'domain: a', api.yaml: 'domain: b'}", "the file api.yaml twice"),
         ("replicaCount: 3", "replicaCount"),
+        ("resources: {limit: {memory: 1Gi}}", "limit"),
         ("rules: ''", "set rules or rulesConfigMap"),
     ] {
         let refusal = render_chart(values);
@@ -94,6 +95,14 @@ fn any_way_to_name_a_redis_gives_the_same_replicas() {
     for redis in ["url: 'valkey://valkey'", "url: 'valkeys+cluster://app@a:1,b:2'", "urlSecret: redis"] {
         assert_eq!(deployment(redis), plain, "{redis}");
     }
+}
+
+#[test]
+fn a_pod_is_not_ready_while_its_own_config_map_has_no_rules() {
+    let objects = Objects::of_chart("rulesConfigMap: mine");
+    let container = our_container(&objects.get("Deployment", "ratelimitd")["spec"]["template"]["spec"]);
+    let variable = json!({"name": "RATELIMITD_HEALTH_NEEDS_RULES", "value": "true"});
+    assert!(items(&container["env"]).any(|it| *it == variable));
 }
 
 #[test]

@@ -33,6 +33,9 @@ fn an_api_server_accepts_the_manifests_and_the_chart_as_restricted() {
     scaling_outlives_an_apply(&server);
 
     for values in [ON_REDIS_WITH_EVERYTHING, ON_REDIS_FROM_SECRETS, WITHOUT_A_VOLUME, ""] {
+        if values == WITHOUT_A_VOLUME {
+            upgrades::uninstall(&server);
+        }
         // First, because kubectl would merge these objects with the previous release's.
         upgrade(&server, values).success();
         let objects = Objects::of_chart(values);
@@ -43,6 +46,7 @@ fn an_api_server_accepts_the_manifests_and_the_chart_as_restricted() {
     upgrades::a_failed_check_fails_the_upgrade(&server);
     upgrades::the_claim_outlives_the_release(&server);
     upgrades::one_pod_takes_the_claim_to_redis(&server);
+    upgrades::values_that_forget_redis_are_refused(&server);
     the_checks_can_fail(&server);
 }
 

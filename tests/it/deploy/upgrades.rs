@@ -15,6 +15,10 @@ pub fn upgrade(server: &ApiServer, values: &str) -> Finished {
     run(&mut server.client("helm", &args), values)
 }
 
+pub fn uninstall(server: &ApiServer) {
+    run(&mut server.client("helm", "uninstall ratelimitd -n chart"), "").success();
+}
+
 fn live(server: &ApiServer, object: &str) -> Value {
     serde_json::from_str(&server.kubectl(&format!("-n chart get {object} -o json"), "").success()).unwrap()
 }
@@ -50,7 +54,7 @@ pub fn a_failed_check_fails_the_upgrade(server: &ApiServer) {
 }
 
 pub fn the_claim_outlives_the_release(server: &ApiServer) {
-    run(&mut server.client("helm", "uninstall ratelimitd -n chart"), "").success();
+    uninstall(server);
     assert_the_claim_is_kept(server);
     upgrade(server, "").success();
     assert!(mounts_the_claim(server));
@@ -75,4 +79,10 @@ pub fn one_pod_takes_the_claim_to_redis(server: &ApiServer) {
     upgrade(server, several).success();
     assert!(!mounts_the_claim(server));
     assert_the_claim_is_kept(server);
+}
+
+pub fn values_that_forget_redis_are_refused(server: &ApiServer) {
+    let refusal = upgrade(server, "");
+    assert!(refusal.code == Some(1) && refusal.stderr.contains("--reuse-values"), "{refusal:?}");
+    upgrade(server, "extraArgs: ['--store=redis://redis']").success();
 }

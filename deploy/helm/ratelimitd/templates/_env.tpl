@@ -13,6 +13,10 @@
   "RATELIMITD_SHUTDOWN_DELAY" (printf "%ds" .delay)
   "RATELIMITD_SHUTDOWN_TIMEOUT" (printf "%ds" (int $v.shutdown.timeoutSeconds))
 }}
+{{- if $v.rulesConfigMap }}
+  {{- /* It may be empty, and a pod with no rules would limit nothing. */}}
+  {{- $_ := set $env "RATELIMITD_HEALTH_NEEDS_RULES" "true" }}
+{{- end }}
 {{- if $v.redis.sentinelPasswordSecret }}
   {{- $option := print "sentinel_password_file=/etc/ratelimitd/sentinel/" ($v.redis.sentinelPasswordKey | default "password") }}
   {{- $_ := set $env "RATELIMITD_STORE" (print $v.redis.url (contains "?" $v.redis.url | ternary "&" "?") $option) }}

@@ -1,7 +1,9 @@
 {{- $state := include "ratelimitd.state" . | fromYaml }}
 {{- with .Values }}
 {{- if not (or .redis.url .redis.urlSecret) }}
-  {{- if $state.several }}
+  {{- if $state.returning }}
+    {{- fail "this release counts in Redis, but these values name none, so its counts, overrides and usage would be left behind: add --reuse-values or redis.url, or uninstall first" }}
+  {{- else if $state.several }}
     {{- fail "several replicas or an autoscaler need redis.url or redis.urlSecret: on the memory store, each replica would hand out the whole limit" }}
   {{- end }}
   {{- if .redis.passwordSecret }}
