@@ -15,7 +15,8 @@ defaults:
     shell: bash
 
 env:
-  RUSTUP_TOOLCHAIN: "1.95"
+  # In full, as the image of the job `binary` names it. To rustup, "1.95" is another toolchain, which the image lacks.
+  RUSTUP_TOOLCHAIN: "1.95.0"
 
 jobs:
   test:
@@ -29,6 +30,28 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: scripts/lint
       - run: scripts/test
+
+  cluster:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        # The last release is built from the history.
+        with: {persist-credentials: false, fetch-depth: 0}
+      - name: Run the Dockerfile's image on kind
+        run: |
+          export KUBECONFIG=$RUNNER_TEMP/kubeconfig
+          kind create cluster --wait 5m
+          scripts/cluster/last-release
+          for source in target/last-release .; do
+            image=ratelimitd:$(sed -n 's/^version = "\(.*\)"$/\1/p' "$source/Cargo.toml")
+            docker build --tag "$image" "$source"
+            kind load docker-image "$image"
+          done
+          # The binary may need the image's C library, which is newer than the runner's.
+          printf '#!/bin/sh\nexec docker run --rm --volume "%s:/src:ro" --workdir /src %s "$@"\n' "$PWD" "$image" >"$RUNNER_TEMP/ratelimitd"
+          chmod +x "$RUNNER_TEMP/ratelimitd"
+          scripts/test-cluster --binary "$RUNNER_TEMP/ratelimitd"
 
   names:
     if: github.ref_type == 'tag'
@@ -84,7 +107,7 @@ jobs:
           - {arch: arm64, runner: ubuntu-24.04-arm}
     runs-on: ${{ matrix.runner }}
     # A binary needs a C library at least as new as the one that it was built with.
-    container: rust:1.95-bookworm
+    container: rust:1.95.0-bookworm
     env:
       ARCHIVE: ratelimitd-${{ needs.names.outputs.version }}-linux-${{ matrix.arch }}.tar.gz
       SOURCE_COMMIT: ${{ github.sha }}
