@@ -20,10 +20,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use parking_lot::Mutex;
-use redb::{
-    Builder, Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction,
-    backends::InMemoryBackend,
-};
+use redb::{Builder, Database, ReadTransaction, ReadableDatabase, ReadableTable, WriteTransaction};
 use tokio::task::spawn_blocking;
 use tracing::error;
 
@@ -202,8 +199,9 @@ fn builder() -> Builder {
     builder
 }
 
+/// redb's own backend is one buffer that doubles, and would take three times what the budget has counted.
 fn in_memory() -> anyhow::Result<Database> {
-    Ok(builder().create_with_backend(InMemoryBackend::new())?)
+    Ok(builder().set_cache_size(CACHE_BYTES / 8).create_with_backend(Overlay::default())?)
 }
 
 /// Opens a file, or makes it so that only its owner can read it: it names callers, and so may hold their keys.

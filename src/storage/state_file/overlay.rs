@@ -1,4 +1,5 @@
-//! A file that is read but never changed. A database writes even to open itself, so writes go to memory.
+//! Blocks in memory, over a file that is read but never changed, or over nothing. A database writes even to open
+//! itself.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -16,12 +17,12 @@ const BLOCK_BYTES: u64 = 4_096;
 
 type Block = Box<[u8; BLOCK_BYTES as usize]>;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Overlay(Mutex<Layers>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Layers {
-    file: File,
+    file: Option<File>,
     /// How much of the file shows. Past that there are zeros.
     file_bytes: u64,
     length: u64,
@@ -33,15 +34,20 @@ impl Overlay {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let length = file.metadata()?.len();
-        Ok(Self(Mutex::new(Layers { file, file_bytes: length, length, written: BTreeMap::new() })))
+        Ok(Self(Mutex::new(Layers {
+            file: Some(file),
+            file_bytes: length,
+            length,
+            written: BTreeMap::new(),
+        })))
     }
 }
 
 impl Layers {
-    fn read_file(file: &File, file_bytes: u64, offset: u64, out: &mut [u8]) -> io::Result<()> {
+    fn read_file(file: Option<&File>, file_bytes: u64, offset: u64, out: &mut [u8]) -> io::Result<()> {
         let shown = file_bytes.saturating_sub(offset).min(out.len() as u64) as usize;
         out[shown..].fill(0);
-        file.read_exact_at(&mut out[..shown], offset)
+        file.map_or(Ok(()), |file| file.read_exact_at(&mut out[..shown], offset))
     }
 
     fn block_to_write(&mut self, start: u64) -> io::Result<&mut Block> {
@@ -49,7 +55,7 @@ impl Layers {
             Entry::Occupied(written) => Ok(written.into_mut()),
             Entry::Vacant(vacant) => {
                 let mut block = Box::new([0; BLOCK_BYTES as usize]);
-                Self::read_file(&self.file, self.file_bytes, start, &mut block[..])?;
+                Self::read_file(self.file.as_ref(), self.file_bytes, start, &mut block[..])?;
                 Ok(vacant.insert(block))
             }
         }
@@ -80,7 +86,7 @@ impl StorageBackend for Overlay {
         if offset.saturating_add(out.len() as u64) > layers.length {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
-        Layers::read_file(&layers.file, layers.file_bytes, offset, out)?;
+        Layers::read_file(layers.file.as_ref(), layers.file_bytes, offset, out)?;
         for (start, in_block, in_bytes) in blocks_of(offset, out.len()) {
             if let Some(block) = layers.written.get(&start) {
                 out[in_bytes].copy_from_slice(&block[in_block]);
