@@ -83,3 +83,26 @@ fn a_flood_of_any_kind_stays_within_the_budget_and_harms_no_other_rule() {
         assert_eq!(used, [3, 4], "{kind}");
     }
 }
+
+#[test]
+fn records_that_have_no_state_folder_keep_the_process_within_its_memory() {
+    let service =
+        Service::builder().rules(RULES).args(["--max-memory", "96MiB", "--state-dir", "none"]).start();
+    let client = service.grpc();
+    let is_full = |round: usize| {
+        let callers: Vec<_> =
+            (0..1_000).map(|number| format!("flood_metered={round:0240}.{number}")).collect();
+        client.call(&request("d", &Vec::from_iter(callers.iter().map(String::as_str))));
+        service.metrics().sum("ratelimitd_usage_unmetered_hits_total", &[]) > 20_000.0
+    };
+    assert!((0..200).any(is_full));
+
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", service.process.id().as_raw_nonzero())).unwrap();
+    let kib = |name: &str| -> u64 {
+        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        line.trim().trim_end_matches(" kB").parse().unwrap()
+    };
+    // The program's own pages are not counted, since the kernel can drop them.
+    assert!(kib("VmHWM:") - kib("RssFile:") < 96 << 10, "{status}");
+}
