@@ -70,6 +70,11 @@ pub trait Store: Send + Sync {
         future::ok(()).boxed()
     }
 
+    /// Whether the store has every hit on one of the call's counters that this process has decided without it.
+    fn is_written(&self, _checks: &Checks<'_>, _counter: usize) -> bool {
+        true
+    }
+
     /// Ends when the store has the hits that were decided without it.
     fn written_back(&self) -> BoxFuture<'_, ()> {
         future::ready(()).boxed()

@@ -94,7 +94,7 @@ impl Meter {
         }))
     }
 
-    /// False if the record is not whole yet.
+    /// False if the record is not whole yet, or some of its hits are still on their way to the counter.
     async fn raise(
         &self,
         checks: &Checks<'_>,
@@ -102,6 +102,7 @@ impl Meter {
         metered: &Metered<'_>,
     ) -> anyhow::Result<bool> {
         let was_delivering = self.is_delivering_journals();
+        let is_written = self.options.counts_later || self.clear_pending(checks, counter, metered);
         let (record, roster) = self.open_record(metered).await?;
         if was_delivering || is_healing(&roster) {
             return Ok(false);
@@ -113,7 +114,29 @@ impl Meter {
                 self.store.raise(checks, counter, window).await?;
             }
         }
-        Ok(true)
+        Ok(is_written)
+    }
+
+    /// Notes in the record that this writer's pending hits have reached the counter, where they would otherwise pass
+    /// for those that a killed process took with it. False if they have not yet.
+    fn clear_pending(&self, checks: &Checks<'_>, counter: usize, metered: &Metered<'_>) -> bool {
+        let end = metered.period().window_end(self.now());
+        let id = TallyId::new(metered.counter, metered.name, end.seconds());
+        self.with_writer(|writer, tallies| {
+            let Some((place, _, tally)) = tallies.all.get_full_mut(&id) else { return true };
+            let pending = tally.record.totals().pending;
+            if pending <= 0 {
+                return true;
+            }
+            let is_written = self.store.is_written(checks, counter);
+            if is_written {
+                tally.add(Totals { pending: -pending, ..Totals::default() });
+                let shard = tally.shard;
+                writer.changed(tallies, place);
+                self.wake_shards[shard].notify_one();
+            }
+            is_written
+        })
     }
 
     /// Notes in their records that these counters are about to be emptied, so that they are not put back.

@@ -166,6 +166,11 @@ impl PendingHits {
         self.unsent.is_empty() && !self.is_sending()
     }
 
+    /// Whether none can still reach the store.
+    pub fn have_arrived(&self) -> bool {
+        self.are_written() && self.in_flight == 0
+    }
+
     pub fn is_empty(&self) -> bool {
         !self.has_unsent() && self.sending.is_none() && self.lost.is_empty() && self.in_flight == 0
     }

@@ -404,6 +404,10 @@ impl<R: RemoteStore> Store for SharedStore<R> {
         })
     }
 
+    fn is_written(&self, checks: &Checks<'_>, counter: usize) -> bool {
+        self.view.pending.get(checks.counters[counter].key, |entry| entry.hits.have_arrived()).unwrap_or(true)
+    }
+
     fn written_back(&self) -> BoxFuture<'_, ()> {
         Box::pin(self.write_back.flush())
     }

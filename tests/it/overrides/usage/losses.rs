@@ -169,6 +169,32 @@ fn a_replica_that_stops_in_an_outage_delivers_its_hits_at_its_next_start() {
 }
 
 #[test]
+fn after_a_kill_in_an_outage_the_counter_gets_the_hits_of_both_processes() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.address());
+    let folder = temp_dir();
+    let builder = || {
+        let builder = on_redis(&redis, &rules("")).env("RATELIMITD_STORE", relay.url());
+        in_folder(builder, folder.path()).args(["--snapshot-interval", "1h"])
+    };
+    let killed = current(builder());
+    assert_eq!(admitted(&killed, 5), 5);
+    cut(&relay, &killed);
+    assert_eq!(admitted(&killed, 50), 50);
+    drop(killed);
+
+    let service = builder().start();
+    assert_eq!(admitted(&service, 30), 30);
+    relay.delay(Duration::ZERO);
+    assert_eq!(whole_usage(&service), ["customer=c1 85 0"]);
+    let peek = request("saas", &["customer=c1"]).costing(0);
+    wait_until("the counter to have them all", || {
+        service.grpc().call(&peek).statuses[0].limit_remaining == 15
+    });
+    assert_eq!(admitted(&service, 20), 15);
+}
+
+#[test]
 fn replicas_put_back_what_redis_has_lost_and_the_export_says_if_more_is_missing() {
     let redis = Redis::start();
     let folder = temp_dir();
