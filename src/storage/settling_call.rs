@@ -65,12 +65,22 @@ impl SettlingCall {
             }
         };
         let first = join_all(settlements.list(&checks).into_iter().map(settle)).await;
-        let _ = answer.send(first.iter().any(|(is_settled, _)| *is_settled));
+        let any_is_settled = first.iter().any(|(is_settled, _)| *is_settled);
+        let waiting = self.meter.as_ref().and_then(|meter| meter.waiting_settlements.as_ref());
         let mut later = Vec::new();
         for (settlement, settled) in first.into_iter().filter_map(|(_, later)| later) {
+            if let Some(waiting) = waiting {
+                waiting.begin(self.now.minus(checks[settlement.check].request.limit.lease));
+            }
             let record = &record;
-            later.push(async move { record(settlement, settled.await).await });
+            later.push(async move {
+                record(settlement, settled.await).await;
+                if let Some(waiting) = waiting {
+                    waiting.end();
+                }
+            });
         }
+        let _ = answer.send(any_is_settled);
         join_all(later).await;
     }
 }

@@ -28,6 +28,7 @@ use super::{
     redis::RedisLedger,
     roster::{Loss, Roster},
     upkeep::Earlier,
+    waiting_settlements::WaitingSettlements,
     writer::{BYTES_PER_TALLY, Queue, Tallies, TallyId, Writer, new_writer_id},
 };
 use crate::{
@@ -116,6 +117,8 @@ pub struct Meter {
 
     /// Records that are in the folder's own ledger while the shared one is in use, or the other way round.
     pub(super) unmoved: Option<Loss>,
+    /// With a shared ledger and a state folder.
+    pub waiting_settlements: Option<WaitingSettlements>,
     pub(super) records: AtomicU64,
     unmetered: AtomicU64,
     warned_at: Mutex<Option<Instant>>,
@@ -255,6 +258,7 @@ impl Meter {
             new_alerts: Notify::new(),
             claimer: new_writer_id(),
             unmoved: None,
+            waiting_settlements: None,
             records: 0.into(),
             unmetered: 0.into(),
             warned_at: Mutex::default(),

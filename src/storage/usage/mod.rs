@@ -30,6 +30,7 @@ mod settlements;
 mod tests;
 mod upkeep;
 mod version_1;
+mod waiting_settlements;
 mod writer;
 
 pub use self::meter::{Meter, MeterOptions};

@@ -1,6 +1,9 @@
 //! Choosing a service's ledger, and moving the state folder's own records to Redis once there is one.
 
-use std::sync::Arc;
+use std::{
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use smallvec::smallvec;
 use tokio::task::spawn_blocking;
@@ -16,9 +19,14 @@ use super::{
     record::{Part, Record, WriterId, field_of},
     redis::RedisLedger,
     roster::Loss,
+    waiting_settlements::WaitingSettlements,
     writer::new_writer_id,
 };
-use crate::{engine::clock::Moment, storage::Storage, store::Store};
+use crate::{
+    engine::clock::{self, Moment},
+    storage::Storage,
+    store::Store,
+};
 
 /// Each such part is in memory while it is sent.
 const RECORDS_PER_JOURNAL: usize = 50_000;
@@ -61,7 +69,30 @@ impl Meter {
         }
         let mut meter = Self::new(Box::new(ledger), store, journals, options);
         meter.unmoved = unmoved;
+        meter.waiting_settlements =
+            storage.folder.as_ref().map(|folder| meter.open_settlements(folder.path()));
         Ok(meter)
+    }
+
+    /// Notes as a loss the settlements that the last process on this folder could not send.
+    fn open_settlements(&self, folder: &Path) -> WaitingSettlements {
+        let (settlements, lost_since) = WaitingSettlements::open(folder);
+        if let Some(since) = lost_since {
+            error!(
+                "the last process could not send some settlements, so their estimates stand; exports will say so"
+            );
+            self.is_active.store(true, Relaxed);
+            self.with_writer(|writer, tallies| {
+                writer.lose(
+                    tallies,
+                    since,
+                    clock::now(),
+                    "has lost the costs of some reservations in a restart",
+                );
+            });
+            settlements.forget();
+        }
+        settlements
     }
 }
 

@@ -84,6 +84,36 @@ fn a_cost_is_recorded_once_although_redis_was_away_or_its_reply_was_lost() {
 }
 
 #[test]
+fn an_export_says_that_a_restart_in_an_outage_has_lost_a_cost() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.address());
+    let folder = temp_dir();
+    let start = || connected(on_redis(RULES, &relay.url()).env("RATELIMITD_STATE_DIR", folder.path()));
+    let export =
+        |service: &Service| http::get(service.address("admin"), "/api/usage?domain=d&period=all", &[]);
+    let settle_in_an_outage = |service: &Service| {
+        let token = reserve(service, "team=a", 10);
+        cut(&relay, &[service]);
+        settle(service, "team=a", &token, 90);
+    };
+
+    let service = start();
+    settle_in_an_outage(&service);
+    relay.delay(Duration::ZERO);
+    wait_until("the cost", || billed(&service, "credit") == [90]);
+    stop(service);
+
+    let service = start();
+    wait_until("a complete export", || export(&service).json()["complete"] == true);
+    settle_in_an_outage(&service);
+    drop(service);
+    relay.delay(Duration::ZERO);
+    let service = start();
+    wait_until("the warning", || export(&service).body.contains("has lost the costs of some reservations"));
+    assert_eq!(billed(&service, "credit"), [100]);
+}
+
+#[test]
 fn a_request_that_only_shadow_mode_lets_through_is_settled_too() {
     let service = Service::builder().rules(RULES).args(["--shadow-mode"]).start();
     for token in [(); 3].map(|()| reserve(&service, "team=a", 900)) {
