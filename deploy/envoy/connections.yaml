@@ -45,7 +45,8 @@ static_resources:
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-          explicit_http_config: {http2_protocol_options: {}}
+          # Pings end a connection whose peer has vanished, as behind a cluster IP. Until then, calls would fail.
+          explicit_http_config: {http2_protocol_options: {connection_keepalive: {interval: 5s, timeout: 5s}}}
       circuit_breakers: {thresholds: [{max_requests: 16384, max_pending_requests: 16384}]}
       load_assignment:
         cluster_name: ratelimitd

@@ -107,7 +107,8 @@ static_resources:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           explicit_http_config:
-            http2_protocol_options: {}
+            # Pings end a connection whose peer has vanished, as behind a cluster IP. Until then, calls would fail.
+            http2_protocol_options: {connection_keepalive: {interval: 5s, timeout: 5s}}
       # Past these, 1,024 by default, Envoy stops asking and lets requests through. Held calls count.
       circuit_breakers:
         thresholds:

@@ -3,6 +3,7 @@
 use std::{
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     thread,
+    time::Duration,
 };
 
 use serde_json::json;
@@ -13,7 +14,7 @@ use super::{
     traffic::{APP, Connection, example, http_filters, resolve_to},
 };
 use crate::support::{
-    envoy::Envoy, grpc::request, process::Signal, redis::Redis, service::Service, wait_until,
+    envoy::Envoy, grpc::request, process::Signal, redis::Redis, relay::Relay, service::Service, wait_until,
 };
 
 const PASSWORD: &str = "correct-horse";
@@ -104,4 +105,27 @@ fn a_rolling_restart_under_load_loses_no_request_and_no_count() {
     });
     assert_eq!(envoy.failed_calls(), 0);
     assert_eq!(counted(&replicas[0]), sent.into_inner());
+}
+
+#[test]
+fn envoy_leaves_connections_that_have_gone_silent() {
+    let service = Service::with_rules("domain: example");
+    let relay = Relay::to(service.address("grpc"));
+    let mut config = example("deploy/envoy/replicas.yaml");
+    http_filters(&mut config)[0]["typed_config"]["failure_mode_deny"] = json!(true);
+    // `example` has made every timeout long.
+    let options = "/static_resources/clusters/0/typed_extension_protocol_options/envoy.extensions.upstreams.http.v3.HttpProtocolOptions";
+    let pings = format!("{options}/explicit_http_config/http2_protocol_options/connection_keepalive/timeout");
+    *config.pointer_mut(&pings).unwrap() = json!("5s");
+    let mut upstreams = resolve_to(&mut config, &[relay.address]);
+    upstreams.push((80, *APP));
+    let envoy = Envoy::start(config, &upstreams);
+    let is_decided = || Connection::open(1, envoy.listeners[0]).send().status() == 200;
+    wait_until("a decision", is_decided);
+
+    // A connection that has a reply held back stays stuck behind it.
+    relay.delay(Duration::from_secs(3_600));
+    wait_until("calls to fail", || !is_decided());
+    relay.delay(Duration::ZERO);
+    wait_until("a decision on a new connection", is_decided);
 }

@@ -167,7 +167,8 @@ fn service_cluster(setup: &Setup) -> String {
   typed_extension_protocol_options:
     envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
       "@type": {TYPES}.upstreams.http.v3.HttpProtocolOptions
-      explicit_http_config: {{http2_protocol_options: {{}}}}
+      # Pings end a connection whose peer has vanished, as behind a cluster IP. Until then, calls would fail.
+      explicit_http_config: {{http2_protocol_options: {{connection_keepalive: {{interval: 5s, timeout: 5s}}}}}}
       # A replica that was killed is asked until it has failed its checks. A call that it never got goes to another.
       retry_policy:
         retry_on: connect-failure,refused-stream,reset-before-request
