@@ -1,5 +1,6 @@
 # For a Redis that has no volume yet, as in 0.1.0. This copies its data to the claim from which redis/redis.yaml starts.
-# It also stops that Redis's writes for ten minutes, so that the replicas hold their hits. Apply `redis` within that time.
+# It also makes that Redis refuse writes, so that the replicas hold their hits until you apply `redis`. Do that at once.
+# To call the upgrade off, run `CONFIG SET min-replicas-to-write 0` there, and delete this Job and the claim.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -28,10 +29,14 @@ spec:
           args:
             - |
               if [ -e /data/appendonlydir ]; then echo "Redis is on its volume already"; exit; fi
-              redis-cli -e -h ratelimitd-redis client pause 600000 write
+              # Not CLIENT PAUSE: a replica writes back a hit that was refused, but not one that got no answer.
+              need_replicas() { redis-cli -e -h ratelimitd-redis config set min-replicas-to-write "$1"; }
+              trap 'need_replicas 0' EXIT
+              need_replicas 99
               redis-cli -h ratelimitd-redis --rdb /data/copy.rdb
               # With an append-only file, Redis loads a dump only under this name.
               mv /data/copy.rdb /data/appendonly.aof
+              trap - EXIT
           env:
             - name: REDISCLI_AUTH
               valueFrom:
