@@ -9,6 +9,8 @@ spec:
     - name: envoy
       image: envoyproxy/envoy:v1.40-latest
       command: [/usr/local/bin/envoy, --config-path, /files/envoy.yaml, --disable-hot-restart, --concurrency, "1", --log-level, warn]
+      # This makes it log why a call to ratelimitd failed.
+      args: [--component-log-level, "filter:debug"]
       readinessProbe: {tcpSocket: {port: 10000}, periodSeconds: 5}
       securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
       volumeMounts: [{name: files, mountPath: /files}]

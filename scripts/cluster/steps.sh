@@ -120,18 +120,20 @@ plain_gateway() {
     target/last-release/deploy/envoy/replicas.yaml | start_envoy
 }
 
-# An emulated node can stall for more than the second that Envoy would wait.
+# An emulated node can stall for more than the second that Envoy would wait. The admin port is for explain_losses.
 start_envoy() {
-  sed 's/ timeout: 1s/ timeout: 5s/' |
+  sed -e 's/ timeout: 1s/ timeout: 5s/' -e '$a admin: {address: {socket_address: {address: 127.0.0.1, port_value: 9901}}}' |
     k create configmap gateway --from-file envoy.yaml=/dev/stdin --from-literal index.html=ok >/dev/null
   k create --filename scripts/cluster/gateway.yaml >/dev/null
 }
 
 # forward TARGET PORT: sets $port to one of this machine that leads there.
 forward() {
-  kubectl --namespace "$namespace" port-forward --address 127.0.0.1 "$1" ":$2" >"$work/port-$2" 2>&1 &
-  await "the port is forwarded" grep Forwarding "$work/port-$2"
-  port=$(sed -n 's/^Forwarding from 127.0.0.1:\([0-9]*\).*/\1/p' "$work/port-$2")
+  local log
+  log=$(mktemp "$work/port.XXXXXX")
+  kubectl --namespace "$namespace" port-forward --address 127.0.0.1 "$1" ":$2" >"$log" 2>&1 &
+  await "the port is forwarded" grep Forwarding "$log"
+  port=$(sed -n 's/^Forwarding from 127.0.0.1:\([0-9]*\).*/\1/p' "$log")
 }
 
 # Waits until requests through the gateway are limited.
@@ -183,6 +185,24 @@ start_load() {
   await "the load has begun" test -s "$work/load"
 }
 
+# Prints when requests of the load failed or passed unlimited, when the pods got ready, and what Envoy saw. Times are UTC.
+explain_losses() {
+  say "each run of requests that were not limited:"
+  jq --raw-input --slurp --raw-output '
+    def clock: strftime("%T") + ".\(. * 10 | floor % 10)";
+    [splits("\n") | select(. != "") | split(" ") | {at: (.[0] | tonumber), status: .[1], limited: (.[1] == "200" and .[2] != null)}]
+    | reduce .[] as $one ([]; if .[-1] | .status == $one.status and .limited == $one.limited
+        then .[-1] |= (.last = $one.at | .count += 1) else . + [$one + {last: $one.at, count: 1}] end)
+    | .[] | select(.limited | not) | "  \(.at | clock) to \(.last | clock): \(.count) with status \(.status)"' "$work/load"
+  say "each pod has been ready since:"
+  k get pods --output 'jsonpath={range .items[*]}  {.status.conditions[?(@.type=="Ready")].lastTransitionTime} {.metadata.name}{"\n"}{end}'
+  say "Envoy's failed calls, with the first time of each run:"
+  k logs gateway --container envoy | sed -n 's/^\[[^ ]* \([^]]*\)].*rate limit fail,/\1/p' | uniq --count --skip-fields 1
+  say "Envoy's counters that are not zero:"
+  k exec gateway --container app -- wget -qO- http://127.0.0.1:9901/stats |
+    sed -En '/: 0$/d; /^cluster\..*(ratelimit\.|timeout|fail|none_healthy|reset|retry|destroy|membership_change)/s/^/  /p'
+}
+
 # stop_load [MOST]: no request may have failed, or been limited and then forgotten. MOST may have passed unlimited.
 stop_load() {
   local limited unlimited failed gap found what
@@ -197,6 +217,7 @@ stop_load() {
     { if (!unlimited++) first = $1; gap = $1 - first; in_gap = 1 }
     END { printf "%d %d %d %.1f\n", limited, unlimited, failed, gap }' "$work/load")
   say "under load, $limited requests were limited, $failed failed, and $unlimited passed unlimited within $gap s"
+  if ((failed + unlimited > 0)); then explain_losses; fi
   ((limited > 0 && failed == 0 && unlimited <= ${1:-$unlimited})) || fail "requests were lost"
   for what in count usage; do
     found=$("${what}_of" "$caller")
