@@ -21,7 +21,7 @@ finish() {
   if ((status != 0)); then
     k get pods,persistentvolumeclaims
     k get events --field-selector type=Warning
-    k logs --selector app.kubernetes.io/name --prefix --tail 15
+    for label in app.kubernetes.io/name app; do k logs --selector "$label" --prefix --tail 15; done
   fi
   kubectl delete namespace "$namespace" --wait=false >/dev/null
   rm -rf "$work"
@@ -112,11 +112,13 @@ gateway() {
 }
 
 # plain_gateway SERVICE: for a service that takes only descriptors, the last release's Envoy and rules without `requests`.
+# It gets the keepalive that the changelog asks for.
 plain_gateway() {
   sed '/^requests:/,+1d' "$rules" >"$work/plain-rules.yaml"
   rules=$work/plain-rules.yaml
   sed -e "s/address: ratelimitd,/address: $1.$namespace.svc,/" \
     -e 's/address: app, port_value: 80/address: 127.0.0.1, port_value: 8000/' \
+    -e 's/http2_protocol_options: {}/http2_protocol_options: {connection_keepalive: {interval: 5s, timeout: 5s}}/' \
     target/last-release/deploy/envoy/replicas.yaml | start_envoy
 }
 
@@ -156,6 +158,8 @@ status_of() { request "$@" | cut -d ' ' -f 1; }
 # Counting what is lost
 
 cli() { k exec deployment/ratelimitd --container ratelimitd -- /bin/ratelimitd "$@"; }
+# Until a replica has its store again, its counters are a guess.
+has_store() { cli counters example user=probe --json | jq --exit-status '.store_trouble == null'; }
 count_of() { cli counters example "user=$1" --json | jq '.descriptors[0].limits[0].counter.used'; }
 usage_of() { cli usage example "user=$1" --json | jq '[.usage[].used] | add // 0'; }
 
@@ -169,6 +173,7 @@ make_data() {
 # expect_data WHEN
 expect_data() {
   await "requests are limited" is_limited probe
+  await "the store answers" has_store
   expect "$1, the count, the usage and the blocked caller's status" "20 20 429" \
     "$(count_of alice) $(usage_of alice) $(status_of mallory)"
 }
