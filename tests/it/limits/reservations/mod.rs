@@ -107,9 +107,10 @@ fn calls_at_once_stay_within_the_budget(replicas: [&Service; 2]) {
 fn counts_an_estimate_that_nobody_settles(first: &Service, second: &Service) {
     let token = reserve(first, "brief=a", 100);
     wait_until("the lease to end", || used_and_held(second, "brief=a") == [100, 0]);
+    // Until then a settlement may still be in time, since a replica knows Redis's clock only to some milliseconds.
+    wait_until("it to be counted", || ended(first, "unsettled") == 1.0);
     settle(second, "brief=a", &token, 0);
     assert_eq!(free(first, "brief=a"), 900);
-    wait_until("it to be counted", || ended(first, "unsettled") == 1.0);
 }
 
 fn work_on(first: &Service, second: &Service) {
