@@ -1,5 +1,5 @@
 # For a Redis that has no volume yet, as in 0.1.0. This copies its data to the claim from which redis/redis.yaml starts.
-# It also makes that Redis refuse writes, so that the replicas hold their hits until you apply `redis`. Do that at once.
+# It also makes that Redis refuse writes, so that ratelimitd holds its hits until you apply `redis`. Do that at once.
 # To call the upgrade off, run `CONFIG SET min-replicas-to-write 0` there, and delete this Job and the claim.
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -29,7 +29,8 @@ spec:
           args:
             - |
               if [ -e /data/appendonlydir ]; then echo "Redis is on its volume already"; exit; fi
-              # Not CLIENT PAUSE: a replica writes back a hit that was refused, but not one that got no answer.
+              # Redis refuses writes while it has too few replicas, and ratelimitd writes those hits back later.
+              # CLIENT PAUSE would leave them unanswered, and such hits are not written back.
               need_replicas() { redis-cli -e -h ratelimitd-redis config set min-replicas-to-write "$1"; }
               trap 'need_replicas 0' EXIT
               need_replicas 99

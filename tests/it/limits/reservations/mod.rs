@@ -107,7 +107,7 @@ fn calls_at_once_stay_within_the_budget(replicas: [&Service; 2]) {
 fn counts_an_estimate_that_nobody_settles(first: &Service, second: &Service) {
     let token = reserve(first, "brief=a", 100);
     wait_until("the lease to end", || used_and_held(second, "brief=a") == [100, 0]);
-    // Until then a settlement may still be in time, since a replica knows Redis's clock only to some milliseconds.
+    // A replica's idea of Redis's time can lag by milliseconds, so an earlier settlement could still be accepted.
     wait_until("it to be counted", || ended(first, "unsettled") == 1.0);
     settle(second, "brief=a", &token, 0);
     assert_eq!(free(first, "brief=a"), 900);
