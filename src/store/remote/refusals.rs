@@ -10,7 +10,10 @@ use std::{
 
 use futures_util::future::join_all;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::RwLock,
+    time::{Instant, sleep},
+};
 
 use super::{
     interface::{Delta, Failure, OwnedCounter, RemoteCounter, RemoteStore, Reported},
@@ -37,6 +40,8 @@ const FLOOD_LEVEL: Duration = DRAIN_TIME.saturating_mul(100);
 pub struct RefusalCache<K> {
     stripes: Box<[Mutex<Stripe<K>>]>,
     has_unsent: AtomicBool,
+    /// Each write of refused hits shares this, so a refund can wait for all that are under way.
+    writing: RwLock<()>,
 }
 
 /// It follows one counter at a time.
@@ -71,7 +76,11 @@ impl<K: Clone> RefusalCache<K> {
     pub fn new() -> Self {
         let now = Instant::now();
         let stripe = |_| Mutex::new(Stripe { id: None, drained_at: now, asked_at: now, cached: None });
-        Self { stripes: (0..STRIPES).map(stripe).collect(), has_unsent: false.into() }
+        Self {
+            stripes: (0..STRIPES).map(stripe).collect(),
+            has_unsent: false.into(),
+            writing: RwLock::new(()),
+        }
     }
 
     fn stripe(&self, id: Key) -> MutexGuard<'_, Stripe<K>> {
@@ -192,6 +201,27 @@ impl<K: Clone> RefusalCache<K> {
         (0..checks.counters.len()).filter_map(take).collect()
     }
 
+    /// Whether the call is a refund on a counter that may have refused hits.
+    pub fn is_refund_in_flood(&self, checks: &Checks<'_>) -> bool {
+        checks.counters.iter().any(|it| it.hits < 0 && self.stripe(it.key).cached_for(it.key).is_some())
+    }
+
+    /// Writes the hits that must reach the store before this call. A refund also waits for the writes that are
+    /// under way, since it would otherwise stop at zero, or their hits would be dropped.
+    pub async fn write_before(
+        &self,
+        remote: &impl RemoteStore<Key = K>,
+        checks: &Checks<'_>,
+        hits: Vec<RefusedHits<K>>,
+    ) {
+        let writing = self.writing.read().await;
+        self.write(remote, hits).await;
+        drop(writing);
+        if self.is_refund_in_flood(checks) {
+            drop(self.writing.write().await);
+        }
+    }
+
     pub async fn keep_writing(&self, remote: &impl RemoteStore<Key = K>) {
         loop {
             sleep(WRITE_INTERVAL).await;
@@ -200,13 +230,14 @@ impl<K: Clone> RefusalCache<K> {
     }
 
     pub async fn write_all(&self, remote: &impl RemoteStore<Key = K>) {
+        let _writing = self.writing.read().await;
         if self.has_unsent.swap(false, Relaxed) {
             let take = |index| self.stripe_at(index).cached.as_mut()?.take_unsent();
             self.write(remote, (0..STRIPES).filter_map(take).collect()).await;
         }
     }
 
-    pub async fn write(&self, remote: &impl RemoteStore<Key = K>, all: Vec<RefusedHits<K>>) {
+    async fn write(&self, remote: &impl RemoteStore<Key = K>, all: Vec<RefusedHits<K>>) {
         let write_one = async |RefusedHits { counter, hits, above }: RefusedHits<K>| {
             let key = &counter.key;
             let limit = &counter.limit;

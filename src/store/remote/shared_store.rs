@@ -122,9 +122,9 @@ impl<R: RemoteStore> SharedStore<R> {
         let sent_at = Instant::now();
         let timeout = timing.timeout.unwrap_or(Duration::MAX).min(self.options.timeout);
         let refused_hits = self.refusals.take_hits_before(checks);
-        if !refused_hits.is_empty() {
-            let _ =
-                Box::pin(time::timeout(timeout / 2, self.refusals.write(&*self.remote, refused_hits))).await;
+        if !refused_hits.is_empty() || self.refusals.is_refund_in_flood(checks) {
+            let written = self.refusals.write_before(&*self.remote, checks, refused_hits);
+            let _ = Box::pin(time::timeout(timeout / 2, written)).await;
         }
         let mut call = self.call(checks, timing.recorded);
         call.send(sent_at + timeout, receipt).await;

@@ -1,6 +1,6 @@
 //! A flood from a refused caller spares Redis, and changes no verdict.
 
-use std::thread;
+use std::{thread, time::Duration};
 
 use futures_util::future::join_all;
 
@@ -10,6 +10,7 @@ use crate::support::{
     process::Signal,
     ratelimitd,
     redis::Redis,
+    relay::Relay,
     service::Service,
     wait_until,
 };
@@ -72,6 +73,30 @@ fn refused_hits_that_count_reach_redis_and_come_before_a_refund() {
     service.grpc().call(&refund);
     wait_until("the count after the refund", || stored().ends_with(" 15"));
     assert_eq!(admitted(&service, &call("fixed_window=ada"), 6), 5);
+}
+
+#[test]
+fn a_refund_waits_for_refused_hits_that_are_being_written() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.address());
+    let service = connected(replica_of(&relay.url(), 20).args(["--count-rejected", "always"]));
+    let scripts_run = || {
+        let stats = redis.cli(&["INFO", "commandstats"]);
+        stats.lines().find(|line| line.starts_with("cmdstat_evalsha:")).map(str::to_owned)
+    };
+    for user in ["ada", "bob", "eve"] {
+        let request = call(&format!("fixed_window={user}"));
+        let (sent, _) = flood(&service, &request);
+        // The write reads the counter first, and the reply to that is slow.
+        relay.delay(Duration::from_millis(200));
+        let before = scripts_run();
+        wait_until("the write to begin", || scripts_run() != before);
+        let mut refund = request.clone().costing(sent as u64 - 15);
+        refund.descriptors[0].is_negative_hits = true;
+        service.grpc().call(&refund);
+        relay.delay(Duration::ZERO);
+        assert_eq!(admitted(&service, &request, 6), 5, "{user}");
+    }
 }
 
 #[test]
